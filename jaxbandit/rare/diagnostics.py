@@ -25,6 +25,10 @@ _NO_DIFFERENCE = (
     "every run had the same regret, so it is constant or the proposals missed what changes it: "
     "give bolder ones, or none"
 )
+_HIDDEN_DRAWS = (
+    "the policy's own draws could cause more of it than this, and cannot be tilted: write it as a "
+    "RandomisedPolicy, and break ties with jaxbandit.random.argmax"
+)
 
 
 class Finding(NamedTuple):
@@ -56,23 +60,24 @@ def weighed(proposals: Proposals, runs: Runs, baseline: float) -> Sample:
     differences = np.where(runs.valid & (runs.boost > 0), runs.outcome - baseline, 0)
     wanted = (differences != 0) | runs.capped | ~runs.valid
     with np.errstate(invalid="ignore"):
-        ratios = proposals.log_total_ratio(runs.totals[wanted])
+        ratios = proposals.log_total_ratio(runs.totals[wanted], runs.draws.of(wanted))
     # A run with a reward that is not a number has no weight, and must not pass for a light one.
     log_mixture = np.nan_to_num(ratios - math.log(len(proposals.means)), nan=0.0)
     log_weights = np.full(wanted.shape, -np.inf)
     log_weights[wanted] = np.log(runs.boost[wanted]) - log_mixture
-    sums = np.take_along_axis(runs.totals[..., 1, :], proposals.last_marks[:, None, None], axis=2)
+    sums = np.take_along_axis(runs.totals[..., 1, :], proposals.last_legs[:, None, None], axis=2)
     rounding = np.sum(np.spacing(abs(sums[:, :, 0])) / 2 * abs(proposals.slopes[:, None]), axis=-1)
     last = runs.totals[:, :, -1].copy()  # a view would keep all the marks
     return Sample(differences, log_weights, last, rounding, runs.valid, runs.capped)
 
 
 def finding(
-    event: Event, proposals: Proposals, runs: Sample, baseline: float, *, searched: bool
+    event: Event, proposals: Proposals, runs: Sample, baseline: float, searched: bool, hidden: bool
 ) -> Finding:
     """The baseline plus the weighted mean of the outcomes' differences from it.
 
     `searched` says that pilots chose the proposals, and so looked far and wide for a difference.
+    `hidden` says that the policy has draws of its own that no proposal could tilt.
     """
     differences, log_weights, hit = runs.differences, runs.log_weights, runs.differences != 0
     log_terms = log_weights[hit] + np.log(abs(differences[hit]))
@@ -95,16 +100,19 @@ def finding(
     constant = searched and not hit.any() and not event.is_chance
     effective = hit.size if constant else effective_number(log_terms)
     # The true instance's share of the mixture bounds the weights.
-    heaviest = 1 / np.all(proposals.slopes == 0, axis=1).mean()
+    heaviest = 1 / proposals.is_true.mean()
     bounded = heaviest * event.largest <= _HARMLESS_BOUND * hit.size * np.exp(log_value)
     if hit.any():
         doubts = list(_doubts_of_terms(log_terms, runs.rounding[hit], bounded))
     else:
         doubts = [] if constant else [_NO_EVENT if event.is_chance else _NO_DIFFERENCE]
+    # Draws too rare for any run to have made them could add this much.
+    if hidden and event.largest / hit.size > 4 * np.exp(log_stderr):
+        doubts.append(_HIDDEN_DRAWS)
     if log_capped > log_stderr:
         doubts.append(
-            f"a run reaches max_rounds with chance {math.exp(log_capped):.2g}, and is judged by "
-            "its answer then: raise max_rounds, or give a tolerance"
+            f"a run reaches max_rounds with chance {math.exp(log_capped):.2g}, and might yet "
+            "have erred: raise max_rounds, or give a tolerance"
         )
     if log_invalid > log_stderr:
         doubts = ["runs that matter are not valid (a NaN index or reward, or an arm out of range)"]

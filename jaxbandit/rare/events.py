@@ -5,6 +5,7 @@ import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, float_dtype
@@ -13,6 +14,7 @@ from jaxbandit.engine.options import Options
 from jaxbandit.engine.tasks.base import Task
 from jaxbandit.families import Family
 from jaxbandit.policies.base import Policy
+from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_chances, hides_draws
 from jaxbandit.rare.likelihood import Proposals
 from jaxbandit.rare.roulette import Roulette
 from jaxbandit.rare.tasks import BudgetInLegs, Legs, RegretInLegs, StoppingInLegs, Tilted
@@ -22,23 +24,52 @@ from jaxbandit.solvers.truth import true_pairs
 
 MARKS = 40
 _LATE_MARKS = 12
+_MOST_PHASES = 16
 
 
 class Runs(NamedTuple):
     """The runs of J proposals: [J, runs, ...]."""
 
     totals: np.ndarray  # [marks, 2, K]: the pulls and sums, which end at a commitment
+    draws: Draws
     outcome: np.ndarray
-    boost: np.ndarray  # from the roulette; 0 for a run that it dropped
+    boost: np.ndarray  # a factor of the weight; 0 for a run that the roulette dropped
     valid: np.ndarray
     capped: np.ndarray
 
     @classmethod
-    def of(cls, legs: Legs, outcome: np.ndarray, valid: np.ndarray, capped: Any = False) -> "Runs":
-        boost = legs.boost.astype(float)
-        return cls(
-            legs.totals, outcome.astype(float), boost, valid | (boost == 0), capped & (boost > 0)
-        )
+    def of(
+        cls, proposals: Proposals, legs: Legs, outcome: Any, valid: Any, capped: Any = False
+    ) -> "Runs":
+        boost, draws = legs.boost.astype(float), Draws.none(valid.shape, legs.totals.shape[-1])
+        if legs.draws is not None:
+            # The mixture has only a close ratio for the draws. A run's exact ratio on its own
+            # proposal makes up for that, so that the weights stay unbiased.
+            draws, exact = jax.tree.map(lambda x: np.nan_to_num(x.astype(float)), legs.draws)
+            close = draws.log_divisors(proposals.log_rates[:, None, None])[..., 0]
+            boost *= np.exp(np.where(valid, exact - close, 0))
+        valid, capped = valid | (boost == 0), capped & (boost > 0)
+        return cls(legs.totals, draws, outcome.astype(float), boost, valid, capped)
+
+
+class Phases(NamedTuple):
+    """[P]: the rounds at which a policy drops arms, if every run has the same."""
+
+    ends: np.ndarray
+    survivors: np.ndarray
+
+    @classmethod
+    def of(cls, pulls: np.ndarray) -> "Phases | None":
+        """From the last pulls of plain runs, [runs, K], as if the arms were pulled in turn."""
+        ordered = np.sort(pulls, axis=1)
+        usual = np.quantile(ordered, 0.5, axis=0, method="lower")
+        if np.all(ordered == usual, axis=1).mean() < 0.9:
+            return None
+        quotas = np.unique(usual[:-1])[-_MOST_PHASES:, None]
+        # One pull more than the others is only the remainder of a budget.
+        is_phase = (usual[-1] > quotas[:, 0] + 1) | (usual[0] < quotas[:, 0] - 1)
+        ends, survivors = np.minimum(usual, quotas).sum(axis=1), np.sum(usual > quotas, axis=1)
+        return cls(ends[is_phase], np.maximum(survivors[is_phase], 1)) if is_phase.any() else None
 
 
 class Claims(NamedTuple):
@@ -47,7 +78,7 @@ class Claims(NamedTuple):
     arms: np.ndarray  # −1 for a level
     means: np.ndarray
 
-    def ways(self, totals: np.ndarray) -> np.ndarray:
+    def reversed_in(self, totals: np.ndarray) -> np.ndarray:
         """A label for each run, the same for those that end with the same pairs reversed."""
         ahead, behind = np.where(self.arms == LEVEL, self.means, means_of(totals)[:, self.arms]).T
         return np.sum(np.sin(1 + np.arange(len(ahead)))[:, None] * (ahead < behind), axis=0)
@@ -65,6 +96,7 @@ class Event:
     problem: Family
     policy: Policy
     horizon: int
+    phases: Phases | None = None
 
     is_chance: ClassVar[bool] = True
 
@@ -80,6 +112,16 @@ class Event:
     def claims(self) -> Claims | None:
         """The ways to the event that are known beforehand, if any."""
         return None
+
+    def ways(self, totals: np.ndarray) -> np.ndarray:
+        """A label for each run: from the pairs that it reverses, and how the best arm fares."""
+        labels = self.claims.reversed_in(totals[:, -1]) if self.claims else 0
+        best = totals[:, :, 0, np.argmax(self.problem.means)]
+        if self.phases:
+            return best[:, -1]
+        if self.claims:
+            return labels
+        return np.floor(np.log2(best[:, np.searchsorted(self.marks, self.horizon / 2)] + 0.5))
 
     @property
     def evidence(self) -> float:
@@ -98,20 +140,38 @@ class Event:
 
     @property
     def marks(self) -> np.ndarray:
+        """The rounds at which the legs end. Each phase ends at one."""
+        marks, ends = self._grid, [] if self.phases is None else self.phases.ends
+        for end in ends:
+            distances = np.where(np.isin(marks, ends), np.inf, abs(np.log(marks / end)))
+            if end not in marks:
+                marks[distances[:-1].argmin()] = end
+        return np.sort(marks)
+
+    def hides_draws(self, options: Options) -> bool:
+        batch = Batch(self.problem, self.policy, options, horizon=self.horizon, **self._asked)
+        return hides_draws(batch.piece(0, 1))
+
+    @property
+    def _asked(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def _grid(self) -> np.ndarray:
         """Rounds that crowd at both ends, where a few pulls can decide an outcome."""
         half = self.horizon / 2
         early = np.geomspace(min(self.problem.arms, half), half, MARKS - _LATE_MARKS - 1)
         late = self.horizon - half * np.geomspace(0.75, 0.03, _LATE_MARKS)
         return np.concatenate([early, late, [self.horizon]]).round().astype(COUNT)
 
-    def _played(
-        self, task: Task, proposals: Proposals, roulette: Roulette, options: Options, **asked: Any
-    ) -> Any:
-        marks = self.marks
-        tilted = Tilted(self.problem, proposals.means, marks[proposals.last_marks], roulette)
-        return run(task, Batch(tilted, self.policy, options, horizon=self.horizon, **asked), marks)[
-            0
-        ]
+    def _played(self, task: Task, proposals: Proposals, roulette: Roulette, options: Options) -> Any:
+        marks, policy = self.marks, self.policy
+        since, until = np.insert(marks, 0, 0)[proposals.first_legs], marks[proposals.last_legs]
+        tilted = Tilted(self.problem, proposals.means, since, until, roulette)
+        if has_known_chances(policy):
+            policy = TiltedDraws(policy, *np.exp(proposals.log_rates).swapaxes(0, 1))
+        batch = Batch(tilted, policy, options, horizon=self.horizon, **self._asked)
+        return run(task, batch, marks)[0]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -120,7 +180,7 @@ class Regret(Event):
 
     def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
         (pulls, valid), legs = self._played(RegretInLegs(), proposals, roulette, options)
-        return Runs.of(legs, pulls @ self._gaps, valid)
+        return Runs.of(proposals, legs, pulls @ self._gaps, valid)
 
     @property
     def largest(self) -> float:
@@ -134,12 +194,14 @@ class Regret(Event):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LargeRegret(Event):
+class LargeRegret(Regret):
     above: float
 
+    is_chance = True
+    largest = 1.0
+
     def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        regret = Regret(problem=self.problem, policy=self.policy, horizon=self.horizon)
-        runs = regret.play(proposals, roulette, options)
+        runs = super().play(proposals, roulette, options)
         # A regret that equals the level is not above it, however its sum was rounded.
         return runs._replace(outcome=1.0 * (runs.outcome > self.above + 1e-12 * abs(self.above)))
 
@@ -157,13 +219,16 @@ class WrongAnswer(Event):
         apart = needed & (means[:, 0] - means[:, 1] > (self.tolerance or 0))
         return Claims(arms[apart], means[apart]) if apart.any() else None
 
+    @property
+    def _asked(self) -> dict[str, Any]:
+        return {"tolerance": self.tolerance, "question": self.question}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WrongWithinBudget(WrongAnswer):
     def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        asked = {"tolerance": self.tolerance, "question": self.question}
-        verdict, legs = self._played(BudgetInLegs(), proposals, roulette, options, **asked)
-        return Runs.of(legs, *verdict)
+        verdict, legs = self._played(BudgetInLegs(), proposals, roulette, options)
+        return Runs.of(proposals, legs, *verdict)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -171,16 +236,18 @@ class WrongAtRisk(WrongAnswer):
     delta: float
 
     def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        risks = np.full(1, self.delta, float_dtype())
-        asked = {"risks": risks, "tolerance": self.tolerance, "question": self.question}
-        verdict, legs = self._played(StoppingInLegs(), proposals, roulette, options, **asked)
-        return Runs.of(legs, *verdict)
+        verdict, legs = self._played(StoppingInLegs(), proposals, roulette, options)
+        return Runs.of(proposals, legs, *verdict)
 
     @property
     def evidence(self) -> float:
         return math.log(self.problem.arms) - math.log(self.delta)
 
     @property
-    def marks(self) -> np.ndarray:
+    def _asked(self) -> dict[str, Any]:
+        return super()._asked | {"risks": np.full(1, self.delta, float_dtype())}
+
+    @property
+    def _grid(self) -> np.ndarray:
         first = min(self.problem.arms, self.horizon)
         return np.geomspace(first, self.horizon, MARKS).round().astype(COUNT)

@@ -17,6 +17,7 @@ from jaxbandit.core.pytree import declares, map_fields
 from jaxbandit.environments import Empirical, Environment
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem
+from jaxbandit.rare.draws import KINDS, Draws
 from jaxbandit.user_code.compiled import jit
 
 # The most ratios, of runs by proposals, to hold at once.
@@ -63,18 +64,23 @@ def checked_proposals(proposals: Any, problem: Family) -> np.ndarray:
 
 
 class Proposals(NamedTuple):
-    """J ways to play the arms: with means λ up to a mark, and with the true µ after it.
+    """J ways to play the arms: with means λ in some legs, and with the true µ in the others.
 
-    Until then a pull that gives x adds x × slope − offset to log p_λ/p_µ. All fields are [J, K].
+    Leg i ends at mark i. From an arm's first leg to its last, a pull that gives x adds
+    x × slope − offset to log p_λ/p_µ. The fields are [J, K].
     """
 
     means: np.ndarray
-    last_marks: np.ndarray
+    first_legs: np.ndarray
+    last_legs: np.ndarray
     slopes: np.ndarray
     offsets: np.ndarray
+    log_rates: np.ndarray  # [J, KINDS, K]: of the policy's departures
 
     @classmethod
-    def at(cls, problem: Family, means: np.ndarray, last_marks: np.ndarray) -> "Proposals":
+    def at(
+        cls, problem: Family, means: Any, last_legs: Any, first_legs: Any = 0, log_rates: Any = 0.0
+    ) -> "Proposals":
         """The means are rounded as a simulation rounds them. One with no ratio stays at µ."""
         true, means = np.asarray(problem.means, float), as_played(means)
         away, back = divergences(problem, means)
@@ -82,28 +88,42 @@ class Proposals(NamedTuple):
         means = np.where(moved, means, true)
         slopes = np.where(moved, away + back, 0) / np.where(moved, means - true, 1)
         # Taken at λ, since at µ two huge terms would cancel where λ is close to an edge.
-        return cls(means, last_marks, slopes, means * slopes - np.where(moved, away, 0))
+        offsets = means * slopes - np.where(moved, away, 0)
+        legs = np.broadcast_arrays(first_legs, last_legs, means)[:2]
+        log_rates = np.broadcast_to(log_rates, (len(means), KINDS, problem.arms))
+        return cls(means, legs[0], legs[1], slopes, offsets, np.log(as_played(np.exp(log_rates))))
 
-    def log_total_ratio(self, totals: np.ndarray) -> np.ndarray:
+    @property
+    def is_true(self) -> np.ndarray:
+        """[J]: whether it changes nothing."""
+        return ~(self.slopes.any(axis=1) | self.log_rates.any(axis=(1, 2)))
+
+    def log_total_ratio(self, totals: np.ndarray, draws: Draws) -> np.ndarray:
         """log Σ_j p_λj/p_µ for each run, from its pulls and sums: [runs, marks, 2, K]."""
         count, arms = self.means.shape
-        # Each proposal reads two numbers for each arm, at that arm's last mark.
-        pulls_at = 2 * arms * self.last_marks + np.arange(arms)
-        used, columns = np.unique(np.hstack([pulls_at, pulls_at + arms]), return_inverse=True)
-        rows = np.repeat(np.arange(count), 2 * arms)
-        terms = csr_array(
-            (np.hstack([-self.offsets, self.slopes]).ravel(), (rows, columns.ravel()))
+        # Each proposal reads an arm's pulls and sum after its last leg, and before its first.
+        factors = np.hstack([-self.offsets, self.slopes])
+        ends, starts = (
+            2 * arms * np.tile(marks, 2) + np.arange(2 * arms)
+            for marks in (self.last_legs, self.first_legs - 1)
         )
-        terms.eliminate_zeros()
+        factors, places = np.hstack([factors, -factors * (starts >= 0)]), np.hstack([ends, starts])
+        read = factors != 0
+        used, columns = np.unique(places[read], return_inverse=True)
+        terms = csr_array((factors[read], (np.nonzero(read)[0], columns)), (count, len(used)))
+        drawn = np.flatnonzero(self.log_rates.any(axis=(1, 2)))
         totals = totals.reshape(len(totals), np.prod(totals.shape[1:]))
         found, step = np.empty(len(totals)), max(_BLOCK // count, 1)
         for first in range(0, len(totals), step):
-            logs = terms @ np.ascontiguousarray(totals[first : first + step, used].T, float)
+            block = slice(first, first + step)
+            logs = terms @ np.ascontiguousarray(totals[block, used].T, float)
+            if len(drawn):
+                logs[drawn] += draws.of(block).log_ratios(self.log_rates[drawn]).T
             top = logs.max(axis=0)
             logs -= top
             # Far below the top, exp is slow and adds nothing.
             ratios = np.exp(np.maximum(logs, -50, out=logs), out=logs)
-            found[first : first + step] = top + np.log(ratios.sum(axis=0))
+            found[block] = top + np.log(ratios.sum(axis=0))
         return found
 
 

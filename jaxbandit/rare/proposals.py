@@ -1,10 +1,13 @@
 """Where to look for an event: blindly at first, then beside the runs that carried its weight."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import kl_div
 
-from jaxbandit.rare.events import MARKS, Claims, means_of
+from jaxbandit.rare.draws import KINDS, Draws
+from jaxbandit.rare.events import MARKS, Claims, Phases, means_of
+from jaxbandit.rare.likelihood import Proposals
 from jaxbandit.rare.ruler import Ruler
 from jaxbandit.solvers.pairs import LEVEL
 
@@ -13,11 +16,33 @@ Random = np.random.Generator
 _TINY = 1e-30
 
 
+class Hits(NamedTuple):
+    """The pilots' runs in which the event happened."""
+
+    totals: np.ndarray
+    draws: Draws
+    ways: np.ndarray  # a label, which runs that came to the event alike have in common
+    log_sizes: np.ndarray
+    origins: np.ndarray  # the number of its proposal, among those of all pilots
+
+
 class Moves(NamedTuple):
     """[count, K]"""
 
     z: np.ndarray  # distances on the `Ruler`
-    last_marks: np.ndarray
+    first_legs: np.ndarray
+    last_legs: np.ndarray
+    log_rates: np.ndarray  # [count, KINDS, K]
+
+    @classmethod
+    def of(cls, z: np.ndarray, first: Any = 0, last: Any = MARKS - 1, rates: Any = 0.0) -> "Moves":
+        legs = (np.broadcast_to(leg, z.shape) for leg in (first, last))
+        return cls(z, *legs, np.broadcast_to(rates, (len(z), KINDS, z.shape[1])))
+
+    @classmethod
+    def again(cls, played: Proposals, ruler: Ruler) -> "Moves":
+        z = ruler.distances(played.means) * (played.slopes != 0)
+        return cls(z, played.first_legs, played.last_legs, played.log_rates)
 
 
 def ladder(ruler: Ruler, usual: np.ndarray, reach: float, count: int, rng: Random) -> Moves:
@@ -55,28 +80,83 @@ def ladder(ruler: Ruler, usual: np.ndarray, reach: float, count: int, rng: Rando
     scattered = size * rng.normal(size=shape) * (rng.random(shape) < rng.random((count, 1)))
     kind = rng.choice(4, (count, 1), p=[0.35, 0.35, 0.15, 0.15])
     busy = np.searchsorted(usual.sum(axis=1), 0.99 * usual[-1].sum())
-    last_marks = np.where(chance(0.7), MARKS - 1, rng.integers(busy + 1, size=(count, 1)))
-    z = np.choose(kind, [pair, promoted, single, scattered])
-    return Moves(z, np.broadcast_to(last_marks, shape))
+    last = np.where(chance(0.7), MARKS - 1, rng.integers(busy + 1, size=(count, 1)))
+    # A policy that forgets may be fooled most cheaply by its last rewards alone.
+    is_late = chance(0.15) & (last == MARKS - 1)
+    first = np.where(is_late, rng.integers(busy // 2, busy + 1, size=(count, 1)), 0)
+    return Moves.of(np.choose(kind, [pair, promoted, single, scattered]), first, last)
+
+
+def openings(ruler: Ruler, usual: np.ndarray, cost: float, count: int, rng: Random) -> Moves:
+    """One arm's first few rewards are about as unlikely as the event, whose chance is exp(−cost).
+
+    That may shut the best arm out. Pilots that began with a longer streak would not creep there.
+    """
+    arms = len(ruler.true)
+    is_best = rng.random(count) < 0.7
+    arm = np.where(is_best, ruler.true.argmax(), rng.integers(arms, size=count))
+    pulls = np.maximum(np.floor(2 ** rng.uniform(-1, 5, count)), 1)
+    z = np.where(is_best | (rng.random(count) < 0.5), -1, 1) * np.sqrt(2 * cost / pulls)
+    soonest = np.minimum(np.sum(usual[:, arm] < pulls - 0.5, axis=0), MARKS - 1)
+    z = (z * rng.uniform(0.7, 1.1, count))[:, None] * (arm[:, None] == np.arange(arms))
+    return Moves.of(z, last=rng.integers(soonest, MARKS)[:, None])
+
+
+def eliminations(
+    ruler: Ruler, phases: Phases, marks: np.ndarray, count: int, rng: Random
+) -> Moves:
+    """In one phase, or up to its end, the best arm meets as many rivals as survive it."""
+    true, phase = ruler.true, _evenly(np.ones(len(phases.ends)), count, rng)
+    best = true.argmax()
+    levels = np.linspace(true.min(), true.max(), 256)
+    z = ruler.distances(np.repeat(levels[:, None], len(true), axis=1))
+    raised = np.maximum(z, 0)
+    # The rivals are those that it costs least to raise, or nearly so.
+    ease = np.log(z[-1] + _TINY) + 0.1 * rng.normal(size=(count, len(true)))
+    ease[:, best] = np.inf
+    rivals = ease.argsort(axis=1).argsort(axis=1) < phases.survivors[phase, None]
+    level = np.argmin(z[:, best] ** 2 + rivals @ raised.T**2, axis=1)
+    z = np.where(np.arange(len(true)) == best, z[level], rivals * raised[level])
+    last = np.searchsorted(marks, phases.ends)
+    first = np.insert(last[:-1] + 1, 0, 0)[phase] * (rng.random(count) < 0.6)
+    return Moves.of(z * rng.uniform(1, 1.1, (count, 1)), first[:, None], last[phase, None])
+
+
+def departures(usual: Draws, count: int, rng: Random) -> np.ndarray:
+    """Log rates at which one kind of departure comes more or less often, by steps of any size."""
+    expected, rounds = usual.expected.ravel(), max(usual.rounds, 1)
+    log_rates = np.zeros((count, len(expected)))
+    if expected.any():
+        kind = rng.choice(np.flatnonzero(expected), count)
+        root = np.sqrt(expected[kind])
+        step = np.exp(rng.uniform(0, np.log(5 * np.sqrt(rounds)), count))
+        step = np.where((root > 1) & (rng.random(count) < 0.5), root / (1 + step / root), root + step)
+        log_rates[np.arange(count), kind] = 2 * np.log(step / root)
+    return log_rates.reshape(count, *usual.expected.shape)
+
+
+def pulls_at(log_rates: np.ndarray, pulls: np.ndarray, usual: Draws) -> np.ndarray:
+    """[count, K]: roughly what these rates make of the usual pulls."""
+    pulls = np.maximum(pulls + np.sum(usual.expected * np.expm1(log_rates), axis=1), 1)
+    return pulls
 
 
 def reversals(
-    ruler: Ruler, claims: Claims, usual: np.ndarray, reach: float, count: int, rng: Random
+    ruler: Ruler, claims: Claims, pulls: np.ndarray, reach: float, rng: Random
 ) -> Moves:
     """Instances on which one pair of the true answer meets or has crossed, the cheapest most often.
 
     A ladder may find one of several equally likely errors, and the pilots would never leave it.
+    `pulls` is what to expect on each: [count, K].
     """
-    arms, is_arm = claims.arms, claims.arms != LEVEL
-    # What each side would pay to go all the way to the other. A level never moves.
-    whole = np.maximum(usual[-1], 1)[arms] * ruler.distances_of(arms, claims.means[:, ::-1]) ** 2
-    ease = np.where(is_arm & (whole > 0), 1 / np.maximum(whole, 1), _TINY)
-    pair = _evenly((ease.sum(axis=1) / ease.max()) ** 4, count, rng)
+    arms, is_arm, count = claims.arms, claims.arms != LEVEL, len(pulls)
+    pair = cheap_pairs(ruler, claims, pulls.mean(axis=0), count, rng)
+    ease = _ease(ruler, claims, pair, np.take_along_axis(pulls, arms[pair], axis=1))
     # A strategy that adapts has other pulls on its way to an error, so any side may do the moving.
     share = np.where(
         is_arm[pair].all(axis=1) & (rng.random(count) < 0.5),
         np.clip(rng.uniform(-0.5, 1.5, count), 0, 1),
-        ease[pair, 0] / ease[pair].sum(axis=1),
+        ease[:, 0] / ease.sum(axis=1),
     )
     ahead, behind = claims.means[pair].T
     moved = (arms[pair, :, None] == np.arange(len(ruler.true))).any(axis=1)
@@ -89,7 +169,21 @@ def reversals(
         np.exp(rng.uniform(-0.7, 1.2, count)),
         furthest ** np.sqrt(rng.random(count)),
     )
-    return Moves(np.maximum(beyond, 1)[:, None] * z, np.full(z.shape, MARKS - 1))
+    return Moves.of(np.maximum(beyond, 1)[:, None] * z)
+
+
+def _ease(ruler: Ruler, claims: Claims, pairs: Any, pulls: np.ndarray) -> np.ndarray:
+    """One over what each side would pay to go all the way to the other. A level never moves."""
+    arms = claims.arms[pairs]
+    whole = np.maximum(pulls, 1) * ruler.distances_of(arms, claims.means[pairs, ::-1]) ** 2
+    return np.where((arms != LEVEL) & (whole > 0), 1 / np.maximum(whole, 1), _TINY)
+
+
+def cheap_pairs(
+    ruler: Ruler, claims: Claims, pulls: np.ndarray, count: int, rng: Random
+) -> np.ndarray:
+    ease = _ease(ruler, claims, slice(None), pulls[claims.arms]).sum(axis=1)
+    return rng.permutation(_evenly((ease / ease.max()) ** 4, count, rng))
 
 
 def mass_by_share(log_shares: np.ndarray) -> np.ndarray:
@@ -109,37 +203,71 @@ def mass_by_way(log_shares: np.ndarray, ways: np.ndarray) -> np.ndarray:
     return within * (parts / parts.sum() / np.bincount(way, within))[way]
 
 
-def centres(
-    ruler: Ruler, totals: np.ndarray, ways: np.ndarray, mass: np.ndarray, count: int, rng: Random
-) -> Moves:
+def centres(ruler: Ruler, runs: Hits, mass: np.ndarray, count: int, rng: Random) -> Moves:
     """The proposals likeliest to repeat some runs, which are drawn by their mass."""
-    last = totals[:, -1]
-    by_kind = np.lexsort((last[:, 0].sum(axis=1), means_of(last).argmax(axis=1), ways))
-    picked = totals[by_kind[_evenly(mass[by_kind], count, rng)]]
-    z = ruler.distances(means_of(picked))
-    surprise = picked[:, :, 0] * z**2
-    # An arm's luck ends where it is most surprising. Only a clear peak is taken for an end.
-    surprise[:, :-1] -= rng.uniform(0.1, 3, (count, 1, 1))
-    last_marks = surprise.argmax(axis=1)
-    z = np.take_along_axis(z, last_marks[:, None], axis=1)[:, 0]
+    last, arms = runs.totals[:, -1], len(ruler.true)
+    by_kind = np.lexsort((last[:, 0].sum(axis=1), means_of(last).argmax(axis=1), runs.ways))
+    picked = by_kind[_evenly(mass[by_kind], count, rng)]
+    totals = np.insert(runs.totals[picked].astype(float), 0, 0, axis=1)
+    legs = np.arange(MARKS)[:, None]
+
+    def at(marks: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(totals, marks[:, None, None], axis=1)
+
+    def most_surprising(spans: np.ndarray, handicap: np.ndarray) -> tuple[np.ndarray, ...]:
+        z = ruler.distances(means_of(spans))
+        surprise = spans[:, :, 0] * z**2 - handicap
+        leg = surprise.argmax(axis=1)
+        return leg, np.take_along_axis(z, leg[:, None], axis=1)[:, 0], surprise.max(axis=1)
+
+    # An arm's luck ends and begins where that makes it most surprising, but only at a clear peak.
+    early = (legs < MARKS - 1) * rng.uniform(0.1, 3, (count, 1, 1))
+    ends = most_surprising(totals[:, 1:], early)[0]
+    late = np.where(legs > ends[:, None], np.inf, (legs > 0) * rng.uniform(4, 12, (count, 1, 1)))
+    first, z, surprise = most_surprising(at(ends + 1) - totals[:, :-1], late)
+    # It may have ended at any time since the arm's last pull, and the next may be an ordinary one.
+    soonest = np.sum(totals[:, 1:, 0] < at(ends + 1)[:, :, 0], axis=1)
+    sooner = rng.random((count, 1)) * (rng.random((count, 1)) < 0.4)
+    ends = ends - np.floor((ends - soonest + 1) * sooner).astype(int)
     # An arm that is within its noise of the truth played no part. Moving it only spreads weights.
-    noise = rng.uniform(0, 2 + 4 * np.log(z.shape[1]), (count, 1))
-    return Moves(np.where(surprise.max(axis=1) > noise, z, 0), last_marks)
+    noise = rng.uniform(0, 2 + 4 * np.log(arms), (count, 1))
+    log_rates = _likeliest_rates(runs.draws.of(picked), noise)
+    return Moves(np.where(surprise > noise, z, 0), first, ends, log_rates)
 
 
-def scouts(centres: Moves, rng: Random) -> Moves:
+def repeats(played: Moves, runs: Hits, mass: np.ndarray, count: int, rng: Random) -> Moves:
+    """The proposals that gave the runs of most mass. Unlike centres, they copy no run's noise."""
+    origins = runs.origins[_evenly(mass, count, rng)]
+    return Moves(*(x[origins] for x in played))
+
+
+def _likeliest_rates(draws: Draws, noise: np.ndarray) -> np.ndarray:
+    seen, expected = draws.departures, draws.expected
+    rounds = draws.rounds[:, None, None]
+    stays, due = (np.maximum(rounds - x.sum((1, 2), keepdims=True), 0.5) for x in (seen, expected))
+    surprise = 2 * kl_div(seen, expected) * rounds / due
+    odds = np.maximum(seen, 0.25) / np.maximum(expected, _TINY) * due / stays
+    return np.log(np.where((surprise > noise[..., None]) & (expected > 0), odds, 1))
+
+
+def scouts(centres: Moves, pairs: np.ndarray, rng: Random) -> Moves:
     """Centres moved at many scales. Alone, centres creep by a few standard errors a pilot."""
-    count, arms = shape = centres.z.shape
+    z, first, last, log_rates = centres
+    count, shape = len(z), z.shape
     step = np.exp(rng.uniform(np.log(0.01), 0, (count, 1)))
-    z = centres.z * np.exp(step * (rng.normal(size=(count, 1)) + rng.normal(size=shape)) / 2)
+    z = z * np.exp(step * (rng.normal(size=(count, 1)) + rng.normal(size=shape)) / 2)
+    log_rates = log_rates * np.exp(step * rng.normal(size=(count, 1)) / 2)[..., None]
     shift = np.round(2 * step * rng.normal(size=(count, 1))).astype(int)
-    last_marks = np.clip(centres.last_marks + shift, 0, MARKS - 1)
-    # What happened to one arm may as well happen to another.
-    rows = np.flatnonzero(rng.random(count) < 0.3)
-    one, other = rng.integers(arms, size=(2, len(rows)))
-    for values in (z, last_marks):
-        values[rows, one], values[rows, other] = values[rows, other], values[rows, one]
-    return Moves(z, last_marks)
+    last = np.clip(last + shift, first, MARKS - 1)
+    moved = Moves(z, first.copy(), last, log_rates)
+    # What happened to one pair of arms may as well happen to another.
+    rows = np.flatnonzero(rng.random(count) < 0.5)
+    for side, sign in enumerate((-1, 1)):
+        one, other = (sign * z[rows]).argmax(axis=1), pairs[rows, side]
+        other = np.where((other == LEVEL) | (sign * z[rows, one] <= 0), one, other)
+        for x in moved:
+            x[rows, ..., one], x[rows, ..., other] = x[rows, ..., other], x[rows, ..., one]
+    return moved
 
 
 def _evenly(mass: np.ndarray, count: int, rng: Random) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Pilots choose the proposals, and fresh runs on them give the estimate."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxbandit.core.pytree import is_built_in
@@ -11,8 +13,9 @@ from jaxbandit.engine.options import Options
 from jaxbandit.random.streams import derived_seed, seed_words
 from jaxbandit.rare import proposals as moves
 from jaxbandit.rare.diagnostics import Finding, Sample, effective_number, finding, log_sum, weighed
-from jaxbandit.rare.events import MARKS, Event, Runs
+from jaxbandit.rare.events import Event, Phases, Runs
 from jaxbandit.rare.likelihood import Proposals, require_own_divergence
+from jaxbandit.rare.proposals import Hits, Moves
 from jaxbandit.rare.roulette import Roulette
 from jaxbandit.rare.ruler import Ruler
 
@@ -42,8 +45,8 @@ def measured(
     event: Event, options: Options, given: np.ndarray | None, progress: Callable[[float], Any]
 ) -> Finding:
     """Every call to the engine has one shape, so that the whole compiles once."""
-    runs, problem = options.runs, event.problem
-    count = _proposal_count(runs, problem.arms) if given is None else _with_true(len(given))
+    runs, arms = options.runs, event.problem.arms
+    count = _proposal_count(runs, arms) if given is None else _with_true(len(given))
     each = max(math.ceil(runs / count), 2)
     width = int(np.clip(math.ceil(each / _PILOTS_IN_RUNS), 2, max(2**15 // count, 2)))
 
@@ -55,22 +58,27 @@ def measured(
     proposals = search.true_instance()
     for pilot in range(_MOST_PILOTS):
         seed = derived_seed(options.seed, pilot)
-        search.learn(proposals, play(proposals, search.roulette, seed=seed))
+        played = play(proposals, search.roulette, seed=seed)
+        if pilot == 0 and (phases := Phases.of(played.totals[:, :, -1, 0].reshape(-1, arms))):
+            event = search.event = dataclasses.replace(event, phases=phases)  # it has other marks
+            played = play(proposals, search.roulette, seed=seed)
+        search.learn(proposals, played)
         settled = search.settled if given is None else pilot == 1
         settled |= pilot == _MOST_PILOTS - 1
         if given is None:
             proposals = search.proposals(_FINAL if settled else _PILOT)
         else:
-            proposals = search.including(given, np.full(given.shape, MARKS - 1))
+            proposals = search.including(given, Moves.of(given))
         if settled:
             break
     parts = []
     for first in range(0, each, width):
         played = play(proposals, search.roulette, first_run=first)
-        played = Runs(*(x[:, : each - first] for x in played))
+        played = jax.tree.map(lambda x, first=first: x[:, : each - first], played)
         parts.append(weighed(proposals, played, search.baseline))
     sample = Sample(*map(np.hstack, zip(*parts)))
-    return finding(event, proposals, sample, search.baseline, searched=given is None)
+    hidden = event.hides_draws(options)
+    return finding(event, proposals, sample, search.baseline, searched=given is None, hidden=hidden)
 
 
 def _proposal_count(runs: int, arms: int) -> int:
@@ -80,6 +88,10 @@ def _proposal_count(runs: int, arms: int) -> int:
 
 def _with_true(count: int) -> int:
     return count + math.ceil(count * _FINAL.true)
+
+
+def _joined(*parts: Any) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 class _Search:
@@ -94,19 +106,18 @@ class _Search:
         self.played: list[Proposals] = []
         self.settled = self.common = False
         self.most_effective = 0.0
-        # The runs of all pilots in which the event happened.
-        self.totals = np.empty((0, MARKS, 2, event.problem.arms), np.float32)
-        self.log_sizes = self.log_ratios = self.ways = np.empty(0)
+        self.hits: Hits
+        self.log_ratios = np.empty(0)  # of each hit, on the proposals of all pilots
 
     def true_instance(self) -> Proposals:
-        none = np.empty((0, len(self.ruler.true)), int)
-        return self.including(none, none)
+        none = np.empty((0, len(self.ruler.true)))
+        return self.including(none, Moves.of(none))
 
-    def including(self, means: np.ndarray, last_marks: np.ndarray) -> Proposals:
+    def including(self, means: np.ndarray, chosen: Moves) -> Proposals:
         """These proposals, after as many copies of the true instance as make up the count."""
         true = np.tile(self.ruler.true, (self.count - len(means), 1))
-        last_marks = np.vstack([np.zeros(true.shape, int), last_marks])
-        return Proposals.at(self.event.problem, np.vstack([true, means]), last_marks)
+        _, first, last, log_rates = _joined(Moves.of(true), chosen)
+        return Proposals.at(self.event.problem, np.vstack([true, means]), last, first, log_rates)
 
     def learn(self, proposals: Proposals, runs: Runs) -> None:
         if not self.played:
@@ -114,26 +125,25 @@ class _Search:
         sizes = abs(runs.outcome - self.baseline) * runs.boost
         hit = runs.valid & (sizes > 0)
         totals, log_sizes = runs.totals[hit], np.log(sizes[hit])
+        origins = len(self.played) * self.count + np.nonzero(hit)[0]
+        new = Hits(totals, runs.draws.of(hit), self.event.ways(totals), log_sizes, origins)
         # Each run is weighed against the proposals of all pilots, as if they were one sample.
-        own = proposals.log_total_ratio(totals)
-        earlier = [before.log_total_ratio(totals) for before in self.played]
-        older = np.logaddexp(self.log_ratios, proposals.log_total_ratio(self.totals))
-        self.log_ratios = np.concatenate([older, np.logaddexp.reduce([own, *earlier])])
-        self.totals = np.concatenate([self.totals, totals])
-        self.log_sizes = np.concatenate([self.log_sizes, log_sizes])
-        claims = self.event.claims
-        ways = claims.ways(totals[:, -1]) if claims else np.zeros(len(totals))
-        self.ways = np.concatenate([self.ways, ways])
+        own = proposals.log_total_ratio(*new[:2])
+        ratios = np.logaddexp.reduce([own, *(x.log_total_ratio(*new[:2]) for x in self.played)])
+        if self.played:
+            older = np.logaddexp(self.log_ratios, proposals.log_total_ratio(*self.hits[:2]))
+            new, ratios = _joined(self.hits, new), np.concatenate([older, ratios])
+        self.hits, self.log_ratios, self.runs_each = new, ratios, hit.shape[1]
         self.played.append(proposals)
 
         pilots = len(self.played)
-        if len(self.log_sizes):
+        if len(ratios):
             effective = effective_number(log_sizes - own)
             stalled = _ENOUGH_TO_COMPARE <= effective < 1.2 * self.most_effective
             fits = stalled or effective >= _SETTLED * hit.size
             self.most_effective = max(effective, self.most_effective if pilots > 2 else 0)
             self.settled = self.common or (fits and pilots > 3)
-            self.roulette = self._roulette(runs_each=hit.shape[1])
+            self.roulette = self._roulette()
         else:
             self.settled = pilots > _BLIND_PILOTS
             self.roulette = Roulette(
@@ -145,39 +155,73 @@ class _Search:
             return self.true_instance()
         true, ladder, scouts = (math.ceil(self.count * share) for share in shares[:3])
         found = self.count - true - ladder
-        if len(self.played) == 1 or not len(self.log_sizes) or found < 1:
+        if len(self.played) == 1 or not len(self.log_ratios) or found < 1:
             ladder, found = self.count - true, 0
-        chosen, scales = [], (self.usual_pulls, self.event.reach)
-        if claims := self.event.claims:
-            chosen.append(moves.reversals(self.ruler, claims, *scales, ladder // 2, self.rng))
-            ladder -= ladder // 2
-        chosen.append(moves.ladder(self.ruler, *scales, ladder, self.rng))
+        chosen, ruler, rng = self._blind(ladder), self.ruler, self.rng
         if found:
             scouts = min(scouts, found - 1)
-            log_shares = self.log_sizes - self.log_ratios
-            mass = scouted = moves.mass_by_share(log_shares)
-            if claims:
-                scouted = moves.mass_by_way(log_shares, self.ways)
-                mass = mass + shares.by_way * (scouted - mass)
-            known = self.ruler, self.totals, self.ways
-            chosen.append(moves.centres(*known, mass, found - scouts, self.rng))
-            chosen.append(moves.scouts(moves.centres(*known, scouted, scouts, self.rng), self.rng))
-        z, last_marks = map(np.vstack, zip(*chosen))
-        return self.including(self.ruler.means(z), last_marks)
+            mass = moves.mass_by_share(self._log_shares)
+            scouted = moves.mass_by_way(self._log_shares, self.hits.ways)
+            mass = mass + shares.by_way * (scouted - mass)
+            played = _joined(*(Moves.again(x, ruler) for x in self.played))
+            repeats = (found - scouts) // 2
+            chosen.append(moves.repeats(played, self.hits, mass, repeats, rng))
+            chosen.append(moves.centres(ruler, self.hits, mass, found - scouts - repeats, rng))
+            pairs = rng.integers(len(ruler.true), size=(scouts, 2))
+            if claims := self.event.claims:
+                pairs = claims.arms[moves.cheap_pairs(ruler, claims, self.usual_pulls[-1], scouts, rng)]
+            around = moves.centres(ruler, self.hits, scouted, scouts, rng)
+            chosen.append(moves.scouts(around, pairs, rng))
+        joined = _joined(*chosen)
+        return self.including(ruler.means(joined.z), joined)
+
+    def _blind(self, count: int) -> list[Moves]:
+        """Proposals that owe nothing to the hits, but for how rare the event seems."""
+        event, ruler, usual, rng = self.event, self.ruler, self.usual_pulls, self.rng
+        # No way that costs much more than the estimate can matter, and any cheaper one may.
+        cost = event.reach**2 / 2 * 4 ** (len(self.played) - 1)
+        if len(self.log_ratios):
+            cost = max(math.log(event.largest) - self._log_estimate, 1)
+        reach = max(event.reach, math.sqrt(2 * cost))
+        chosen = [moves.openings(ruler, usual, cost, count // 5, rng)]
+        if event.phases:
+            chosen.append(moves.eliminations(ruler, event.phases, event.marks, count // 3, rng))
+        count -= sum(len(x.z) for x in chosen)
+        log_rates = moves.departures(self.usual_draws, count, rng)
+        log_rates[rng.random(count) < 0.5] = 0
+        reversed_ = count // 2 if event.claims else 0
+        if event.claims and reversed_:
+            pulls = moves.pulls_at(log_rates[:reversed_], usual[-1], self.usual_draws)
+            chosen.append(moves.reversals(ruler, event.claims, pulls, reach, rng))
+        rungs = moves.ladder(ruler, usual, reach, count - reversed_, rng)
+        # The draws may need no help from the rewards.
+        alone = log_rates[reversed_:].any(axis=(1, 2)) & (rng.random(len(rungs.z)) < 0.5)
+        rungs = rungs._replace(z=rungs.z * ~alone[:, None])
+        if event.claims and reversed_:
+            rungs = _joined(chosen.pop(), rungs)
+        return [*chosen, rungs._replace(log_rates=log_rates)]
+
+    @property
+    def _log_shares(self) -> np.ndarray:
+        return self.hits.log_sizes - self.log_ratios
+
+    @property
+    def _log_estimate(self) -> float:
+        return log_sum(self._log_shares) - math.log(self.runs_each)
 
     def _learn_the_usual(self, runs: Runs) -> None:
         self.usual_pulls = runs.totals[..., 0, :].mean(axis=(0, 1))
+        self.usual_draws = jax.tree.map(lambda x: x.mean(axis=(0, 1)), runs.draws)
         self.longest = np.quantile(runs.totals[:, :, -1, 0].sum(axis=-1), 0.99)
         # A mean is taken about a typical outcome, so that the noise of the weights spares it.
         typical = np.quantile(runs.outcome, 0.5, method="lower")
         self.baseline = 0.0 if self.event.is_chance else float(typical)
         self.common = self.event.is_chance and runs.outcome.mean() >= _COMMON
 
-    def _roulette(self, runs_each: int) -> Roulette:
-        log_shares = self.log_sizes - self.log_ratios
-        log_estimate = log_sum(log_shares) - math.log(runs_each)
-        log_floor = log_estimate + math.log(_NEGLIGIBLE / self.event.largest)
-        rounds = self.totals[:, -1, 0].sum(axis=1)
+    def _roulette(self) -> Roulette:
+        log_shares = self._log_shares
+        log_floor = self._log_estimate + math.log(_NEGLIGIBLE / self.event.largest)
+        rounds = self.hits.totals[:, -1, 0].sum(axis=1)
         order = np.argsort(rounds)
         mass = np.cumsum(np.exp(log_shares - log_shares.max())[order])
         longest = max(self.longest, rounds[order][np.searchsorted(mass, 0.99 * mass[-1])])

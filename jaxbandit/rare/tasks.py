@@ -1,6 +1,6 @@
 """The engine's own tasks, played in legs.
 
-At the mark that ends a leg the stats are kept, arms may go back to their true means, and the
+At the mark that ends a leg the stats are kept, arms may change their means, and the
 roulette is spun. Within a leg the arms are stationary, so the rounds do no extra work.
 """
 
@@ -22,6 +22,7 @@ from jaxbandit.engine.tasks.stopping import Stop, StoppingTask, is_searching
 from jaxbandit.environments import Environment
 from jaxbandit.families import Family
 from jaxbandit.random.streams import stream_key
+from jaxbandit.rare.draws import counted_draws
 from jaxbandit.rare.roulette import Roulette
 from jaxbandit.solvers.questions import is_correct
 
@@ -29,17 +30,17 @@ _ROULETTE_STREAM = -100  # apart from the arms' and the engine's own
 
 
 class Tilted(Environment):
-    """Each arm has another mean before its round `until`. A policy is shown neither."""
+    """Each arm has another mean from its round `since` up to `until`. A policy is shown neither."""
 
     truth: Family
     means: Array = per_arm()
+    since: int = per_arm()
     until: int = per_arm()
     roulette: Roulette = Roulette()
 
     def at(self, t: Array) -> Family:
-        return with_fields(
-            self.truth, means=jnp.where(t < self.until, self.means, self.truth.means)
-        )
+        is_tilted = (self.since <= t) & (t < self.until)
+        return with_fields(self.truth, means=jnp.where(is_tilted, self.means, self.truth.means))
 
     def _outline(self) -> Family:
         return self.truth
@@ -50,6 +51,7 @@ class Legs(NamedTuple):
 
     totals: Array  # [marks, 2, K]: the pulls and the sums at each mark
     boost: Array
+    draws: Any = None  # at the end, if the policy's draws are tilted
 
 
 class Verdict(NamedTuple):
@@ -65,6 +67,7 @@ class _State(NamedTuple):
     t: Array  # [lanes], all equal
     leg: Array  # [lanes], all equal
     log_weights: Array  # [lanes, K]: each arm's part of log p_µ/p_λ, for the roulette alone
+    before: Array  # [lanes, 2, K]: the totals when each arm's tilt began
     legs: Legs
 
 
@@ -80,7 +83,7 @@ class _InLegs(Task):
         inner = super().start(_stationary(lanes, t), times[-1:])
         totals = _totals(self._runs(inner))
         at_marks = each_lane(lambda row: repeated(row, len(times)), totals)
-        return _State(inner, t, t, totals[:, 0], Legs(at_marks, as_float(t + 1)))
+        return _State(inner, t, t, totals[:, 0], totals, Legs(at_marks, as_float(t + 1)))
 
     def advance(self, state: Any, lanes: Lane, times: Array, rounds: Array) -> tuple:
         play = super().advance
@@ -108,18 +111,22 @@ class _InLegs(Task):
 
     def finish(self, state: Any, lanes: Lane, times: Array) -> Any:
         passed = (jnp.arange(len(times)) < state.leg[0])[:, None, None]
-        totals = jnp.where(passed, state.legs.totals, _totals(self._runs(state.inner))[:, None])
+        runs = self._runs(state.inner)
+        totals = jnp.where(passed, state.legs.totals, _totals(runs)[:, None])
         found = super().finish(state.inner, _stationary(lanes, state.t), times[-1:])
-        return self._reported(found, lanes), state.legs._replace(totals=totals)
+        legs = Legs(totals, state.legs.boost, counted_draws(lanes.policy, runs.memory))
+        return self._reported(found, lanes), legs
 
     def _past_mark(self, state: _State, lanes: Lane, going: Array) -> _State:
         runs = self._runs(state.inner)
+        now = _totals(runs)
+        before = jnp.where((state.t[:, None] <= lanes.problem.since)[:, None], now, state.before)
         log_weights, boost = each_lane(
-            _spun, runs, lanes, state.leg, state.log_weights, state.legs.boost
+            _spun, now - before, runs.stats.t, lanes, state.leg, state.log_weights, state.legs.boost
         )
-        totals = state.legs.totals.at[:, state.leg[0]].set(_totals(runs))
+        totals = state.legs.totals.at[:, state.leg[0]].set(now)
         legs = Legs(totals, jnp.where(going, boost, state.legs.boost))
-        return state._replace(leg=state.leg + 1, log_weights=log_weights, legs=legs)
+        return state._replace(leg=state.leg + 1, log_weights=log_weights, before=before, legs=legs)
 
     def _runs(self, inner: Any) -> Run:
         raise NotImplementedError
@@ -185,14 +192,15 @@ def _verdict(stop: Stop, lane: Any) -> Verdict:
     truth, valid = lane.problem.truth, stop.ending.valid
     answer = one_hot(stop.ending.recommended, truth.arms) if stop.answer is None else stop.answer
     correct = is_correct(lane.question, answer, truth.means, lane.tolerance)
-    return Verdict(~correct, valid, valid & ~stop.stopped)
+    return Verdict(~correct & stop.stopped, valid, valid & ~stop.stopped)
 
 
-def _spun(run: Run, lane: Any, leg: Array, log_weights: Array, boost: Array) -> tuple:
-    stats, tilted, truth = run.stats, lane.problem, lane.problem.truth
+def _spun(gained: Array, t: Array, lane: Any, leg: Array, log_weights: Array, boost: Array) -> tuple:
+    tilted, truth, pulls = lane.problem, lane.problem.truth, gained[0]
+    means = gained[1] / jnp.maximum(pulls, 1)
     # Rounding here changes only who is dropped, which the boost makes up for.
-    by_pull = truth.kl(stats.means, tilted.means) - truth.kl(stats.means, truth.means)
-    grows = (stats.pulls > 0) & (tilted.means != truth.means) & (stats.t <= tilted.until)
-    log_weights = jnp.where(grows, as_float(stats.pulls) * by_pull, log_weights)
+    by_pull = truth.kl(means, tilted.means) - truth.kl(means, truth.means)
+    grows = (pulls > 0) & (tilted.means != truth.means) & (t <= tilted.until)
+    log_weights = jnp.where(grows, pulls * by_pull, log_weights)
     key = stream_key(lane.words, _ROULETTE_STREAM, leg)
-    return log_weights, tilted.roulette.spun(boost, jnp.sum(log_weights), stats.t, key)
+    return log_weights, tilted.roulette.spun(boost, jnp.sum(log_weights), t, key)

@@ -1,0 +1,247 @@
+"""Tilting a policy's own draws, where their chances are known.
+
+In each round the likeliest arm is the favourite, and any other choice is a departure. A proposal
+multiplies the chance of each departure by a rate, and then divides all chances by their new sum.
+An arm has a rate for each kind of departure to it: with a small chance, with a large one, and
+forced by a `Floor`. The last may be to the favourite too, since it holds the inner policy back.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbandit.core.arms import at_arm, first_best, one_hot, some, total
+from jaxbandit.core.arrays import COUNT, Array, as_float, choose_tree
+from jaxbandit.core.compat import inner_jaxprs
+from jaxbandit.core.lanes import each_lane
+from jaxbandit.core.pytree import is_built_in, per_arm, with_fields
+from jaxbandit.engine.round import Lane, start_run
+from jaxbandit.identification.strategy import Strategy
+from jaxbandit.identification.top_two import TopTwo
+from jaxbandit.policies.adversarial import Exp3
+from jaxbandit.policies.floor import Floor
+from jaxbandit.policies.forgetting import SlidingWindow
+from jaxbandit.policies.base import Policy, RandomisedPolicy
+from jaxbandit.policies.player import Player
+from jaxbandit.policies.setting import Setting
+from jaxbandit.policies.stats import PolicyState, Stats
+from jaxbandit.policies.sums import Sum
+from jaxbandit.policies.traits import policies_in, traits
+from jaxbandit.policies.wrapper import Wrapped
+from jaxbandit.random import uniform
+from jaxbandit.random.bits import plain_threefry, words_of
+from jaxbandit.random.choice import draw_arm
+from jaxbandit.random.streams import stream_key
+
+KINDS, _FORCED = 3, 2
+_FAVOURITES, _LEAST_DIVISOR = 3, 1e-3
+# Times 1/K. A rate that lifts a tiny chance must not also act on an even one, as in a tie.
+_SMALL = 1 / 4
+_STREAM_STEP = -200  # apart from the streams of the arms, the engine and the roulette
+_RANDOM_BITS = {"random_bits", "random_gamma", plain_threefry.__name__}
+
+
+class Draws(NamedTuple):
+    """What a run's draws did."""
+
+    departures: Any  # [..., KINDS, K]
+    expected: Any  # [..., KINDS, K]: the sum of their true chances
+    favoured: Any  # [..., K]: the rounds with a choice in which each arm was the favourite
+
+    @classmethod
+    def none(cls, shape: tuple[int, ...], arms: int) -> "Draws":
+        counts = np.broadcast_to(0.0, (*shape, KINDS, arms))
+        return cls(counts, counts, counts[..., 0, :])
+
+    def of(self, runs: Any) -> "Draws":
+        return Draws(*(x[runs] for x in self))
+
+    def log_divisors(self, log_rates: np.ndarray) -> np.ndarray:
+        """About Σ over rounds of log Σ chance × rate, as if each chance had been constant.
+
+        The rates are [..., J, KINDS, K], and the result [..., J].
+        """
+        arms, rounds = self.favoured.shape[-1], self.rounds[..., None]
+        others = rounds - self.favoured
+        chances = self.expected / np.maximum(np.stack([others, others, rounds + 0 * others], -2), 1)
+        # The commonest favourites stand for all, the last of them for all the rest.
+        usual = np.argsort(-self.favoured, axis=-1, kind="stable")[..., :_FAVOURITES]
+        times = np.take_along_axis(self.favoured, usual, axis=-1)
+        times[..., -1] += self.rounds - times.sum(axis=-1)
+        is_open = (usual[..., None, None] != np.arange(arms)) | (np.arange(KINDS) == _FORCED)[:, None]
+        chances = (chances[..., None, :, :] * is_open).reshape(*usual.shape, KINDS * arms)
+        gains = np.expm1(log_rates).reshape(*log_rates.shape[:-2], KINDS * arms)
+        logs = np.log(np.maximum(1 + chances @ gains.swapaxes(-1, -2), _LEAST_DIVISOR))
+        return (times[..., None, :] @ logs)[..., 0, :]
+
+    def log_ratios(self, log_rates: np.ndarray) -> np.ndarray:
+        """[runs, J]: about how much likelier these runs' draws are at each proposal's rates."""
+        gained = np.tensordot(self.departures, log_rates, ((1, 2), (1, 2)))
+        return gained - self.log_divisors(log_rates)
+
+    @property
+    def rounds(self) -> np.ndarray:
+        return self.favoured.sum(axis=-1)
+
+
+class _Counts(NamedTuple):
+    departures: tuple[Array, ...]
+    expected: tuple[Sum, ...]
+    favoured: Array
+    log_divisors: Sum
+
+
+class TiltedDraws(Strategy):
+    """`policy`, with its departures at other rates. It stops and answers as `policy` does."""
+
+    policy: Policy
+    small_rates: Array = per_arm()
+    large_rates: Array = per_arm()
+    forced_rates: Array = per_arm()
+
+    def start(self, setting: Setting) -> Wrapped:
+        none, sums = jnp.zeros(setting.arms, COUNT), Sum.zeros(setting.arms)
+        counts = _Counts((none,) * KINDS, (sums,) * KINDS, none, Sum.zeros())
+        return Wrapped(Player(self.policy, setting).start(), counts)
+
+    def choose(self, setting: Setting, stats: Stats, memory: Wrapped, key: Array) -> tuple:
+        lottery = _lottery(Player(self.policy, setting), stats, memory.inner, key)
+        chances, floors = lottery.chances, jnp.full(setting.arms, as_float(lottery.floor))
+        favourite = one_hot(first_best(chances), setting.arms)
+        is_small = chances < _SMALL / setting.arms
+        rates = jnp.where(favourite, 1, jnp.where(is_small, self.small_rates, self.large_rates))
+        forced = floors * self.forced_rates
+        weights = chances * rates + forced
+        arm = draw_arm(weights, key := _apart(key))
+        lot = uniform(key := _apart(key)) * at_arm(weights, arm) / at_arm(self.forced_rates, arm)
+        is_forced = (lot <= lottery.floor) & (lottery.floor > 0)
+
+        pulled, counts = one_hot(arm, setting.arms), memory.own
+        small, large = ~favourite & is_small, ~favourite & ~is_small
+        made = small & ~is_forced, large & ~is_forced, is_forced
+        due = jnp.where(small, chances, 0), jnp.where(large, chances, 0), floors
+        added = chances * (rates - 1) + floors * (self.forced_rates - 1)
+        counts = _Counts(
+            tuple(n + (pulled & kind) for n, kind in zip(counts.departures, made)),
+            tuple(map(Sum.plus, counts.expected, due)),
+            counts.favoured + (favourite & some(sum(due) > 0)),
+            counts.log_divisors.plus(jnp.log1p(total(added))),
+        )
+        return arm, Wrapped(lottery.memory(lot), counts)
+
+    def should_stop(self, setting: Setting, state: PolicyState, delta: Array = None) -> Array:
+        player = Player(self.policy, setting)
+        return player.policy.should_stop(player.setting, _inner(state), delta)
+
+    def answer(self, setting: Setting, state: PolicyState, key: Array) -> Array:
+        if not isinstance(self.policy, Strategy):
+            return super().answer(setting, state, key)
+        player = Player(self.policy, setting)
+        return player.policy.answer(player.setting, _inner(state), key)
+
+    def recommend(self, setting: Setting, state: PolicyState, key: Array) -> Array:
+        return Player(self.policy, setting).recommend(*_inner(state), key)
+
+    def _learn(self, setting: Setting, memory: Wrapped, arm: Array, reward: Array) -> Wrapped:
+        return memory._replace(inner=Player(self.policy, setting).learn(memory.inner, arm, reward))
+
+    def _learns_one_by_one(self) -> bool:
+        return traits(self.policy).learns_one_by_one
+
+
+def counted_draws(policy: Policy, memory: Any) -> tuple[Draws, Array] | None:
+    """Of some lanes, with the exact sum that `Draws.log_divisors` comes close to."""
+    if not isinstance(policy, TiltedDraws):
+        return None
+    departures, expected, favoured, log_divisors = memory.own
+    sums = jnp.stack([x.value for x in expected], axis=1)
+    return Draws(jnp.stack(departures, axis=1), sums, favoured), log_divisors.value
+
+
+def has_known_chances(policy: Any) -> bool:
+    if _chooses_as(policy, Strategy):
+        return has_known_chances(policy.sampling)
+    if _chooses_as(policy, TopTwo):
+        return not isinstance(policy.beta, str)
+    return _chooses_as(policy, Floor) or _only_draws(policy)
+
+
+def hides_draws(lanes: Lane) -> bool:
+    """Whether users' code draws random numbers other than to break ties, so that none is tilted."""
+
+    def choices(lane: Lane) -> tuple:
+        run, key = start_run(lane), jax.random.key(0)
+        chances = _lottery(lane.player, run.stats, run.memory, key).chances
+        return chances, lane.player.recommend(run.stats, run.memory, key)
+
+    def draws(jaxpr: Any) -> bool:
+        return any(
+            {step.primitive.name, step.params.get("name")} & _RANDOM_BITS
+            or any(map(draws, inner_jaxprs(step)))
+            for step in jaxpr.eqns
+        )
+
+    if all(map(is_built_in, policies_in(lanes.policy))):
+        return False
+    return draws(jax.make_jaxpr(lambda: each_lane(choices, lanes))().jaxpr)
+
+
+class _Lottery(NamedTuple):
+    """Given whatever else the policy draws from its key, an arm's chance is the sum of two."""
+
+    chances: Array
+    memory: Callable[[Array], Any]  # the next, from a uniform lot below the drawn arm's chance
+    floor: Array = 0.0
+
+
+def _lottery(player: Player, stats: Stats, memory: Any, key: Array) -> _Lottery:
+    policy, setting = player.policy, player.setting
+
+    def chosen(**fields: float) -> tuple[Array, Any]:
+        arm, after = Player(with_fields(policy, **fields), setting).choose(stats, memory, key)
+        is_arm = (arm >= 0) & (arm < setting.arms)
+        return jnp.where(is_arm, as_float(one_hot(arm, setting.arms)), jnp.nan), after
+
+    if not has_known_chances(policy):
+        chances, after = chosen()
+        return _Lottery(chances, lambda lot: after)
+    if _only_draws(policy):
+        return _Lottery(player.probabilities(stats, memory), lambda lot: chosen()[1])
+    if _chooses_as(policy, Strategy):
+        return _lottery(Player(policy.sampling, setting), stats, memory, key)
+    if _chooses_as(policy, TopTwo):
+        (leader, after), (challenger, _) = chosen(beta=1.0), chosen(beta=0.0)
+        chances = policy.beta * leader + (1 - policy.beta) * challenger
+        return _Lottery(chances, lambda lot: after)
+
+    inner = _lottery(Player(policy.policy, setting), stats, memory.inner, key)
+    asks = jnp.maximum(1 - setting.arms * as_float(policy.floor), 0)
+
+    def following(lot: Array) -> Wrapped:
+        is_forced = (lot <= policy.floor) & (policy.floor > 0)
+        asked = inner.memory((lot - policy.floor) / asks)
+        return Wrapped(choose_tree(is_forced, memory.inner, asked), is_forced)
+
+    return _Lottery(asks * inner.chances, following, policy.floor + asks * inner.floor)
+
+
+def _only_draws(policy: Any) -> bool:
+    """It has a formula for its chances, and its next memory is the same whichever arm it draws."""
+    if _chooses_as(policy, SlidingWindow):  # and so does `Discounted`
+        return _only_draws(policy.policy)
+    return _chooses_as(policy, RandomisedPolicy) or _chooses_as(policy, Exp3)
+
+
+def _chooses_as(policy: Any, kind: Any) -> bool:
+    return policy._borrows_stats() and type(policy).choose is kind.choose
+
+
+def _inner(state: PolicyState) -> PolicyState:
+    return PolicyState(state.stats, state.memory.inner)
+
+
+def _apart(key: Array) -> Array:
+    return stream_key(words_of(key), _STREAM_STEP, 0)
