@@ -20,6 +20,7 @@ _HARMLESS_BOUND = 0.1  # if no run could carry more than this share, no heavy ta
 _HEAVIEST_TAIL = 0.7
 # Noise of this size in the logarithms of the weights biases their mean by half a percent.
 _COARSEST_LOG_WEIGHT = 0.1
+_MORE_RUNS = ": raise runs"
 _NO_EVENT = "no run showed the event, so it is impossible or the proposals missed it"
 _NO_DIFFERENCE = (
     "every run had the same regret, so it is constant or the proposals missed what changes it: "
@@ -54,6 +55,11 @@ class Sample(NamedTuple):
     valid: np.ndarray
     capped: np.ndarray
 
+    @property
+    def log_terms(self) -> np.ndarray:
+        hit = self.differences != 0
+        return self.log_weights[hit] + np.log(abs(self.differences[hit]))
+
 
 def weighed(proposals: Proposals, runs: Runs, baseline: float) -> Sample:
     """A run's weight is p_µ over the mixture of all the proposals, times its boost."""
@@ -80,7 +86,7 @@ def finding(
     `hidden` says that the policy has draws of its own that no proposal could tilt.
     """
     differences, log_weights, hit = runs.differences, runs.log_weights, runs.differences != 0
-    log_terms = log_weights[hit] + np.log(abs(differences[hit]))
+    log_terms = runs.log_terms
     # From here on, numbers are in units of the largest term or the baseline.
     log_baseline = math.log(baseline) if baseline else -math.inf
     log_unit = np.max(log_terms, initial=log_baseline) if hit.any() or baseline else 0.0
@@ -131,6 +137,12 @@ def finding(
     )
 
 
+def lacks_runs(found: Finding) -> bool:
+    """Whether a few times as many runs would probably remove its only doubt."""
+    is_near = found.effective_runs > _FEWEST_EFFECTIVE / 4
+    return is_near and found.doubts.endswith(_MORE_RUNS) and ";" not in found.doubts
+
+
 def log_sum(logs: np.ndarray) -> float:
     return float(np.logaddexp.reduce(logs, initial=-np.inf))
 
@@ -154,11 +166,11 @@ def _tail_shape(log_terms: np.ndarray) -> float:
 def _doubts_of_terms(log_terms: np.ndarray, rounding: np.ndarray, bounded: bool) -> Iterator[str]:
     shares = np.exp(log_terms - log_sum(log_terms))
     if (effective := effective_number(log_terms)) < _FEWEST_EFFECTIVE:
-        yield f"it rests on {effective:.3g} effective runs, of the {_FEWEST_EFFECTIVE} needed"
+        yield f"it rests on {effective:.3g} effective runs, of the {_FEWEST_EFFECTIVE} needed{_MORE_RUNS}"
     elif not bounded and shares.max() > _LARGEST_SHARE:
-        yield f"one run carries {shares.max():.0%} of it"
+        yield f"one run carries {shares.max():.0%} of it{_MORE_RUNS}"
     elif not bounded and (shape := _tail_shape(log_terms)) > _HEAVIEST_TAIL:
-        yield f"the weights have a heavy tail, of shape {shape:.2f}"
+        yield f"the weights have a heavy tail, of shape {shape:.2f}{_MORE_RUNS}"
     if shares @ rounding > _COARSEST_LOG_WEIGHT:
         yield (
             f"{float_dtype()} sums are too coarse for the likelihood ratio: move the means nearer "

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import kl_div
 
 from jaxbandit.core.arms import at_arm, first_best, one_hot, some, total
 from jaxbandit.core.arrays import COUNT, Array, as_float, choose_tree
@@ -37,7 +38,7 @@ from jaxbandit.random.choice import draw_arm
 from jaxbandit.random.streams import stream_key
 
 KINDS, _FORCED = 3, 2
-_FAVOURITES, _LEAST_DIVISOR = 3, 1e-3
+_FAVOURITES, _LEAST = 3, 1e-3
 # Times 1/K. A rate that lifts a tiny chance must not also act on an even one, as in a tie.
 _SMALL = 1 / 4
 _STREAM_STEP = -200  # apart from the streams of the arms, the engine and the roulette
@@ -50,11 +51,12 @@ class Draws(NamedTuple):
     departures: Any  # [..., KINDS, K]
     expected: Any  # [..., KINDS, K]: the sum of their true chances
     favoured: Any  # [..., K]: the rounds with a choice in which each arm was the favourite
+    kept: Any  # [..., K]: those of them without a departure
 
     @classmethod
     def none(cls, shape: tuple[int, ...], arms: int) -> "Draws":
         counts = np.broadcast_to(0.0, (*shape, KINDS, arms))
-        return cls(counts, counts, counts[..., 0, :])
+        return cls(counts, counts, counts[..., 0, :], counts[..., 0, :])
 
     def of(self, runs: Any) -> "Draws":
         return Draws(*(x[runs] for x in self))
@@ -64,17 +66,15 @@ class Draws(NamedTuple):
 
         The rates are [..., J, KINDS, K], and the result [..., J].
         """
-        arms, rounds = self.favoured.shape[-1], self.rounds[..., None]
-        others = rounds - self.favoured
-        chances = self.expected / np.maximum(np.stack([others, others, rounds + 0 * others], -2), 1)
+        arms = self.favoured.shape[-1]
         # The commonest favourites stand for all, the last of them for all the rest.
         usual = np.argsort(-self.favoured, axis=-1, kind="stable")[..., :_FAVOURITES]
         times = np.take_along_axis(self.favoured, usual, axis=-1)
         times[..., -1] += self.rounds - times.sum(axis=-1)
         is_open = (usual[..., None, None] != np.arange(arms)) | (np.arange(KINDS) == _FORCED)[:, None]
-        chances = (chances[..., None, :, :] * is_open).reshape(*usual.shape, KINDS * arms)
+        chances = (self._chances[..., None, :, :] * is_open).reshape(*usual.shape, KINDS * arms)
         gains = np.expm1(log_rates).reshape(*log_rates.shape[:-2], KINDS * arms)
-        logs = np.log(np.maximum(1 + chances @ gains.swapaxes(-1, -2), _LEAST_DIVISOR))
+        logs = np.log(np.maximum(1 + chances @ gains.swapaxes(-1, -2), _LEAST))
         return (times[..., None, :] @ logs)[..., 0, :]
 
     def log_ratios(self, log_rates: np.ndarray) -> np.ndarray:
@@ -82,15 +82,37 @@ class Draws(NamedTuple):
         gained = np.tensordot(self.departures, log_rates, ((1, 2), (1, 2)))
         return gained - self.log_divisors(log_rates)
 
+    def likeliest_log_rates(self, noise: np.ndarray) -> np.ndarray:
+        """Of runs along one axis. A rate stays at 1 unless its χ² is above the run's `noise`."""
+        seen, expected, chances = self.departures, self.expected, self._chances
+        staying = 1 - chances.sum((1, 2))[:, None] + chances[:, :_FORCED].sum(axis=1)
+        # The rounds of each favourite, over their divisor.
+        lengths = np.maximum(self.kept, np.minimum(self.favoured, 1) / 4) / np.maximum(staying, _LEAST)
+        is_clear = 2 * kl_div(seen, expected) > noise[..., None] * (1 - chances)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rates = np.maximum(seen, np.minimum(expected, 1) / 4) / (chances * _while_open(lengths))
+        return np.log(np.where(is_clear & (rates > 0) & np.isfinite(rates), rates, 1))
+
     @property
     def rounds(self) -> np.ndarray:
         return self.favoured.sum(axis=-1)
+
+    @property
+    def _chances(self) -> np.ndarray:
+        return self.expected / np.maximum(_while_open(self.favoured), _LEAST)
+
+
+def _while_open(by_favourite: np.ndarray) -> np.ndarray:
+    """[..., K] to [..., KINDS, K]: the sum over the favourites that allow each departure."""
+    own = by_favourite[..., None, :] * (np.arange(KINDS) != _FORCED)[:, None]
+    return by_favourite.sum(axis=-1)[..., None, None] - own
 
 
 class _Counts(NamedTuple):
     departures: tuple[Array, ...]
     expected: tuple[Sum, ...]
     favoured: Array
+    kept: Array
     log_divisors: Sum
 
 
@@ -104,7 +126,7 @@ class TiltedDraws(Strategy):
 
     def start(self, setting: Setting) -> Wrapped:
         none, sums = jnp.zeros(setting.arms, COUNT), Sum.zeros(setting.arms)
-        counts = _Counts((none,) * KINDS, (sums,) * KINDS, none, Sum.zeros())
+        counts = _Counts((none,) * KINDS, (sums,) * KINDS, none, none, Sum.zeros())
         return Wrapped(Player(self.policy, setting).start(), counts)
 
     def choose(self, setting: Setting, stats: Stats, memory: Wrapped, key: Array) -> tuple:
@@ -124,10 +146,12 @@ class TiltedDraws(Strategy):
         made = small & ~is_forced, large & ~is_forced, is_forced
         due = jnp.where(small, chances, 0), jnp.where(large, chances, 0), floors
         added = chances * (rates - 1) + floors * (self.forced_rates - 1)
+        favoured = favourite & some(sum(due) > 0)
         counts = _Counts(
             tuple(n + (pulled & kind) for n, kind in zip(counts.departures, made)),
             tuple(map(Sum.plus, counts.expected, due)),
-            counts.favoured + (favourite & some(sum(due) > 0)),
+            counts.favoured + favoured,
+            counts.kept + (favoured & pulled & ~is_forced),
             counts.log_divisors.plus(jnp.log1p(total(added))),
         )
         return arm, Wrapped(lottery.memory(lot), counts)
@@ -156,9 +180,9 @@ def counted_draws(policy: Policy, memory: Any) -> tuple[Draws, Array] | None:
     """Of some lanes, with the exact sum that `Draws.log_divisors` comes close to."""
     if not isinstance(policy, TiltedDraws):
         return None
-    departures, expected, favoured, log_divisors = memory.own
+    departures, expected, favoured, kept, log_divisors = memory.own
     sums = jnp.stack([x.value for x in expected], axis=1)
-    return Draws(jnp.stack(departures, axis=1), sums, favoured), log_divisors.value
+    return Draws(jnp.stack(departures, axis=1), sums, favoured, kept), log_divisors.value
 
 
 def has_known_chances(policy: Any) -> bool:

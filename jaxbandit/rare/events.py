@@ -60,16 +60,19 @@ class Phases(NamedTuple):
 
     @classmethod
     def of(cls, pulls: np.ndarray) -> "Phases | None":
-        """From the last pulls of plain runs, [runs, K], as if the arms were pulled in turn."""
-        ordered = np.sort(pulls, axis=1)
+        """From the pulls of plain runs: [runs, marks, K]. The arms must be pulled in turn."""
+        ordered = np.sort(pulls[:, -1], axis=1)
         usual = np.quantile(ordered, 0.5, axis=0, method="lower")
-        if np.all(ordered == usual, axis=1).mean() < 0.9:
+        is_alike = np.all(ordered == usual, axis=1)
+        # A pull more than the others is only the remainder of a budget.
+        if is_alike.mean() < 0.9 or not 1 < usual[0] < usual[-1] - 1:
+            return None
+        one = pulls[is_alike.argmax()]
+        if np.any(np.ptp(one, axis=1)[one.min(axis=1) < usual[0]] > 1):
             return None
         quotas = np.unique(usual[:-1])[-_MOST_PHASES:, None]
-        # One pull more than the others is only the remainder of a budget.
-        is_phase = (usual[-1] > quotas[:, 0] + 1) | (usual[0] < quotas[:, 0] - 1)
-        ends, survivors = np.minimum(usual, quotas).sum(axis=1), np.sum(usual > quotas, axis=1)
-        return cls(ends[is_phase], np.maximum(survivors[is_phase], 1)) if is_phase.any() else None
+        survivors = np.maximum(np.sum(usual > quotas, axis=1), 1)
+        return cls(np.minimum(usual, quotas).sum(axis=1), survivors)
 
 
 class Claims(NamedTuple):
@@ -147,6 +150,12 @@ class Event:
             if end not in marks:
                 marks[distances[:-1].argmin()] = end
         return np.sort(marks)
+
+    @property
+    def turns(self) -> np.ndarray:
+        """[marks]: whether the policy could tell the rewards before a mark from those after it."""
+        ends = self.marks if self.phases is None else [*self.phases.ends, self.horizon]
+        return np.isin(self.marks, ends)
 
     def hides_draws(self, options: Options) -> bool:
         batch = Batch(self.problem, self.policy, options, horizon=self.horizon, **self._asked)

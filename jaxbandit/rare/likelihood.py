@@ -1,5 +1,6 @@
 """How much likelier a run is on other means than on the true ones. All of it is in float64."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ from jaxbandit.user_code.compiled import jit
 
 # The most ratios, of runs by proposals, to hold at once.
 _BLOCK = 2**16
+_LARGEST_LOG_RATE = 80  # whose rate a float32 holds
 
 
 def checked_exponential(problem: Any) -> Family:
@@ -90,6 +92,7 @@ class Proposals(NamedTuple):
         # Taken at λ, since at µ two huge terms would cancel where λ is close to an edge.
         offsets = means * slopes - np.where(moved, away, 0)
         legs = np.broadcast_arrays(first_legs, last_legs, means)[:2]
+        log_rates = np.clip(log_rates, -_LARGEST_LOG_RATE, _LARGEST_LOG_RATE)
         log_rates = np.broadcast_to(log_rates, (len(means), KINDS, problem.arms))
         return cls(means, legs[0], legs[1], slopes, offsets, np.log(as_played(np.exp(log_rates))))
 
@@ -100,6 +103,17 @@ class Proposals(NamedTuple):
 
     def log_total_ratio(self, totals: np.ndarray, draws: Draws) -> np.ndarray:
         """log Σ_j p_λj/p_µ for each run, from its pulls and sums: [runs, marks, 2, K]."""
+        found = [np.empty(0)]
+        for logs in self.log_ratios(totals, draws):
+            top = logs.max(axis=0)
+            logs -= top
+            # Far below the top, exp is slow and adds nothing.
+            ratios = np.exp(np.maximum(logs, -50, out=logs), out=logs)
+            found.append(top + np.log(ratios.sum(axis=0)))
+        return np.concatenate(found)
+
+    def log_ratios(self, totals: np.ndarray, draws: Draws) -> Iterator[np.ndarray]:
+        """log p_λj/p_µ, in blocks of [J, some runs]."""
         count, arms = self.means.shape
         # Each proposal reads an arm's pulls and sum after its last leg, and before its first.
         factors = np.hstack([-self.offsets, self.slopes])
@@ -113,18 +127,13 @@ class Proposals(NamedTuple):
         terms = csr_array((factors[read], (np.nonzero(read)[0], columns)), (count, len(used)))
         drawn = np.flatnonzero(self.log_rates.any(axis=(1, 2)))
         totals = totals.reshape(len(totals), np.prod(totals.shape[1:]))
-        found, step = np.empty(len(totals)), max(_BLOCK // count, 1)
+        step = max(_BLOCK // count, 1)
         for first in range(0, len(totals), step):
             block = slice(first, first + step)
             logs = terms @ np.ascontiguousarray(totals[block, used].T, float)
             if len(drawn):
                 logs[drawn] += draws.of(block).log_ratios(self.log_rates[drawn]).T
-            top = logs.max(axis=0)
-            logs -= top
-            # Far below the top, exp is slow and adds nothing.
-            ratios = np.exp(np.maximum(logs, -50, out=logs), out=logs)
-            found[block] = top + np.log(ratios.sum(axis=0))
-        return found
+            yield logs
 
 
 def as_played(means: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import kl_div
+from scipy.special import softmax
 
 from jaxbandit.rare.draws import KINDS, Draws
 from jaxbandit.rare.events import MARKS, Claims, Phases, means_of
@@ -14,6 +14,8 @@ from jaxbandit.solvers.pairs import LEVEL
 Random = np.random.Generator
 
 _TINY = 1e-30
+_FITTED_RUNS = 1000
+_PRIOR_RUNS = 2  # that a proposal counts for, against the runs to which it is fitted
 
 
 class Hits(NamedTuple):
@@ -38,11 +40,6 @@ class Moves(NamedTuple):
     def of(cls, z: np.ndarray, first: Any = 0, last: Any = MARKS - 1, rates: Any = 0.0) -> "Moves":
         legs = (np.broadcast_to(leg, z.shape) for leg in (first, last))
         return cls(z, *legs, np.broadcast_to(rates, (len(z), KINDS, z.shape[1])))
-
-    @classmethod
-    def again(cls, played: Proposals, ruler: Ruler) -> "Moves":
-        z = ruler.distances(played.means) * (played.slopes != 0)
-        return cls(z, played.first_legs, played.last_legs, played.log_rates)
 
 
 def ladder(ruler: Ruler, usual: np.ndarray, reach: float, count: int, rng: Random) -> Moves:
@@ -124,21 +121,23 @@ def eliminations(
 
 def departures(usual: Draws, count: int, rng: Random) -> np.ndarray:
     """Log rates at which one kind of departure comes more or less often, by steps of any size."""
-    expected, rounds = usual.expected.ravel(), max(usual.rounds, 1)
-    log_rates = np.zeros((count, len(expected)))
-    if expected.any():
-        kind = rng.choice(np.flatnonzero(expected), count)
-        root = np.sqrt(expected[kind])
-        step = np.exp(rng.uniform(0, np.log(5 * np.sqrt(rounds)), count))
-        step = np.where((root > 1) & (rng.random(count) < 0.5), root / (1 + step / root), root + step)
-        log_rates[np.arange(count), kind] = 2 * np.log(step / root)
-    return log_rates.reshape(count, *usual.expected.shape)
+    log_rates = np.zeros((count, *usual.expected.shape))
+    if not usual.expected.any():
+        return log_rates
+    kind, arm = rng.choice(np.argwhere(usual.expected), count).T
+    root = np.sqrt(usual.expected[kind, arm])
+    step = np.exp(rng.uniform(0, np.log(5 * np.sqrt(usual.rounds + 1)), count))
+    sign = np.where((root > 1) & (rng.random(count) < 0.5), -1, 1)
+    size = 2 * np.log1p(step / root) * sign
+    # If the other arms' rates go the other way, the arm is sought or shunned as the favourite too.
+    log_rates[np.arange(count), kind] = -(size * (root > 1) * (rng.random(count) < 0.5))[:, None]
+    log_rates[np.arange(count), kind, arm] = size
+    return log_rates
 
 
 def pulls_at(log_rates: np.ndarray, pulls: np.ndarray, usual: Draws) -> np.ndarray:
     """[count, K]: roughly what these rates make of the usual pulls."""
-    pulls = np.maximum(pulls + np.sum(usual.expected * np.expm1(log_rates), axis=1), 1)
-    return pulls
+    return np.maximum(pulls + np.sum(usual.expected * np.expm1(log_rates), axis=1), 1)
 
 
 def reversals(
@@ -203,16 +202,18 @@ def mass_by_way(log_shares: np.ndarray, ways: np.ndarray) -> np.ndarray:
     return within * (parts / parts.sum() / np.bincount(way, within))[way]
 
 
-def centres(ruler: Ruler, runs: Hits, mass: np.ndarray, count: int, rng: Random) -> Moves:
-    """The proposals likeliest to repeat some runs, which are drawn by their mass."""
+def centres(
+    ruler: Ruler, turns: np.ndarray, runs: Hits, mass: np.ndarray, count: int, rng: Random
+) -> Moves:
+    """The proposals likeliest to repeat some runs, which are drawn by their mass.
+
+    `turns` says at which marks an arm's luck may begin or end.
+    """
     last, arms = runs.totals[:, -1], len(ruler.true)
     by_kind = np.lexsort((last[:, 0].sum(axis=1), means_of(last).argmax(axis=1), runs.ways))
     picked = by_kind[_evenly(mass[by_kind], count, rng)]
     totals = np.insert(runs.totals[picked].astype(float), 0, 0, axis=1)
     legs = np.arange(MARKS)[:, None]
-
-    def at(marks: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(totals, marks[:, None, None], axis=1)
 
     def most_surprising(spans: np.ndarray, handicap: np.ndarray) -> tuple[np.ndarray, ...]:
         z = ruler.distances(means_of(spans))
@@ -222,32 +223,48 @@ def centres(ruler: Ruler, runs: Hits, mass: np.ndarray, count: int, rng: Random)
 
     # An arm's luck ends and begins where that makes it most surprising, but only at a clear peak.
     early = (legs < MARKS - 1) * rng.uniform(0.1, 3, (count, 1, 1))
-    ends = most_surprising(totals[:, 1:], early)[0]
-    late = np.where(legs > ends[:, None], np.inf, (legs > 0) * rng.uniform(4, 12, (count, 1, 1)))
-    first, z, surprise = most_surprising(at(ends + 1) - totals[:, :-1], late)
+    ends = most_surprising(totals[:, 1:], np.where(turns[:, None], early, np.inf))[0]
+    late = (legs > 0) * rng.uniform(4, 12, (count, 1, 1))
+    late = np.where(np.roll(turns, 1)[:, None] & (legs <= ends[:, None]), late, np.inf)
+    first, z, surprise = most_surprising(_at(totals, ends + 1) - totals[:, :-1], late)
     # It may have ended at any time since the arm's last pull, and the next may be an ordinary one.
-    soonest = np.sum(totals[:, 1:, 0] < at(ends + 1)[:, :, 0], axis=1)
+    soonest = np.sum(totals[:, 1:, 0] < _at(totals, ends + 1)[:, :, 0], axis=1)
     sooner = rng.random((count, 1)) * (rng.random((count, 1)) < 0.4)
     ends = ends - np.floor((ends - soonest + 1) * sooner).astype(int)
     # An arm that is within its noise of the truth played no part. Moving it only spreads weights.
     noise = rng.uniform(0, 2 + 4 * np.log(arms), (count, 1))
-    log_rates = _likeliest_rates(runs.draws.of(picked), noise)
+    log_rates = runs.draws.of(picked).likeliest_log_rates(noise)
     return Moves(np.where(surprise > noise, z, 0), first, ends, log_rates)
 
 
-def repeats(played: Moves, runs: Hits, mass: np.ndarray, count: int, rng: Random) -> Moves:
-    """The proposals that gave the runs of most mass. Unlike centres, they copy no run's noise."""
+def refits(
+    ruler: Ruler, played: Proposals, runs: Hits, mass: np.ndarray, count: int, rng: Random
+) -> Moves:
+    """The proposals that gave the runs of most mass, each moved towards the mean of its runs.
+
+    It is a step of the EM algorithm. A centre finds new legs, but copies one run's noise.
+    """
     origins = runs.origins[_evenly(mass, count, rng)]
-    return Moves(*(x[origins] for x in played))
+    chosen = Proposals(*(x[origins] for x in played))
+    picked, times = np.unique(_evenly(mass, _FITTED_RUNS, rng), return_counts=True)
+    totals, draws = runs.totals[picked], runs.draws.of(picked)
+    parts = softmax(np.hstack([*chosen.log_ratios(totals, draws)]), axis=0) * times + _TINY
+    parts /= parts.sum(axis=1, keepdims=True)
+    trust = 1 / (1 + _PRIOR_RUNS * np.sum(parts**2, axis=1, keepdims=True))
+
+    totals = np.insert(np.tensordot(parts, totals, 1), 0, 0, axis=1)
+    span = _at(totals, chosen.last_legs + 1) - _at(totals, chosen.first_legs)
+    z = ruler.distances(chosen.means) * (chosen.slopes != 0)
+    fitted = ruler.distances(span[:, 0, 1] / np.maximum(span[:, 0, 0], _TINY))
+    z += trust * (span[:, 0, 0] > 0.1) * (fitted - z)
+    rates = Draws(*(np.tensordot(parts, x, 1) for x in draws)).likeliest_log_rates(1 - trust)
+    rates = chosen.log_rates + trust[..., None] * (rates - chosen.log_rates)
+    return Moves(z * (span[:, 0, 0] * z**2 > 1 - trust), chosen.first_legs, chosen.last_legs, rates)
 
 
-def _likeliest_rates(draws: Draws, noise: np.ndarray) -> np.ndarray:
-    seen, expected = draws.departures, draws.expected
-    rounds = draws.rounds[:, None, None]
-    stays, due = (np.maximum(rounds - x.sum((1, 2), keepdims=True), 0.5) for x in (seen, expected))
-    surprise = 2 * kl_div(seen, expected) * rounds / due
-    odds = np.maximum(seen, 0.25) / np.maximum(expected, _TINY) * due / stays
-    return np.log(np.where((surprise > noise[..., None]) & (expected > 0), odds, 1))
+def _at(totals: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Each arm's at its own mark: [count, 1, 2, K]."""
+    return np.take_along_axis(totals, marks[:, None, None], axis=1)
 
 
 def scouts(centres: Moves, pairs: np.ndarray, rng: Random) -> Moves:

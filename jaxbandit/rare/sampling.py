@@ -12,7 +12,15 @@ from jaxbandit.core.pytree import is_built_in
 from jaxbandit.engine.options import Options
 from jaxbandit.random.streams import derived_seed, seed_words
 from jaxbandit.rare import proposals as moves
-from jaxbandit.rare.diagnostics import Finding, Sample, effective_number, finding, log_sum, weighed
+from jaxbandit.rare.diagnostics import (
+    Finding,
+    Sample,
+    effective_number,
+    finding,
+    lacks_runs,
+    log_sum,
+    weighed,
+)
 from jaxbandit.rare.events import Event, Phases, Runs
 from jaxbandit.rare.likelihood import Proposals, require_own_divergence
 from jaxbandit.rare.proposals import Hits, Moves
@@ -21,6 +29,7 @@ from jaxbandit.rare.ruler import Ruler
 
 _PILOTS_IN_RUNS = 8  # a pilot is this many times smaller than the final sample
 _MOST_PILOTS = 10
+_MOST_STAGES = 4  # of fresh runs, while only the want of them keeps an estimate from being reliable
 _BLIND_PILOTS = 3  # that may find nothing, before the search is given up
 _COMMON = 0.1  # an event this likely needs no other instance
 _SETTLED = 0.08  # of a pilot's runs are effective, once its proposals fit the event
@@ -59,7 +68,7 @@ def measured(
     for pilot in range(_MOST_PILOTS):
         seed = derived_seed(options.seed, pilot)
         played = play(proposals, search.roulette, seed=seed)
-        if pilot == 0 and (phases := Phases.of(played.totals[:, :, -1, 0].reshape(-1, arms))):
+        if pilot == 0 and (phases := Phases.of(np.vstack(played.totals[..., 0, :]))):
             event = search.event = dataclasses.replace(event, phases=phases)  # it has other marks
             played = play(proposals, search.roulette, seed=seed)
         search.learn(proposals, played)
@@ -71,14 +80,21 @@ def measured(
             proposals = search.including(given, Moves.of(given))
         if settled:
             break
-    parts = []
-    for first in range(0, each, width):
-        played = play(proposals, search.roulette, first_run=first)
-        played = jax.tree.map(lambda x, first=first: x[:, : each - first], played)
-        parts.append(weighed(proposals, played, search.baseline))
-    sample = Sample(*map(np.hstack, zip(*parts)))
-    hidden = event.hides_draws(options)
-    return finding(event, proposals, sample, search.baseline, searched=given is None, hidden=hidden)
+    hidden, stages = event.hides_draws(options), []
+    while True:
+        parts, heaviest = [], (-math.inf, played)
+        for first in range(0, each, width):
+            played = play(proposals, search.roulette, first_run=len(stages) * each + first)
+            wanted = jax.tree.map(lambda x, first=first: x[:, : each - first], played)
+            parts.append(weighed(proposals, wanted, search.baseline))
+            heaviest = max(heaviest, (parts[-1].log_terms.max(initial=-np.inf), played), key=lambda x: x[0])
+        stages.append((proposals, Sample(*map(np.hstack, zip(*parts)))))
+        mixture, sample = _joined(*stages)
+        found = finding(event, mixture, sample, search.baseline, given is None, hidden)
+        if given is not None or len(stages) == _MOST_STAGES or not lacks_runs(found):
+            return found._replace(runs=count * each)
+        search.learn(proposals, heaviest[1])
+        proposals = search.proposals(_FINAL)
 
 
 def _proposal_count(runs: int, arms: int) -> int:
@@ -163,14 +179,15 @@ class _Search:
             mass = moves.mass_by_share(self._log_shares)
             scouted = moves.mass_by_way(self._log_shares, self.hits.ways)
             mass = mass + shares.by_way * (scouted - mass)
-            played = _joined(*(Moves.again(x, ruler) for x in self.played))
-            repeats = (found - scouts) // 2
-            chosen.append(moves.repeats(played, self.hits, mass, repeats, rng))
-            chosen.append(moves.centres(ruler, self.hits, mass, found - scouts - repeats, rng))
+            played = _joined(*self.played)
+            refits = (found - scouts) // 2
+            known = ruler, self.event.turns, self.hits
+            chosen.append(moves.refits(ruler, played, self.hits, mass, refits, rng))
+            chosen.append(moves.centres(*known, mass, found - scouts - refits, rng))
             pairs = rng.integers(len(ruler.true), size=(scouts, 2))
             if claims := self.event.claims:
                 pairs = claims.arms[moves.cheap_pairs(ruler, claims, self.usual_pulls[-1], scouts, rng)]
-            around = moves.centres(ruler, self.hits, scouted, scouts, rng)
+            around = moves.centres(*known, scouted, scouts, rng)
             chosen.append(moves.scouts(around, pairs, rng))
         joined = _joined(*chosen)
         return self.including(ruler.means(joined.z), joined)
