@@ -54,7 +54,8 @@ def error_probability(
     """The chance of a wrong answer, however small: what `identify` gives as `error_rate`.
 
     Args:
-        runs: behind each estimate. Pilots, which it does not reuse, add about half as many.
+        runs: behind each estimate. Pilots, which it does not reuse, add about half as many. An
+            estimate that lacks nothing else to be reliable takes up to four times as many.
         proposals: the means of the instances to play, [J, K] or [*batch, J, K], in the place of
             those that pilots would choose. The true instance is added to them.
 

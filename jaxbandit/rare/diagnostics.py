@@ -21,6 +21,9 @@ _HEAVIEST_TAIL = 0.7
 # Noise of this size in the logarithms of the weights biases their mean by half a percent.
 _COARSEST_LOG_WEIGHT = 0.1
 _MORE_RUNS = ": raise runs"
+# As heavy as the heaviest, in the standard error: a sample that lacks its share of such runs has
+# both too low a mean and too low a spread. It lacks four times this many once in 3,000.
+_UNSEEN_RUNS = 2
 _NO_EVENT = "no run showed the event, so it is impossible or the proposals missed it"
 _NO_DIFFERENCE = (
     "every run had the same regret, so it is constant or the proposals missed what changes it: "
@@ -78,7 +81,13 @@ def weighed(proposals: Proposals, runs: Runs, baseline: float) -> Sample:
 
 
 def finding(
-    event: Event, proposals: Proposals, runs: Sample, baseline: float, searched: bool, hidden: bool
+    event: Event,
+    proposals: Proposals,
+    runs: Sample,
+    baseline: float,
+    *,
+    searched: bool,
+    hidden: bool,
 ) -> Finding:
     """The baseline plus the weighted mean of the outcomes' differences from it.
 
@@ -95,6 +104,7 @@ def finding(
     value = math.exp(log_baseline - log_unit) + terms.mean()
     # Each proposal has a fixed number of runs, so only the spread within proposals counts.
     stderr = math.sqrt(terms.var(axis=1, ddof=1).mean() / terms.size)
+    stderr = math.hypot(stderr, _UNSEEN_RUNS * abs(terms).max() / terms.size)
     with np.errstate(divide="ignore", invalid="ignore"):
         log_value, log_stderr = log_unit + np.log([value, stderr])
         relative_error = np.exp(log_stderr - log_value) if hit.any() else math.nan
@@ -166,7 +176,7 @@ def _tail_shape(log_terms: np.ndarray) -> float:
 def _doubts_of_terms(log_terms: np.ndarray, rounding: np.ndarray, bounded: bool) -> Iterator[str]:
     shares = np.exp(log_terms - log_sum(log_terms))
     if (effective := effective_number(log_terms)) < _FEWEST_EFFECTIVE:
-        yield f"it rests on {effective:.3g} effective runs, of the {_FEWEST_EFFECTIVE} needed{_MORE_RUNS}"
+        yield f"it rests on {effective:.3g} effective runs, of {_FEWEST_EFFECTIVE} needed{_MORE_RUNS}"
     elif not bounded and shares.max() > _LARGEST_SHARE:
         yield f"one run carries {shares.max():.0%} of it{_MORE_RUNS}"
     elif not bounded and (shape := _tail_shape(log_terms)) > _HEAVIEST_TAIL:

@@ -23,15 +23,15 @@ from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.top_two import TopTwo
 from jaxbandit.policies.adversarial import Exp3
+from jaxbandit.policies.base import Policy, RandomisedPolicy
 from jaxbandit.policies.floor import Floor
 from jaxbandit.policies.forgetting import SlidingWindow
-from jaxbandit.policies.base import Policy, RandomisedPolicy
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats
 from jaxbandit.policies.sums import Sum
 from jaxbandit.policies.traits import policies_in, traits
-from jaxbandit.policies.wrapper import Wrapped
+from jaxbandit.policies.wrapper import Wrapped, Wrapper
 from jaxbandit.random import uniform
 from jaxbandit.random.bits import plain_threefry, words_of
 from jaxbandit.random.choice import draw_arm
@@ -71,7 +71,9 @@ class Draws(NamedTuple):
         usual = np.argsort(-self.favoured, axis=-1, kind="stable")[..., :_FAVOURITES]
         times = np.take_along_axis(self.favoured, usual, axis=-1)
         times[..., -1] += self.rounds - times.sum(axis=-1)
-        is_open = (usual[..., None, None] != np.arange(arms)) | (np.arange(KINDS) == _FORCED)[:, None]
+        is_open = (usual[..., None, None] != np.arange(arms)) | (np.arange(KINDS) == _FORCED)[
+            :, None
+        ]
         chances = (self._chances[..., None, :, :] * is_open).reshape(*usual.shape, KINDS * arms)
         gains = np.expm1(log_rates).reshape(*log_rates.shape[:-2], KINDS * arms)
         logs = np.log(np.maximum(1 + chances @ gains.swapaxes(-1, -2), _LEAST))
@@ -87,7 +89,9 @@ class Draws(NamedTuple):
         seen, expected, chances = self.departures, self.expected, self._chances
         staying = 1 - chances.sum((1, 2))[:, None] + chances[:, :_FORCED].sum(axis=1)
         # The rounds of each favourite, over their divisor.
-        lengths = np.maximum(self.kept, np.minimum(self.favoured, 1) / 4) / np.maximum(staying, _LEAST)
+        lengths = np.maximum(self.kept, np.minimum(self.favoured, 1) / 4) / np.maximum(
+            staying, _LEAST
+        )
         is_clear = 2 * kl_div(seen, expected) > noise[..., None] * (1 - chances)
         with np.errstate(divide="ignore", invalid="ignore"):
             rates = np.maximum(seen, np.minimum(expected, 1) / 4) / (chances * _while_open(lengths))
@@ -116,10 +120,9 @@ class _Counts(NamedTuple):
     log_divisors: Sum
 
 
-class TiltedDraws(Strategy):
+class TiltedDraws(Wrapper, Strategy):
     """`policy`, with its departures at other rates. It stops and answers as `policy` does."""
 
-    policy: Policy
     small_rates: Array = per_arm()
     large_rates: Array = per_arm()
     forced_rates: Array = per_arm()

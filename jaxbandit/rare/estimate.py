@@ -27,7 +27,7 @@ class RareEstimate:
     quantity: str  # the name of the function
     axis: str | None  # "delta", "budget" or "above"
     levels: np.ndarray | None  # [] or [L]
-    runs: int  # behind each estimate, without its pilots
+    runs: int  # the fewest behind each estimate, without its pilots
     log_value: np.ndarray  # finite even where `value` is too small for a float64
     relative_error: np.ndarray
     effective_runs: np.ndarray  # as many runs of equal weight would be as precise

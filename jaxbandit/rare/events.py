@@ -117,13 +117,14 @@ class Event:
         return None
 
     def ways(self, totals: np.ndarray) -> np.ndarray:
-        """A label for each run: from the pairs that it reverses, and how the best arm fares."""
-        labels = self.claims.reversed_in(totals[:, -1]) if self.claims else 0
+        """A label for each run: when it drops the best arm, what it reverses, or else how often
+        it has pulled the best arm by half time.
+        """
         best = totals[:, :, 0, np.argmax(self.problem.means)]
         if self.phases:
             return best[:, -1]
         if self.claims:
-            return labels
+            return self.claims.reversed_in(totals[:, -1])
         return np.floor(np.log2(best[:, np.searchsorted(self.marks, self.horizon / 2)] + 0.5))
 
     @property
@@ -173,7 +174,9 @@ class Event:
         late = self.horizon - half * np.geomspace(0.75, 0.03, _LATE_MARKS)
         return np.concatenate([early, late, [self.horizon]]).round().astype(COUNT)
 
-    def _played(self, task: Task, proposals: Proposals, roulette: Roulette, options: Options) -> Any:
+    def _played(
+        self, task: Task, proposals: Proposals, roulette: Roulette, options: Options
+    ) -> Any:
         marks, policy = self.marks, self.policy
         since, until = np.insert(marks, 0, 0)[proposals.first_legs], marks[proposals.last_legs]
         tilted = Tilted(self.problem, proposals.means, since, until, roulette)

@@ -42,7 +42,9 @@ class Moves(NamedTuple):
         return cls(z, *legs, np.broadcast_to(rates, (len(z), KINDS, z.shape[1])))
 
 
-def ladder(ruler: Ruler, usual: np.ndarray, reach: float, count: int, rng: Random) -> Moves:
+def ladder(
+    ruler: Ruler, usual: np.ndarray, draws: Draws, reach: float, count: int, rng: Random
+) -> Moves:
     """Instances that order the arms otherwise, from barely distinguishable out to `reach`.
 
     `usual` is the mean pulls on the true instance: [marks, K]. No kind of rung knows the question,
@@ -81,7 +83,10 @@ def ladder(ruler: Ruler, usual: np.ndarray, reach: float, count: int, rng: Rando
     # A policy that forgets may be fooled most cheaply by its last rewards alone.
     is_late = chance(0.15) & (last == MARKS - 1)
     first = np.where(is_late, rng.integers(busy // 2, busy + 1, size=(count, 1)), 0)
-    return Moves.of(np.choose(kind, [pair, promoted, single, scattered]), first, last)
+    log_rates = _departures(draws, count, rng)
+    is_needless = log_rates.any(axis=(1, 2))[:, None] & chance(0.5)  # the draws may do it alone
+    z = np.choose(kind, [pair, promoted, single, scattered]) * ~is_needless
+    return Moves.of(z, first, last, log_rates)
 
 
 def openings(ruler: Ruler, usual: np.ndarray, cost: float, count: int, rng: Random) -> Moves:
@@ -99,9 +104,7 @@ def openings(ruler: Ruler, usual: np.ndarray, cost: float, count: int, rng: Rand
     return Moves.of(z, last=rng.integers(soonest, MARKS)[:, None])
 
 
-def eliminations(
-    ruler: Ruler, phases: Phases, marks: np.ndarray, count: int, rng: Random
-) -> Moves:
+def eliminations(ruler: Ruler, phases: Phases, marks: np.ndarray, count: int, rng: Random) -> Moves:
     """In one phase, or up to its end, the best arm meets as many rivals as survive it."""
     true, phase = ruler.true, _evenly(np.ones(len(phases.ends)), count, rng)
     best = true.argmax()
@@ -119,8 +122,8 @@ def eliminations(
     return Moves.of(z * rng.uniform(1, 1.1, (count, 1)), first[:, None], last[phase, None])
 
 
-def departures(usual: Draws, count: int, rng: Random) -> np.ndarray:
-    """Log rates at which one kind of departure comes more or less often, by steps of any size."""
+def _departures(usual: Draws, count: int, rng: Random) -> np.ndarray:
+    """Log rates. Half of them make one kind of departure rarer or commoner, by any step."""
     log_rates = np.zeros((count, *usual.expected.shape))
     if not usual.expected.any():
         return log_rates
@@ -128,28 +131,29 @@ def departures(usual: Draws, count: int, rng: Random) -> np.ndarray:
     root = np.sqrt(usual.expected[kind, arm])
     step = np.exp(rng.uniform(0, np.log(5 * np.sqrt(usual.rounds + 1)), count))
     sign = np.where((root > 1) & (rng.random(count) < 0.5), -1, 1)
-    size = 2 * np.log1p(step / root) * sign
+    size = 2 * np.log1p(step / root) * sign * (rng.random(count) < 0.5)
     # If the other arms' rates go the other way, the arm is sought or shunned as the favourite too.
     log_rates[np.arange(count), kind] = -(size * (root > 1) * (rng.random(count) < 0.5))[:, None]
     log_rates[np.arange(count), kind, arm] = size
     return log_rates
 
 
-def pulls_at(log_rates: np.ndarray, pulls: np.ndarray, usual: Draws) -> np.ndarray:
-    """[count, K]: roughly what these rates make of the usual pulls."""
-    return np.maximum(pulls + np.sum(usual.expected * np.expm1(log_rates), axis=1), 1)
-
-
 def reversals(
-    ruler: Ruler, claims: Claims, pulls: np.ndarray, reach: float, rng: Random
+    ruler: Ruler,
+    claims: Claims,
+    pulls: np.ndarray,
+    draws: Draws,
+    reach: float,
+    count: int,
+    rng: Random,
 ) -> Moves:
     """Instances on which one pair of the true answer meets or has crossed, the cheapest most often.
 
     A ladder may find one of several equally likely errors, and the pilots would never leave it.
-    `pulls` is what to expect on each: [count, K].
     """
-    arms, is_arm, count = claims.arms, claims.arms != LEVEL, len(pulls)
-    pair = cheap_pairs(ruler, claims, pulls.mean(axis=0), count, rng)
+    arms, is_arm = claims.arms, claims.arms != LEVEL
+    pair, log_rates = cheap_pairs(ruler, claims, pulls, count, rng), _departures(draws, count, rng)
+    pulls = pulls + np.sum(draws.expected * np.expm1(log_rates), axis=1)
     ease = _ease(ruler, claims, pair, np.take_along_axis(pulls, arms[pair], axis=1))
     # A strategy that adapts has other pulls on its way to an error, so any side may do the moving.
     share = np.where(
@@ -168,7 +172,7 @@ def reversals(
         np.exp(rng.uniform(-0.7, 1.2, count)),
         furthest ** np.sqrt(rng.random(count)),
     )
-    return Moves.of(np.maximum(beyond, 1)[:, None] * z)
+    return Moves.of(np.maximum(beyond, 1)[:, None] * z, rates=log_rates)
 
 
 def _ease(ruler: Ruler, claims: Claims, pairs: Any, pulls: np.ndarray) -> np.ndarray:
@@ -181,6 +185,7 @@ def _ease(ruler: Ruler, claims: Claims, pairs: Any, pulls: np.ndarray) -> np.nda
 def cheap_pairs(
     ruler: Ruler, claims: Claims, pulls: np.ndarray, count: int, rng: Random
 ) -> np.ndarray:
+    """Places among the claims, the cheapest to reverse most often."""
     ease = _ease(ruler, claims, slice(None), pulls[claims.arms]).sum(axis=1)
     return rng.permutation(_evenly((ease / ease.max()) ** 4, count, rng))
 
@@ -216,17 +221,16 @@ def centres(
     legs = np.arange(MARKS)[:, None]
 
     def most_surprising(spans: np.ndarray, handicap: np.ndarray) -> tuple[np.ndarray, ...]:
-        z = ruler.distances(means_of(spans))
-        surprise = spans[:, :, 0] * z**2 - handicap
-        leg = surprise.argmax(axis=1)
-        return leg, np.take_along_axis(z, leg[:, None], axis=1)[:, 0], surprise.max(axis=1)
+        surprise = spans[:, :, 0] * ruler.distances(means_of(spans)) ** 2 - handicap
+        return surprise.argmax(axis=1), surprise.max(axis=1)
 
     # An arm's luck ends and begins where that makes it most surprising, but only at a clear peak.
     early = (legs < MARKS - 1) * rng.uniform(0.1, 3, (count, 1, 1))
     ends = most_surprising(totals[:, 1:], np.where(turns[:, None], early, np.inf))[0]
     late = (legs > 0) * rng.uniform(4, 12, (count, 1, 1))
     late = np.where(np.roll(turns, 1)[:, None] & (legs <= ends[:, None]), late, np.inf)
-    first, z, surprise = most_surprising(_at(totals, ends + 1) - totals[:, :-1], late)
+    first, surprise = most_surprising(_at(totals, ends + 1) - totals[:, :-1], late)
+    z = _distances(ruler, _at(totals, ends + 1) - _at(totals, first), rng)
     # It may have ended at any time since the arm's last pull, and the next may be an ordinary one.
     soonest = np.sum(totals[:, 1:, 0] < _at(totals, ends + 1)[:, :, 0], axis=1)
     sooner = rng.random((count, 1)) * (rng.random((count, 1)) < 0.4)
@@ -255,11 +259,19 @@ def refits(
     totals = np.insert(np.tensordot(parts, totals, 1), 0, 0, axis=1)
     span = _at(totals, chosen.last_legs + 1) - _at(totals, chosen.first_legs)
     z = ruler.distances(chosen.means) * (chosen.slopes != 0)
-    fitted = ruler.distances(span[:, 0, 1] / np.maximum(span[:, 0, 0], _TINY))
+    fitted = _distances(ruler, span, rng)
     z += trust * (span[:, 0, 0] > 0.1) * (fitted - z)
     rates = Draws(*(np.tensordot(parts, x, 1) for x in draws)).likeliest_log_rates(1 - trust)
     rates = chosen.log_rates + trust[..., None] * (rates - chosen.log_rates)
     return Moves(z * (span[:, 0, 0] * z**2 > 1 - trust), chosen.first_legs, chosen.last_legs, rates)
+
+
+def _distances(ruler: Ruler, spans: np.ndarray, rng: Random) -> np.ndarray:
+    """Of their means. One at an edge is moved inside, or no run could differ by one reward."""
+    pulls, sums = spans[:, 0, 0], spans[:, 0, 1]
+    means = sums / np.maximum(pulls, _TINY)
+    inwards = np.isin(means, ruler.edges) * rng.random((len(spans), 1)) / (pulls + 2)
+    return ruler.distances(means + inwards * (ruler.true - means))
 
 
 def _at(totals: np.ndarray, marks: np.ndarray) -> np.ndarray:

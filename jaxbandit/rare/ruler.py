@@ -18,7 +18,7 @@ class Ruler:
 
     def __init__(self, problem: Family) -> None:
         self.true = np.asarray(problem.means, float)
-        low, high = problem.reward_range
+        low, high = self.edges = problem.reward_range
         points = np.concatenate([_towards(self.true, low)[::-1], _towards(self.true, high)])
         points = as_played(points)
         away, back = divergences(problem, points)

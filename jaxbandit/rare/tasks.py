@@ -195,7 +195,9 @@ def _verdict(stop: Stop, lane: Any) -> Verdict:
     return Verdict(~correct & stop.stopped, valid, valid & ~stop.stopped)
 
 
-def _spun(gained: Array, t: Array, lane: Any, leg: Array, log_weights: Array, boost: Array) -> tuple:
+def _spun(
+    gained: Array, t: Array, lane: Any, leg: Array, log_weights: Array, boost: Array
+) -> tuple:
     tilted, truth, pulls = lane.problem, lane.problem.truth, gained[0]
     means = gained[1] / jnp.maximum(pulls, 1)
     # Rounding here changes only who is dropped, which the boost makes up for.
