@@ -29,15 +29,15 @@ def potential_bound(
     potential: str = "square",
     horizon: Any = None,
     sigma: Any = None,
-    proven: bool = False,
+    proven: bool = True,
 ) -> Array:
     """Theorem 2, on the regret of `Potential` for ε ≤ min(σ, smallest gap): [*batch].
 
     It is the sum over Δ > 0 of Δ + c/Δ, where c is
 
     - 32σ² log(5σ/ε) for "square" with ε > 0;
-    - 4 max(σ², v) log(9T) for "square" with ε = 0, v being the best arm's variance. This form
-      needs `horizon`. `proven` puts 21, which the paper's proof supports, in place of 9;
+    - 4 max(σ², v) log(21T) for "square" with ε = 0, v being the best arm's variance. This form
+      needs `horizon`. `proven=False` gives the paper's 9T, which its proof does not support;
     - 32σ² log(2Δ/ε) (3 + log log(4σ/ε)) for "log", which needs ε > 0.
 
     `sigma` is as in `known_gap_bound`.

@@ -26,8 +26,8 @@ def test_theorem_1():
     ("epsilon", "options", "numerator"),
     [
         (0.1, {}, 32 * math.log(50)),
-        (0.0, {}, 4 * math.log(9000)),
-        (0.0, {"proven": True}, 4 * math.log(21000)),
+        (0.0, {}, 4 * math.log(21000)),
+        (0.0, {"proven": False}, 4 * math.log(9000)),
         (0.1, {"potential": "log"}, 32 * np.log(20 * GAPS) * (3 + math.log(math.log(40)))),
     ],
 )
