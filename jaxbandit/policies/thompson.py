@@ -34,7 +34,8 @@ class Thompson(IndexPolicy):
 
     With `family=Bounded(low, high)` it draws from the same Beta, on rewards rescaled to [0, 1].
     With `family=UnknownVariance()` it pulls each arm three times, then draws m + T √(V/(N − 2)),
-    T being Student's on N − 2 degrees of freedom (Honda and Takemura, 2014).
+    T being Student's on N − 2 degrees of freedom (Honda and Takemura, 2014). An arm with few of
+    the pulls has a floor on V, from the variance of all rewards.
 
     >>> import jaxbandit as jb
     >>> jb.Thompson(alpha=[1, 2], beta=20)
@@ -116,11 +117,16 @@ def _on_unit_range(family: Bounded, stats: Stats) -> Stats:
 
 
 def _student(stats: Stats) -> Student:
-    """An arm whose rewards are all equal borrows the variance of all rewards."""
+    """An arm that looks steady may not yet have shown a rare reward, and would then never get to.
+
+    So it borrows the variance of all rewards: in full if its own are all equal, and else as a
+    floor that rises as the arm falls behind the others.
+    """
     pulls, means, own = as_float(stats.pulls), stats.means, stats.variances
     shares = pulls / jnp.maximum(total(pulls), 1)
     # Measured from one of them, equal means differ by exactly nothing.
     offsets = means - largest(means)
     overall = total(shares * (own + (offsets - total(shares * offsets)) ** 2))
+    floor = overall * jnp.where(own > 0, 0.5 - pulls / largest(divisors(stats)), 1)
     freedom = jnp.maximum(pulls - 2, 1)
-    return Student(means, jnp.sqrt(jnp.where(own > 0, own, overall) / freedom), freedom, pulls < 3)
+    return Student(means, jnp.sqrt(jnp.maximum(own, floor) / freedom), freedom, pulls < 3)

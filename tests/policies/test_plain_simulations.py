@@ -69,7 +69,8 @@ def beta_thompson(rng, counts, t):
 
 def student_thompson(rng, counts, t):
     n, mean, variance = moments(counts)
-    variance = np.where(variance > 1e-12, variance, moments(counts.sum(1, keepdims=True))[2])
+    share = np.where(variance > 1e-12, 0.5 - n / np.maximum(n.max(1, keepdims=True), 1), 1)
+    variance = np.maximum(variance, share * moments(counts.sum(1, keepdims=True))[2])
     freedom = np.maximum(n - 2, 1)
     return np.where(n < 3, 1e6, mean + rng.standard_t(freedom) * np.sqrt(variance / freedom))
 
@@ -110,6 +111,14 @@ def test_regret_matches(policy, scores):
     expected = plain_regrets(scores)
     found = final_regrets(ThreeValued(CHANCES @ VALUES), policy, HORIZON, repeats=4)
     assert_mean(found, expected.mean(), stderr(expected))
+
+
+@pytest.mark.slow
+def test_thompson_starves_no_arm_that_looks_steady():
+    """The best arm's large reward comes once in 83 pulls."""
+    problem = jb.Empirical.from_counts([0, 5, 115], [[994, 0, 6], [978, 10, 12]])
+    out = jb.simulate(problem, jb.Thompson(family=jb.UnknownVariance()), horizon=50_000, runs=400)
+    assert np.mean(out.pulls[:, 1] < 500) < 0.01
 
 
 def test_a_floor_of_nothing_and_the_unit_range_change_no_run():

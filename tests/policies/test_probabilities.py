@@ -38,12 +38,14 @@ def test_thompson_on_posteriors_of_very_different_widths(name):
         n = np.round(3 * 10 ** (rng.random(3) * rng.choice([0.5, 3, 7])))
         mean, v = rng.choice([0.01, 0.5, 0.97]), rng.uniform(0.5, 2, 3)
         s = rng.binomial(n.astype(int), mean) + 0.5 * (name == "Exponential")
+        overall = np.average(v + (s / n - s.sum() / n.sum()) ** 2, weights=n)
+        floored = np.maximum(v, (0.5 - n / n.max()) * overall)
         law = {
             "Bernoulli": lambda: laws.beta(1 + s, 1 + n - s),  # noqa: B023
             "Gaussian": lambda: laws.norm(s / n, n**-0.5),  # noqa: B023
             "Poisson": lambda: laws.gamma(1 + s, scale=1 / n),  # noqa: B023
             "Exponential": lambda: laws.invgamma(n, scale=s),  # noqa: B023
-            "UnknownVariance": lambda: laws.t(n - 2, s / n, np.sqrt(v / (n - 2))),  # noqa: B023
+            "UnknownVariance": lambda: laws.t(n - 2, s / n, np.sqrt(floored / (n - 2))),  # noqa: B023
         }[name]()
         variances = v if name == "UnknownVariance" else None
         assert_allclose(chances(jb.Thompson(), setting, n, s, variances), largest(law), atol=1e-3)
