@@ -14,7 +14,7 @@ RUNS = 1024
 
 QUESTIONS = json.loads((Path(__file__).parent / "reference" / "questions.json").read_text())
 
-PROVEN = jb.TrackAndStop(threshold="slides")
+PROVEN = jb.TrackAndStop(threshold="informational")
 
 STRATEGIES = {
     "D-tracking": jb.TrackAndStop(threshold="heuristic"),
@@ -35,7 +35,7 @@ def identify(problem, strategy, delta, **options):
 
 def identify_capped(problem, strategy, delta, max_rounds, **options):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* reached max_rounds")
+        warnings.filterwarnings("ignore", ".* max_rounds")
         return identify(problem, strategy, delta, max_rounds=max_rounds, **options)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxbandit.core.arms import first_best, one_hot, some, total
 from jaxbandit.core.arrays import COUNT, Array, as_float
 from jaxbandit.core.pytree import with_fields
-from jaxbandit.identification.evidence import leading_arm, unmeasured
+from jaxbandit.identification.evidence import leading_arm, starved_first, unmeasured
 from jaxbandit.identification.intervals import beaten_arms, confidence_bounds
 from jaxbandit.identification.stopping import ConfidenceStopping, Margin
 from jaxbandit.identification.strategy import Strategy, check_question
@@ -43,6 +43,7 @@ class KLLUCB(Strategy):
         leader, delta = leading_arm(stats, key), _known_delta(self, setting)
         upper = confidence_bounds(self.threshold, setting, stats, delta, upper=True)
         rivals = jnp.where(one_hot(leader, setting.arms), -jnp.inf, upper)
+        rivals = starved_first(setting, stats, stats.pulls, rivals)
         # While an arm has no reward, that is the one found here.
         rival = argmax(after_opening(stats, rivals), key)
         starts_pair = all_seen(stats) & (memory == _NOBODY)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxbandit.core.arms import first_best, smallest
-from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.arms import at_arm, first_best, one_hot, smallest, some
+from jaxbandit.core.arrays import COUNT, Array, as_float
+from jaxbandit.core.pytree import with_fields
 from jaxbandit.families import Family, Gaussian, UnknownVariance
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms, divisors, seen_means
@@ -77,6 +78,31 @@ def unmeasured(setting: Setting, stats: Stats) -> Array:
     if isinstance(setting.family, UnknownVariance):
         return stats.variances == 0
     return stats.pulls == 0
+
+
+def starved(setting: Setting, stats: Stats, pulls: Array) -> Array:
+    """Under an unknown variance, the arms to pull before any other. `pulls` may count late ones.
+
+    An arm may look steady only because it has not yet shown a rare reward, as a noisier one has.
+    So it keeps up with half of that arm's pulls, unless it has half of Z even with that variance.
+    """
+    noisiest = first_best(divisors(stats) * stats.variances)
+    alike = with_fields(setting, family=Gaussian(sigma=jnp.sqrt(at_arm(stats.variances, noisiest))))
+    doubted = likelihood_ratio(alike, stats)
+    costs = jnp.where(one_hot(doubted.leader, setting.arms), doubted.statistic, doubted.costs)
+    # The t-test makes little of a few rewards, however far off they lie.
+    costs = jnp.minimum(costs, as_float(pulls))
+    is_weak = 2 * costs < likelihood_ratio(setting, stats).statistic
+    is_behind, lacking = pulls < at_arm(pulls, noisiest) // 2, unmeasured(setting, stats)
+    return jnp.where(some(lacking), lacking, is_weak & is_behind)
+
+
+def starved_first(setting: Setting, stats: Stats, pulls: Array, scores: Array) -> Array:
+    """A sampling rule's scores, unless an arm is `starved`: then the least pulled one leads."""
+    if not isinstance(setting.family, UnknownVariance):
+        return scores
+    needy = starved(setting, stats, pulls)
+    return jnp.where(some(needy), jnp.where(needy, -as_float(pulls), -jnp.inf), scores)
 
 
 def empirical_answer(setting: Setting, stats: Stats, key: Array) -> Array:

@@ -18,10 +18,10 @@ from jaxbandit.policies.stats import Stats, check_arms, divisors
 from jaxbandit.solvers.pairs import Pairs, by_kind, sides, taken
 from jaxbandit.solvers.questions import as_question, asks_best_arm
 
-# A name, a function of (setting, stats, delta), or None for one that is proven for the family.
+# A name, a function of (setting, stats, delta), or None for the least one proven for the family.
 Threshold = str | Callable[[Setting, Stats, Array], Array] | None
 
-THRESHOLDS = ("slides", "mixture", "gaussian", "heuristic")
+THRESHOLDS = ("informational", "gaussian", "mixture", "heuristic", "slides")
 
 
 def check_threshold(threshold: Threshold) -> None:
@@ -63,7 +63,7 @@ def threshold_value(
     name, pairs = _name(threshold, setting), as_question(setting.question).pair_count(setting.arms)
     # Logarithms are taken apart, since t/δ overflows float32.
     log_t, log_risk = jnp.log(as_float(jnp.maximum(stats.t, 1))), -jnp.log(delta)
-    if name == "slides":
+    if name in ("informational", "slides"):
         return math.log(2 * (pairs + 1)) + log_t + log_risk
     if name == "heuristic":
         return jnp.log1p(log_t) + log_risk
@@ -92,10 +92,11 @@ def gaussian_calibration(x: Array) -> Array:
 
 @functools.cache
 def _gaussian_lines() -> tuple[np.ndarray, np.ndarray]:
-    from scipy.special import zeta  # slow to import
-
     rate = 1 - np.geomspace(0.3, 1e-3, 32)
-    g = 2 * rate * (1 - np.log(4 * rate)) + np.log(zeta(2 * rate)) - np.log1p(-rate) / 2
+    # ζ(2λ), with an integral that bounds its tail from above. SciPy's is slow to import.
+    terms = np.arange(1.0, 1000)[:, None] ** (-2 * rate)
+    zeta = terms.sum(axis=0) + (len(terms) + 0.5) ** (1 - 2 * rate) / (2 * rate - 1)
+    g = 2 * rate * (1 - np.log(4 * rate)) + np.log(zeta) - np.log1p(-rate) / 2
     return 1 / rate, g / rate
 
 
@@ -111,4 +112,8 @@ def _name(threshold: str | None, setting: Setting) -> str:
             f"the threshold 'gaussian' is for Gaussian arms, not {type(family).__name__}: leave "
             "threshold out, or assume family=Gaussian(sigma=...) with their sub-Gaussian scale"
         )
-    return threshold or ("slides" if isinstance(family, Bernoulli | Bounded) else "mixture")
+    if threshold is not None:
+        return threshold
+    if isinstance(family, Bernoulli | Bounded):
+        return "informational"
+    return "gaussian" if isinstance(family, Gaussian) else "mixture"

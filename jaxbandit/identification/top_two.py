@@ -6,18 +6,17 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arms import at_arm, one_hot, smallest, some
-from jaxbandit.core.arrays import Array, as_float
+from jaxbandit.core.arms import at_arm, one_hot
+from jaxbandit.core.arrays import Array
 from jaxbandit.core.conditions import Condition
 from jaxbandit.core.pytree import with_fields
-from jaxbandit.families import UnknownVariance
 from jaxbandit.identification.evidence import (
     cheapest,
     costs_against,
     costs_of,
     estimated_family,
     leading_arm,
-    unmeasured,
+    starved_first,
 )
 from jaxbandit.identification.strategy import Strategy, check_question
 from jaxbandit.policies.index import KLUCB
@@ -74,14 +73,8 @@ class TopTwo(Strategy):
         coin = to_uniform(random_words(key, draw=2)[0])
         scores_of = self._adaptive_scores if isinstance(self.beta, str) else self._fixed_scores
         scores = scores_of(setting, stats, coin, key)
-        if not isinstance(setting.family, UnknownVariance):
-            return argmax(after_opening(stats, scores), key), memory
-        # A variance that is too small by chance would keep its arm from ever being pulled.
-        pulls, lacking = as_float(stats.pulls), unmeasured(setting, stats)
-        scores = jnp.where(smallest(pulls) ** 2 < stats.t, -pulls, scores)
-        return argmax(
-            jnp.where(some(lacking), jnp.where(lacking, -pulls, -jnp.inf), scores), key
-        ), memory
+        scores = starved_first(setting, stats, stats.pulls, scores)
+        return argmax(after_opening(stats, scores), key), memory
 
     def _fixed_scores(self, setting: Setting, stats: Stats, coin: Array, key: Array) -> Array:
         indices = self._indices(setting, stats, key)

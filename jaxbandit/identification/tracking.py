@@ -5,31 +5,27 @@ They count the pulls that they have asked for, so a batch of late rewards is spr
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arms import at_arm, one_hot, smallest, some, total
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, choose_tree, float_dtype
-from jaxbandit.core.pytree import is_built_in
-from jaxbandit.families import UnknownVariance
+from jaxbandit.core.arms import at_arm, one_hot, smallest, total
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, float_dtype
 from jaxbandit.identification.evidence import (
     empirical_claims,
     estimated_family,
     likelihood_ratio,
-    unmeasured,
+    starved_first,
     weights_step,
 )
-from jaxbandit.identification.skipping import unless_needless
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.base import Policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen
-from jaxbandit.policies.traits import policies_in
 from jaxbandit.random.choice import argmax
 from jaxbandit.solvers.game import Play, even_play, improve_play
 from jaxbandit.solvers.questions import asks_best_arm, checked_question
 
-# In this many steps the solver forgets where it started, to within rounding.
+# While pulls are forced w* is not used. The solver starts again this many rounds before they end.
 _STEPS_TO_SETTLE = 32
 
 
@@ -41,10 +37,11 @@ class _Tracker(NamedTuple):
 
 
 class _Tracking(Strategy):
-    exploration: str = "sqrt"
+    exploration: str | None = None
 
     def __post_init__(self) -> None:
-        one_of("exploration", self.exploration, ("sqrt", "gk16"))
+        if self.exploration is not None:
+            one_of("exploration", self.exploration, ("gk16", "sqrt"))
 
     def start(self, setting: Setting) -> _Tracker:
         uniform = jnp.full(setting.arms, 1 / setting.arms, float_dtype())
@@ -67,23 +64,25 @@ class _Tracking(Strategy):
             if memory.multipliers is None:
                 return weights_step(setting, stats, memory.weights), None
             pairs, family = empirical_claims(setting, stats), estimated_family(setting, stats)
-            play = improve_play(family, stats.means, pairs, Play(*kept), setting.tolerance)
-            return choose_tree(is_due & all_seen(stats), tuple(play), kept)
+            return tuple(improve_play(family, stats.means, pairs, Play(*kept), setting.tolerance))
 
-        def is_soon_used() -> Array:
+        def is_used() -> Array:
             if memory.owed is not None or setting.arms <= FEW_ARMS:  # never forced for long
                 return is_due & all_seen(stats)
             forced = total(jnp.maximum(self._floor(setting, asked) - as_float(asked), 0))
             return is_due & all_seen(stats) & (forced <= _STEPS_TO_SETTLE)
 
-        may_skip = setting.arms > FEW_ARMS or memory.multipliers is not None
-        weights, multipliers = unless_needless(is_soon_used, solved, kept) if may_skip else solved()
+        if setting.arms <= FEW_ARMS and memory.multipliers is None:
+            weights, multipliers = solved()
+        else:
+            # Both engines must skip the same steps, since the solver remembers them.
+            weights, multipliers = jax.lax.cond(is_used(), solved, lambda: kept)
         return _Tracker(asked, weights, memory.owed, multipliers)
 
     def _floor(self, setting: Setting, asked: Array) -> Array:
         """The fewest pulls that every arm must have."""
         floor = jnp.sqrt(as_float(total(asked)))
-        return jnp.ceil(floor - setting.arms / 2 if self.exploration == "gk16" else floor)
+        return jnp.ceil(floor if self.exploration == "sqrt" else floor - setting.arms / 2)
 
     def _is_forced(self, setting: Setting, asked: Array) -> Array:
         return as_float(smallest(asked)) < self._floor(setting, asked)
@@ -93,10 +92,8 @@ def _ask(
     setting: Setting, stats: Stats, forced: Array, scores: Array, memory: _Tracker, key: Array
 ) -> tuple[Array, _Tracker]:
     """The arm of largest score, or the least pulled one where that is forced."""
-    fewest, lacking = -as_float(memory.asked), unmeasured(setting, stats)
-    if isinstance(setting.family, UnknownVariance):
-        fewest = jnp.where(all_seen(stats) & some(lacking) & ~lacking, -jnp.inf, fewest)
-    arm = argmax(jnp.where(forced | some(lacking), fewest, scores), key)
+    scores = starved_first(setting, stats, memory.asked, scores)
+    arm = argmax(jnp.where(forced | ~all_seen(stats), -as_float(memory.asked), scores), key)
     pulled = one_hot(arm, len(scores))
     owed = None if memory.owed is None else memory.owed - as_float(pulled)
     return arm, memory._replace(asked=memory.asked + pulled.astype(COUNT), owed=owed)
@@ -106,11 +103,11 @@ class TrackAndStop(_Tracking):
     """Pulls arms in the proportions w* of the empirical means, for any question.
 
     `tracking="D"` pulls the arm of largest t w* − N, or the least pulled one if some N is below
-    √t (`exploration="sqrt"`) or √t − K/2 ("gk16"). `tracking="C"` follows the running sum of w*,
-    clipped below at 1/(2√(K² + t)), which needs no forced exploration.
+    √t − K/2 (`exploration="gk16"`, the default) or √t ("sqrt"). `tracking="C"` follows the running
+    sum of w*, clipped below at 1/(2√(K² + t)), which needs no forced exploration.
 
-    >>> TrackAndStop(exploration="gk16", threshold="heuristic")
-    TrackAndStop(exploration='gk16', tracking='D', threshold='heuristic')
+    >>> TrackAndStop(exploration="sqrt", threshold="heuristic")
+    TrackAndStop(exploration='sqrt', tracking='D', threshold='heuristic')
     """
 
     tracking: str = "D"
@@ -120,7 +117,7 @@ class TrackAndStop(_Tracking):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("tracking", self.tracking, ("D", "C"))
-        if self.tracking == "C" and self.exploration != "sqrt":
+        if self.tracking == "C" and self.exploration == "gk16":
             raise ValueError("C-tracking forces no pulls, so it would ignore exploration")
 
     def start(self, setting: Setting) -> _Tracker:
@@ -138,24 +135,14 @@ class TrackAndStop(_Tracking):
         return _ask(setting, stats, False, owed, memory._replace(owed=owed), key)
 
 
-def forces_root_t(policy: Policy) -> bool:
-    """Whether the policy, or the rule that samples for it, keeps every arm's pulls above √t."""
-    for each in policies_in(policy):
-        if isinstance(each, _Tracking):
-            return each.exploration == "sqrt" and getattr(each, "tracking", "D") == "D"
-        if not is_built_in(each):  # which may or may not follow a rule inside it
-            return False
-    return False
-
-
 class BestChallenger(_Tracking):
     """Pulls the leader b if N_b/(N_b + N_c) < w*_b/(w*_b + w*_c), else the challenger c.
 
     Under another question, b and c are the arms of the cheapest pair. `exploration` is forced as
     in `TrackAndStop`.
 
-    >>> BestChallenger(exploration="gk16")
-    BestChallenger(exploration='gk16')
+    >>> BestChallenger(exploration="sqrt")
+    BestChallenger(exploration='sqrt')
     """
 
     shift_invariant = True

@@ -12,7 +12,6 @@ from jaxbandit.core.pytree import is_built_in
 from jaxbandit.engine.tasks.committed import Remainder
 from jaxbandit.families import Family
 from jaxbandit.families.batching import per_instance
-from jaxbandit.identification.tracking import forces_root_t
 from jaxbandit.policies.base import Policy
 from jaxbandit.results.base import invalid_runs
 from jaxbandit.results.drift import contradicted_means
@@ -22,9 +21,6 @@ from jaxbandit.results.precision import coarse_means
 from jaxbandit.solvers.game import Game
 from jaxbandit.solvers.questions import Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
-
-# Fewer forced pulls than this in a run are not worth a warning.
-_MANY_FORCED_PULLS = 50
 
 
 def warn_of_doubts(result: Any, policy: Policy, **options: Any) -> None:
@@ -79,8 +75,6 @@ def doubts(
         if isinstance(means, Remainder):  # which no user's family has
             pulls = means.stats.pulls
     pulls = pulls if valid.all() else pulls * valid[..., None]
-    if forces_root_t(policy):
-        yield from _forced_pulls(pulls)
     yield from coarse_means(result.last_arms, getattr(result, "question", None), pulls, tolerance)
     if isinstance(result.problem, Family) and not is_built_in(result.problem):
         yield from contradicted_means(result.problem, pulls, means)
@@ -122,20 +116,3 @@ def _excess_errors(wrong: Array, risks: Array, independent: bool) -> Iterator[Re
                 "errors",
             )
             return
-
-
-def _forced_pulls(pulls: np.ndarray) -> Iterator[ResultWarning]:
-    """The first K² rounds are forced, and so is each arm that ends at the floor of √t."""
-    rounds, arms = pulls.sum(axis=-1), pulls.shape[-1]
-    at_floor = pulls <= np.sqrt(rounds)[..., None] + 1
-    forced = np.maximum(np.sum(pulls, axis=-1, where=at_floor), np.minimum(rounds, arms**2))
-    forced = forced.mean(axis=-1) - arms  # any rule begins with one pull each
-    shares = forced / np.maximum(rounds.mean(axis=-1), 1)
-    suffers = (shares > 0.5) & (forced > _MANY_FORCED_PULLS)
-    if suffers.mean() >= 0.1:  # a large random batch has a few easy instances
-        yield ResultWarning(
-            f"about {shares[suffers].max():.0%} of the pulls were forced: keeping every arm above "
-            f'√t is round robin until t = K² = {arms**2}. Try exploration="gk16", '
-            "which forces fewer",
-            "forced",
-        )

@@ -8,7 +8,7 @@ import jaxbandit as jb
 
 # On two arms of equal σ, round robin is the optimal sampling rule, so only the thresholds differ.
 PROBLEM = jb.Gaussian([0, -1])
-THRESHOLDS = ["heuristic", "slides", "gaussian", "mixture"]
+THRESHOLDS = ["heuristic", "informational", "gaussian", "mixture"]
 RISKS = [1e-1, 1e-3, 1e-6, 1e-12, 1e-20, 1e-30]
 
 

@@ -35,7 +35,7 @@ def test_a_shift_or_a_scale_changes_no_run():
     assert np.all(np.mean(times[1:] == times[0], axis=1) > 0.9)
 
 
-@pytest.mark.parametrize("strategy", [UNKNOWN, jb.TrackAndStop(threshold="gaussian")])
+@pytest.mark.parametrize("strategy", [UNKNOWN, jb.TrackAndStop()])
 def test_the_risk_holds_on_nearly_tied_arms(strategy):
     scales = np.array([1e-6, 1, 1e6])[:, None]
     problem = gaussians(1e-4 * scales * MEANS, scales * SIGMAS)
@@ -58,13 +58,42 @@ def test_data_that_is_mostly_zeros(strategy, options):
     assert out.stopped.all() and out.valid.all() and out.error_rate < 0.1
 
 
+# Each of the first two arms shows its large reward once in 100 pulls, and looks steady till then.
+RARE = [[9800, 100, 100, 0], [9800, 100, 0, 100]]
+STEADY = [[9800, 200, 0, 0]] * 2
+
+
+@pytest.mark.parametrize(
+    ("strategy", "steady"),
+    [
+        (UNKNOWN, []),
+        *(
+            pytest.param(kind(family=jb.UnknownVariance()), STEADY, marks=pytest.mark.slow)
+            for kind in (jb.TrackAndStop, jb.TopTwo, jb.KLLUCB)
+        ),
+    ],
+)
+def test_an_arm_that_looks_steady_is_not_starved(strategy, steady):
+    problem = jb.Empirical.from_counts([0, 1, 100, 110], [RARE + steady, [RARE[0]] * 2 + steady])
+    out = identify_capped(problem, strategy, 0.05, 10_000, runs=256)
+    assert np.mean(out.stopped[0] & ~out.correct[0]) < 0.05 and np.mean(out.stopped[1]) < 0.05
+
+
+@pytest.mark.slow
+def test_many_poor_arms_cost_few_pulls():
+    """Round robin until t = K² would take 10,000 rounds, and the two best alone need about 500."""
+    problem = jb.Gaussian([[0, -0.5] + [poor] * 98 for poor in (-5, -100)])
+    for strategy in (jb.TrackAndStop(), UNKNOWN):
+        assert np.all(identify(problem, strategy, 0.05, runs=32).mean_stopping_time < 2500)
+
+
 def test_a_range_keeps_the_risk_on_nearly_tied_data():
     problem = jb.Empirical.from_counts([-1, 1, 3], [[5000, 0, 5001], [1, 0, 1], [1, 8, 1]])
     out = identify_capped(problem, jb.TopTwo(variant="eb-tc", family=jb.Bounded(-1, 3)), 0.5, 2000)
     assert np.mean(out.stopped & ~out.correct) < 0.5
 
 
-def test_the_mixture_behind_slides_covers_sums_that_are_not_whole():
+def test_the_informational_threshold_covers_sums_that_are_not_whole():
     """Jeffreys' mixture is within 2√N of the best likelihood, so the proof carries to a range."""
     pulls = np.unique(np.geomspace(1, 1e6, 50).astype(int))[:, None]
     share = np.linspace(0, 1, 201)
@@ -93,16 +122,17 @@ def test_the_gaussian_threshold():
 
         return minimize_scalar(bound, bounds=(0.5, 1), options={"xatol": 1e-9}).fun
 
-    setting, risks = jb.Setting(3, jb.Gaussian()), np.array([0.5, 1e-3, 1e-30])
-    tight, default = (
+    setting, risks = jb.Setting(3, jb.Gaussian(sigma=1)), np.array([0.5, 1e-3, 1e-30])
+    tight, default, mixture = (
         strategy.evidence(
             setting, state_of(strategy, setting, MEANS, [50, 7, 900]), risks
         ).threshold
-        for strategy in (jb.UniformSampling(threshold="gaussian"), jb.UniformSampling())
+        for strategy in (jb.UniformSampling(threshold=x) for x in ("gaussian", None, "mixture"))
     )
     counts = 2 * np.log(4 + np.log([50, 7])).sum()
     excess = tight - np.array([counts + 2 * calibration(np.log(2 / risk) / 2) for risk in risks])
-    assert np.all((excess > -1e-4) & (excess < 0.02)) and np.all(tight < default)
+    assert np.all((excess > -1e-4) & (excess < 0.02)) and np.all(tight < mixture)
+    assert np.all(default == tight)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_a_live_experiment_stops_when_the_formula_says():
         if due:
             break
         arm, state = strategy.select(BERNOULLI, state, key)
-        if pulls.min() < np.sqrt(t):
+        if pulls.min() < max(np.sqrt(t) - 1.5, 1):
             assert pulls[arm] == pulls.min()
         reward = rng.random() < (0.3, 0.85, 0.5)[arm]
         state = strategy.update(BERNOULLI, state, arm, reward)
@@ -58,7 +58,7 @@ def mixture(pulls, partner, delta):
 THRESHOLDS = jax.jit(
     lambda stats, delta: [
         threshold_value(name, GAUSSIAN, stats, delta, 1.0 * stats.pulls, 50.0)
-        for name in ("slides", "heuristic", "mixture", None)
+        for name in ("informational", "slides", "heuristic", "mixture")
     ]
 )
 
@@ -67,7 +67,7 @@ THRESHOLDS = jax.jit(
 @pytest.mark.parametrize("pulls", [(1, 1, 1), (50, 7, 10**9)])
 def test_the_thresholds(pulls, delta):
     t, proven = sum(pulls), mixture(np.array(pulls), 50, delta)
-    expected = np.log(6 * t / delta), np.log((1 + np.log(t)) / delta), proven, proven
+    expected = *[np.log(6 * t / delta)] * 2, np.log((1 + np.log(t)) / delta), proven
     for found, value in zip(THRESHOLDS(stats_of([0, 0, 0], pulls), delta), expected):
         # A search for ξ that stops short leaves the mixture a little high, which is safe.
         excess = np.asarray(found) / value - 1
@@ -121,7 +121,9 @@ def test_a_batch_is_spread_by_the_optimal_weights(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("exploration", "forced"), [("sqrt", True), ("gk16", False)])
+@pytest.mark.parametrize(
+    ("exploration", "forced"), [("sqrt", True), ("gk16", False), (None, False)]
+)
 def test_forced_exploration(exploration, forced):
     """After 100 rounds, 9 pulls are below √t but not below √t − K/2."""
     strategy = jb.TrackAndStop(exploration=exploration, threshold="heuristic")

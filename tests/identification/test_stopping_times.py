@@ -29,7 +29,8 @@ def reference_cases():
 def test_the_reference_values(case, engine):
     means = case["means"]
     problem = jb.Gaussian(means, sigma=case["sigma"]) if "sigma" in case else jb.Bernoulli(means)
-    strategy = getattr(jb, case["strategy"])(**case["params"])
+    forced = {"exploration": "sqrt"} if case["strategy"] == "TrackAndStop" else {}
+    strategy = getattr(jb, case["strategy"])(**case["params"], **forced)
     out = identify(problem, strategy, case["delta"], engine=engine)
     stderr = case["stderr"] * np.sqrt(1 + case["runs"] / RUNS)
     assert out.engine == engine
@@ -67,3 +68,14 @@ def test_the_engines_give_the_same_runs(name):
     assert 0.1 < scan.stopped.mean() < 1
     same = np.all(scan.pulls == fused.pulls, axis=-1) & (scan.recommended == fused.recommended)
     assert np.mean(same & (scan.stopped == fused.stopped)) > 0.95
+
+
+@pytest.mark.slow
+def test_the_engines_agree_where_forced_pulls_skip_the_solver():
+    problem, strategy = jb.Gaussian(np.linspace(0, -32, 33)), jb.TrackAndStop(exploration="sqrt")
+    scan, fused = (
+        identify(problem, strategy, 0.001, question=jb.TopArms(2), runs=32, engine=engine)
+        for engine in ("scan", "fused")
+    )
+    assert scan.mean_stopping_time > 33**2
+    assert np.mean(scan.stopping_time == fused.stopping_time) > 0.9

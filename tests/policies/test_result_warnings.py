@@ -44,15 +44,6 @@ def test_errors_at_exactly_delta_in_a_large_batch_are_no_alarm(instances, runs):
     assert list(_excess_errors(draws < 2 * risks[:, None, None], risks, independent=True))
 
 
-def test_forced_pulls_are_named_when_they_are_most_of_a_run():
-    problem = jb.Gaussian([2.5] + [0] * 11)
-    assert 'exploration="gk16"' in identified(problem, jb.TrackAndStop(), 0.1)["forced"]
-
-
-def test_forced_pulls_of_a_short_run_are_not():
-    assert not identified(jb.Gaussian([10, 0], sigma=1), jb.TrackAndStop(), 0.05)
-
-
 class LogNormal(jb.Family):
     correction: float = 0.5
 
