@@ -176,7 +176,7 @@ def _tail_shape(log_terms: np.ndarray) -> float:
 def _doubts_of_terms(log_terms: np.ndarray, rounding: np.ndarray, bounded: bool) -> Iterator[str]:
     shares = np.exp(log_terms - log_sum(log_terms))
     if (effective := effective_number(log_terms)) < _FEWEST_EFFECTIVE:
-        yield f"it rests on {effective:.3g} effective runs, of {_FEWEST_EFFECTIVE} needed{_MORE_RUNS}"
+        yield f"it rests on {effective:.3g} effective runs, not {_FEWEST_EFFECTIVE}{_MORE_RUNS}"
     elif not bounded and shares.max() > _LARGEST_SHARE:
         yield f"one run carries {shares.max():.0%} of it{_MORE_RUNS}"
     elif not bounded and (shape := _tail_shape(log_terms)) > _HEAVIEST_TAIL:

@@ -116,7 +116,7 @@ def test_pulls_shared_unevenly_by_a_fair_coin(policy):
 )
 def test_tilted_draws_agree_with_plain_simulation(policy):
     problem = jb.Bernoulli([0.8, 0.5, 0.3])
-    regrets = np.asarray(jb.simulate(problem, policy, horizon=60, runs=100_000).final_regret)
+    regrets = np.asarray(jb.simulate(problem, policy, horizon=60, runs=100_000).regret[:, -1])
     above = np.quantile(regrets, 0.995) + 0.05
     plain = np.mean(regrets > above)
     found = jb.rare.regret_tail(problem, policy, horizon=60, above=above)
