@@ -37,8 +37,9 @@ from jaxbandit.random.bits import plain_threefry, words_of
 from jaxbandit.random.choice import draw_arm
 from jaxbandit.random.streams import stream_key
 
-KINDS, _FORCED = 3, 2
-_FAVOURITES, _LEAST = 3, 1e-3
+KINDS = 3
+_LEAST = 1e-6  # divisor, which rounding could take below 0
+_FEWEST = 1 / 4  # what a count of 0 is taken for
 # Times 1/K. A rate that lifts a tiny chance must not also act on an even one, as in a tie.
 _SMALL = 1 / 4
 _STREAM_STEP = -200  # apart from the streams of the arms, the engine and the roulette
@@ -46,99 +47,88 @@ _RANDOM_BITS = {"random_bits", "random_gamma", plain_threefry.__name__}
 
 
 class Draws(NamedTuple):
-    """What a run's draws did."""
+    """What a run's draws did. An axis of 2 is for rounds that favour the best arm, and the rest."""
 
     departures: Any  # [..., KINDS, K]
-    expected: Any  # [..., KINDS, K]: the sum of their true chances
-    favoured: Any  # [..., K]: the rounds with a choice in which each arm was the favourite
-    kept: Any  # [..., K]: those of them without a departure
+    expected: Any  # [..., 2, KINDS, K]: the sum of their true chances
+    rounds: Any  # [..., 2]: in which there was a choice
+    kept: Any  # [..., 2]: those without a departure
 
     @classmethod
     def none(cls, shape: tuple[int, ...], arms: int) -> "Draws":
-        counts = np.broadcast_to(0.0, (*shape, KINDS, arms))
-        return cls(counts, counts, counts[..., 0, :], counts[..., 0, :])
+        tails = (KINDS, arms), (2, KINDS, arms), (2,), (2,)
+        return cls(*(np.broadcast_to(0.0, shape + tail) for tail in tails))
 
     def of(self, runs: Any) -> "Draws":
         return Draws(*(x[runs] for x in self))
 
     def log_divisors(self, log_rates: np.ndarray) -> np.ndarray:
-        """About Σ over rounds of log Σ chance × rate, as if each chance had been constant.
+        """Σ over rounds of log Σ chance × rate, at the mean chances: by concavity, an upper bound.
 
         The rates are [..., J, KINDS, K], and the result [..., J].
         """
-        arms = self.favoured.shape[-1]
-        # The commonest favourites stand for all, the last of them for all the rest.
-        usual = np.argsort(-self.favoured, axis=-1, kind="stable")[..., :_FAVOURITES]
-        times = np.take_along_axis(self.favoured, usual, axis=-1)
-        times[..., -1] += self.rounds - times.sum(axis=-1)
-        is_open = (usual[..., None, None] != np.arange(arms)) | (np.arange(KINDS) == _FORCED)[
-            :, None
-        ]
-        chances = (self._chances[..., None, :, :] * is_open).reshape(*usual.shape, KINDS * arms)
-        gains = np.expm1(log_rates).reshape(*log_rates.shape[:-2], KINDS * arms)
-        logs = np.log(np.maximum(1 + chances @ gains.swapaxes(-1, -2), _LEAST))
-        return (times[..., None, :] @ logs)[..., 0, :]
+        size = KINDS * log_rates.shape[-1]
+        gains = np.expm1(log_rates).reshape(*log_rates.shape[:-2], size).swapaxes(-1, -2)
+        added = self.expected.reshape(*self.rounds.shape, size) @ gains
+        logs = np.log(np.maximum(1 + added / np.maximum(self.rounds, 1)[..., None], _LEAST))
+        return (self.rounds[..., None, :] @ logs)[..., 0, :]
 
     def log_ratios(self, log_rates: np.ndarray) -> np.ndarray:
-        """[runs, J]: about how much likelier these runs' draws are at each proposal's rates."""
+        """[runs, J]: how much likelier, at least, the runs' draws are at each proposal's rates."""
         gained = np.tensordot(self.departures, log_rates, ((1, 2), (1, 2)))
         return gained - self.log_divisors(log_rates)
 
     def likeliest_log_rates(self, noise: np.ndarray) -> np.ndarray:
         """Of runs along one axis. A rate stays at 1 unless its χ² is above the run's `noise`."""
-        seen, expected, chances = self.departures, self.expected, self._chances
-        staying = 1 - chances.sum((1, 2))[:, None] + chances[:, :_FORCED].sum(axis=1)
-        # The rounds of each favourite, over their divisor.
-        lengths = np.maximum(self.kept, np.minimum(self.favoured, 1) / 4) / np.maximum(
-            staying, _LEAST
-        )
-        is_clear = 2 * kl_div(seen, expected) > noise[..., None] * (1 - chances)
+        seen, expected = self.departures, self.expected.sum(axis=1)
+        due = np.maximum(self.rounds - self.expected.sum(axis=(2, 3)), _FEWEST)
+        exposure = np.einsum("rg,rgca->rca", np.maximum(self.kept, _FEWEST) / due, self.expected)
+        staying = due.sum(axis=1) / np.maximum(self.rounds.sum(axis=1), 1)
+        is_clear = 2 * kl_div(seen, expected) > (noise * staying[:, None])[..., None]
         with np.errstate(divide="ignore", invalid="ignore"):
-            rates = np.maximum(seen, np.minimum(expected, 1) / 4) / (chances * _while_open(lengths))
-        return np.log(np.where(is_clear & (rates > 0) & np.isfinite(rates), rates, 1))
-
-    @property
-    def rounds(self) -> np.ndarray:
-        return self.favoured.sum(axis=-1)
-
-    @property
-    def _chances(self) -> np.ndarray:
-        return self.expected / np.maximum(_while_open(self.favoured), _LEAST)
+            log_rates = np.log(np.maximum(seen, _FEWEST * np.minimum(expected, 1)) / exposure)
+        return np.where(is_clear & np.isfinite(log_rates), log_rates, 0)
 
 
-def _while_open(by_favourite: np.ndarray) -> np.ndarray:
-    """[..., K] to [..., KINDS, K]: the sum over the favourites that allow each departure."""
-    own = by_favourite[..., None, :] * (np.arange(KINDS) != _FORCED)[:, None]
-    return by_favourite.sum(axis=-1)[..., None, None] - own
+class _Rounds(NamedTuple):
+    """The sums over those that favour the best arm, or over the rest."""
+
+    expected: tuple[Sum, ...]
+    rounds: Array
+    kept: Array
+
+    def plus(self, counts: Array, chances: tuple, is_kept: Array) -> "_Rounds":
+        sums = (x.plus(jnp.where(counts, p, 0)) for x, p in zip(self.expected, chances))
+        return _Rounds(tuple(sums), self.rounds + counts, self.kept + (counts & is_kept))
 
 
 class _Counts(NamedTuple):
     departures: tuple[Array, ...]
-    expected: tuple[Sum, ...]
-    favoured: Array
-    kept: Array
+    groups: tuple[_Rounds, _Rounds]
     log_divisors: Sum
 
 
 class TiltedDraws(Wrapper, Strategy):
     """`policy`, with its departures at other rates. It stops and answers as `policy` does."""
 
+    best: int
     small_rates: Array = per_arm()
     large_rates: Array = per_arm()
     forced_rates: Array = per_arm()
 
     def start(self, setting: Setting) -> Wrapped:
-        none, sums = jnp.zeros(setting.arms, COUNT), Sum.zeros(setting.arms)
-        counts = _Counts((none,) * KINDS, (sums,) * KINDS, none, none, Sum.zeros())
+        zero, sums = jnp.zeros((), COUNT), Sum.zeros(setting.arms)
+        group = _Rounds((sums, sums, Sum.zeros()), zero, zero)
+        counts = _Counts((jnp.zeros(setting.arms, COUNT),) * KINDS, (group, group), Sum.zeros())
         return Wrapped(Player(self.policy, setting).start(), counts)
 
     def choose(self, setting: Setting, stats: Stats, memory: Wrapped, key: Array) -> tuple:
         lottery = _lottery(Player(self.policy, setting), stats, memory.inner, key)
-        chances, floors = lottery.chances, jnp.full(setting.arms, as_float(lottery.floor))
-        favourite = one_hot(first_best(chances), setting.arms)
+        chances, floor = lottery.chances, as_float(lottery.floor)
+        favourite = one_hot(likeliest := first_best(chances), setting.arms)
         is_small = chances < _SMALL / setting.arms
         rates = jnp.where(favourite, 1, jnp.where(is_small, self.small_rates, self.large_rates))
-        forced = floors * self.forced_rates
+        forced = floor * self.forced_rates
         weights = chances * rates + forced
         arm = draw_arm(weights, key := _apart(key))
         lot = uniform(key := _apart(key)) * at_arm(weights, arm) / at_arm(self.forced_rates, arm)
@@ -147,14 +137,16 @@ class TiltedDraws(Wrapper, Strategy):
         pulled, counts = one_hot(arm, setting.arms), memory.own
         small, large = ~favourite & is_small, ~favourite & ~is_small
         made = small & ~is_forced, large & ~is_forced, is_forced
-        due = jnp.where(small, chances, 0), jnp.where(large, chances, 0), floors
-        added = chances * (rates - 1) + floors * (self.forced_rates - 1)
-        favoured = favourite & some(sum(due) > 0)
+        due = jnp.where(small, chances, 0), jnp.where(large, chances, 0), floor
+        added = chances * (rates - 1) + floor * (self.forced_rates - 1)
+        is_open, is_kept = some(sum(due) > 0), (arm == likeliest) & ~is_forced
+        on_best, elsewhere = counts.groups
         counts = _Counts(
             tuple(n + (pulled & kind) for n, kind in zip(counts.departures, made)),
-            tuple(map(Sum.plus, counts.expected, due)),
-            counts.favoured + favoured,
-            counts.kept + (favoured & pulled & ~is_forced),
+            (
+                on_best.plus(is_open & (likeliest == self.best), due, is_kept),
+                elsewhere.plus(is_open & (likeliest != self.best), due, is_kept),
+            ),
             counts.log_divisors.plus(jnp.log1p(total(added))),
         )
         return arm, Wrapped(lottery.memory(lot), counts)
@@ -180,12 +172,14 @@ class TiltedDraws(Wrapper, Strategy):
 
 
 def counted_draws(policy: Policy, memory: Any) -> tuple[Draws, Array] | None:
-    """Of some lanes, with the exact sum that `Draws.log_divisors` comes close to."""
+    """Of some lanes, with the exact sum that `Draws.log_divisors` bounds."""
     if not isinstance(policy, TiltedDraws):
         return None
-    departures, expected, favoured, kept, log_divisors = memory.own
-    sums = jnp.stack([x.value for x in expected], axis=1)
-    return Draws(jnp.stack(departures, axis=1), sums, favoured, kept), log_divisors.value
+    departures, groups, log_divisors = memory.own
+    (small, large, forced), rounds, kept = jax.tree.map(lambda *x: jnp.stack(x, axis=1), *groups)
+    expected = jnp.broadcast_arrays(small.value, large.value, forced.value[..., None])
+    draws = Draws(jnp.stack(departures, axis=1), jnp.stack(expected, axis=2), rounds, kept)
+    return draws, log_divisors.value
 
 
 def has_known_chances(policy: Any) -> bool:

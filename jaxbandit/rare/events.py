@@ -43,11 +43,11 @@ class Runs(NamedTuple):
     ) -> "Runs":
         boost, draws = legs.boost.astype(float), Draws.none(valid.shape, legs.totals.shape[-1])
         if legs.draws is not None:
-            # The mixture has only a close ratio for the draws. A run's exact ratio on its own
+            # The mixture has only a bound on the ratio of the draws. A run's exact ratio on its own
             # proposal makes up for that, so that the weights stay unbiased.
             draws, exact = jax.tree.map(lambda x: np.nan_to_num(x.astype(float)), legs.draws)
-            close = draws.log_divisors(proposals.log_rates[:, None, None])[..., 0]
-            boost *= np.exp(np.where(valid, exact - close, 0))
+            bound = draws.log_divisors(proposals.log_rates[:, None, None])[..., 0]
+            boost *= np.exp(np.where(valid, exact - bound, 0))
         valid, capped = valid | (boost == 0), capped & (boost > 0)
         return cls(legs.totals, draws, outcome.astype(float), boost, valid, capped)
 
@@ -82,9 +82,11 @@ class Claims(NamedTuple):
     means: np.ndarray
 
     def reversed_in(self, totals: np.ndarray) -> np.ndarray:
-        """A label for each run, the same for those that end with the same pairs reversed."""
+        """A label for each run: which pairs it reverses, and which side of each it starves."""
         ahead, behind = np.where(self.arms == LEVEL, self.means, means_of(totals)[:, self.arms]).T
-        return np.sum(np.sin(1 + np.arange(len(ahead)))[:, None] * (ahead < behind), axis=0)
+        one, other = np.where(self.arms == LEVEL, np.nan, totals[:, 0, self.arms]).T
+        starved = 1 * (one > 2 * other) - (other > 2 * one)
+        return np.sum(np.sin(2 + 3 * np.arange(len(one))[:, None] + starved) * (ahead < behind), 0)
 
 
 def means_of(totals: np.ndarray) -> np.ndarray:
@@ -181,7 +183,8 @@ class Event:
         since, until = np.insert(marks, 0, 0)[proposals.first_legs], marks[proposals.last_legs]
         tilted = Tilted(self.problem, proposals.means, since, until, roulette)
         if has_known_chances(policy):
-            policy = TiltedDraws(policy, *np.exp(proposals.log_rates).swapaxes(0, 1))
+            rates = np.exp(proposals.log_rates).swapaxes(0, 1)
+            policy = TiltedDraws(policy, int(np.argmax(self.problem.means)), *rates)
         batch = Batch(tilted, policy, options, horizon=self.horizon, **self._asked)
         return run(task, batch, marks)[0]
 

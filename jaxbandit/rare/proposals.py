@@ -83,7 +83,7 @@ def ladder(
     # A policy that forgets may be fooled most cheaply by its last rewards alone.
     is_late = chance(0.15) & (last == MARKS - 1)
     first = np.where(is_late, rng.integers(busy // 2, busy + 1, size=(count, 1)), 0)
-    log_rates = _departures(draws, count, rng)
+    log_rates = _departures(draws, ruler.true.argmax(), count, rng)
     is_needless = log_rates.any(axis=(1, 2))[:, None] & chance(0.5)  # the draws may do it alone
     z = np.choose(kind, [pair, promoted, single, scattered]) * ~is_needless
     return Moves.of(z, first, last, log_rates)
@@ -122,16 +122,20 @@ def eliminations(ruler: Ruler, phases: Phases, marks: np.ndarray, count: int, rn
     return Moves.of(z * rng.uniform(1, 1.1, (count, 1)), first[:, None], last[phase, None])
 
 
-def _departures(usual: Draws, count: int, rng: Random) -> np.ndarray:
+def _departures(usual: Draws, best: int, count: int, rng: Random) -> np.ndarray:
     """Log rates. Half of them make one kind of departure rarer or commoner, by any step."""
-    log_rates = np.zeros((count, *usual.expected.shape))
-    if not usual.expected.any():
+    expected = usual.expected.sum(axis=0)
+    log_rates = np.zeros((count, *expected.shape))
+    if not expected.any():
         return log_rates
-    kind, arm = rng.choice(np.argwhere(usual.expected), count).T
-    root = np.sqrt(usual.expected[kind, arm])
-    step = np.exp(rng.uniform(0, np.log(5 * np.sqrt(usual.rounds + 1)), count))
-    sign = np.where((root > 1) & (rng.random(count) < 0.5), -1, 1)
-    size = 2 * np.log1p(step / root) * sign * (rng.random(count) < 0.5)
+    kind, arm = rng.choice(np.argwhere(expected), count).T
+    most = expected.max(axis=1)[kind]
+    is_rarer = (most > 1) & (rng.random(count) < 0.5)
+    # The best arm has few departures to it until its rewards are tilted. Then it has as many.
+    arm = np.where(is_rarer & (rng.random(count) < 0.5), best, arm)
+    root = np.sqrt(np.where(is_rarer, most, expected[kind, arm]))
+    step = np.exp(rng.uniform(0, np.log(5 * np.sqrt(usual.rounds.sum() + 1)), count))
+    size = 2 * np.log1p(step / root) * np.where(is_rarer, -1, 1) * (rng.random(count) < 0.5)
     # If the other arms' rates go the other way, the arm is sought or shunned as the favourite too.
     log_rates[np.arange(count), kind] = -(size * (root > 1) * (rng.random(count) < 0.5))[:, None]
     log_rates[np.arange(count), kind, arm] = size
@@ -152,8 +156,9 @@ def reversals(
     A ladder may find one of several equally likely errors, and the pilots would never leave it.
     """
     arms, is_arm = claims.arms, claims.arms != LEVEL
-    pair, log_rates = cheap_pairs(ruler, claims, pulls, count, rng), _departures(draws, count, rng)
-    pulls = pulls + np.sum(draws.expected * np.expm1(log_rates), axis=1)
+    pair = cheap_pairs(ruler, claims, pulls, count, rng)
+    log_rates = _departures(draws, ruler.true.argmax(), count, rng)
+    pulls = pulls + np.sum(draws.expected.sum(axis=0) * np.expm1(log_rates), axis=1)
     ease = _ease(ruler, claims, pair, np.take_along_axis(pulls, arms[pair], axis=1))
     # A strategy that adapts has other pulls on its way to an error, so any side may do the moving.
     share = np.where(
@@ -288,9 +293,15 @@ def scouts(centres: Moves, pairs: np.ndarray, rng: Random) -> Moves:
     log_rates = log_rates * np.exp(step * rng.normal(size=(count, 1)) / 2)[..., None]
     shift = np.round(2 * step * rng.normal(size=(count, 1))).astype(int)
     last = np.clip(last + shift, first, MARKS - 1)
+    # Away from another centre, which follows a ridge that steps at random would fall off.
+    kind, others = rng.random(count), rng.permutation(count)
+    beyond, rows = rng.uniform(0, 0.6, (count, 1)), kind < 0.2
+    z[rows] = (centres.z + beyond * (centres.z - centres.z[others]))[rows]
+    rates = centres.log_rates
+    log_rates[rows] = (rates + beyond[..., None] * (rates - rates[others]))[rows]
     moved = Moves(z, first.copy(), last, log_rates)
     # What happened to one pair of arms may as well happen to another.
-    rows = np.flatnonzero(rng.random(count) < 0.5)
+    rows = np.flatnonzero(kind > 0.55)
     for side, sign in enumerate((-1, 1)):
         one, other = (sign * z[rows]).argmax(axis=1), pairs[rows, side]
         other = np.where((other == LEVEL) | (sign * z[rows, one] <= 0), one, other)
