@@ -16,9 +16,8 @@ from jaxbandit.sweeps.cluster import worker_count
 from jaxbandit.sweeps.dataset import Collector, describe, warn_of_failed_runs
 from jaxbandit.sweeps.request import Request
 from jaxbandit.sweeps.runner import compute_missing
-from jaxbandit.sweeps.store.changes import warn_of_changes
+from jaxbandit.sweeps.store.changes import warn_of_callbacks, warn_of_changes
 from jaxbandit.sweeps.store.folder import Store
-from jaxbandit.sweeps.user_code import UserCode
 
 
 def sweep(
@@ -98,10 +97,11 @@ def sweep(
     progress = flag("progress", progress)
     folder = None if store is None else Store(store)
     workers = 0 if client is None else worker_count(client)
-    cells = Cells(problem, Request(problem, policies, grid, given), UserCode(folder is not None))
+    cells = Cells(problem, Request(problem, policies, grid, given))
     collector = Collector(describe(cells), cells.keys())
     if folder is not None:
         folder.fill(collector, set_aside=True)
+        warn_of_callbacks(cells)
         warn_of_changes(cells, collector, folder)
         try:
             folder.note_sweep(collector.description, collector.keys)

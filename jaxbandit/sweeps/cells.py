@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT
@@ -20,7 +21,9 @@ from jaxbandit.sweeps.choices import is_function
 from jaxbandit.sweeps.grid import at_point, noting_point
 from jaxbandit.sweeps.request import Request, numerics
 from jaxbandit.sweeps.table import Table
-from jaxbandit.sweeps.user_code import Code, UserCode
+from jaxbandit.sweeps.user_code import Code, code_of
+from jaxbandit.user_code.fingerprint import fingerprint
+from jaxbandit.user_code.methods import users_code
 
 # The columns of `Cells.contents`.
 PROBLEM, POLICY, CALL, INSTANCE, RISK = range(5)
@@ -31,8 +34,8 @@ DIGESTED = ("record", "delay", "question")
 class Cells:
     """Calls the user's functions, once for each combination of the axes that they name."""
 
-    def __init__(self, problem: Any, request: Request, code: UserCode) -> None:
-        self.request, self.code, grid = request, code, request.grid
+    def __init__(self, problem: Any, request: Request) -> None:
+        self.request, grid = request, request.grid
         self.problems = (
             Table(checked_any_problem, Problem, "problem")
             if request.task.size == "horizon"
@@ -62,10 +65,11 @@ class Cells:
         if request.deltas is not None:
             contents[..., RISK] = np.arange(len(request.deltas)).reshape(grid.shape_over(["delta"]))
         self.contents = contents.reshape(-1, 5)
-        self._observe_code = code.identify(request.observe)
-        self._problem_code = [code.identify(form.template) for form in self.problems.forms]
-        self._policy_code = [code.identify(form.template) for form in self.policies.forms]
-        self._calls = [_keyed(call, code) for call in request.calls]
+        self._observe_code = fingerprint(request.observe)
+        self._problem_code = [fingerprint(form.template) for form in self.problems.forms]
+        self._policy_code = [fingerprint(form.template) for form in self.policies.forms]
+        self._calls = [_keyed(call) for call in request.calls]
+        self.codes, self._code_of = self._trace_code()
         families = {type(example).__name__ for example in self.problems.examples}
         self.attributes = {
             "family": ", ".join(sorted(families)),
@@ -76,23 +80,29 @@ class Cells:
     def keys(self) -> np.ndarray:
         """Equal keys mean equal numbers. Labels are no part of them."""
         request = self.request
-        fixed = {**request.shared, **numerics(), "observe": self._observe_code.digest}
+        fixed = {**request.shared, **numerics(), "observe": self._observe_code}
         fixed |= {"rare": request.task.name} if request.task.is_rare else {}
         calls = [_digest(call | fixed) for call in self._calls]
         problems = _form_digests(self.problems, self._problem_code)
         policies = _form_digests(self.policies, self._policy_code)
         deltas = np.zeros(1) if request.deltas is None else request.deltas
         keys = np.empty(len(self.contents), KEY)
-        for cell, row in enumerate(self.contents):
+        traces = [b"" if code is None else code.digest.encode() for code in self.codes]
+        for cell, (row, code) in enumerate(zip(self.contents, self._code_of)):
             problem, policy, call, instance, risk = row.tolist()
             parts = (
                 calls[call],
                 self.problems.identity(problem, problems),
                 self.policies.identity(policy, policies),
                 f"{instance} {float(deltas[risk])}".encode(),
+                traces[code],
             )
             keys[cell] = hashlib.sha256(b"".join(parts)).hexdigest()[: KEY.itemsize]
         return keys
+
+    def code(self, cell: int) -> Code | None:
+        """The user's code in a cell."""
+        return self.codes[self._code_of[cell]]
 
     def arm_names(self) -> dict[str, Any] | None:
         """Their dimensions and values: over the arms, and over the axes along which they differ."""
@@ -122,10 +132,11 @@ class Cells:
     def sources(self, cells: Any) -> dict[str, Any]:
         """Digests of what went into the keys of one call's cells, to tell later what changed."""
         contents = self.contents[cells]
-        call = self._calls[contents[0, CALL]]
+        call, code = self._calls[contents[0, CALL]], self.code(cells[0])
         found: dict[str, Any] = {
             **{name: _digest(call.get(name)).hex()[:8] for name in DIGESTED},
             "observe": _source(self._observe_code, [0] * len(contents), ()),
+            "trace": code and code.digest[:8],
         }
         for part, table, codes, entries in (
             ("problem", self.problems, self._problem_code, contents[:, PROBLEM]),
@@ -141,6 +152,24 @@ class Cells:
 
     def policy_title(self, cell: int) -> str:
         return f"policy {self.policy_label(cell)!r}"
+
+    def _trace_code(self) -> tuple[list[Code | None], np.ndarray]:
+        """Once for each form of problem, of policy and of call. Gives each cell's place in them."""
+        request, problems, policies = self.request, self.problems, self.policies
+        given = [(call.get("question"), call.get("delay")) for call in request.calls]
+        if not users_code([problems.examples, policies.examples, given, request.observe]):
+            return [None], np.broadcast_to(0, len(self.contents))
+        shared = request.shared | {"observe": request.observe}
+        shared |= {} if request.deltas is None else {"delta": request.deltas}
+        first: dict[tuple, int] = {}
+        calls = np.array([first.setdefault(_form(x), n) for n, x in enumerate(request.calls)])
+        problem, policy, call = self.contents[:, [PROBLEM, POLICY, CALL]].T
+        forms = np.stack([problems.form_of(problem), policies.form_of(policy), calls[call]], 1)
+        distinct, places = np.unique(forms, axis=0, return_inverse=True)
+        return [
+            code_of(problems.examples[a], policies.examples[b], shared | request.calls[c])
+            for a, b, c in distinct.tolist()
+        ], places.ravel()
 
     def _named_axes(self, source: Any, title: str) -> list[str]:
         return self.request.grid.named_by(source, title) if is_function(source) else []
@@ -180,8 +209,14 @@ def _names(problem: Problem) -> tuple[str, ...]:
     return () if "names" in problem.__dataclass_fields__ else problem.names or ()  # type: ignore[union-attr]
 
 
-def _keyed(call: dict[str, Any], code: UserCode) -> dict[str, Any]:
-    return {n: code.identify(x).digest if isinstance(x, Record) else x for n, x in call.items()}
+def _keyed(call: dict[str, Any]) -> dict[str, Any]:
+    return {n: fingerprint(x) if isinstance(x, Record) else x for n, x in call.items()}
+
+
+def _form(call: dict[str, Any]) -> tuple:
+    """Calls of one form give the user's code one trace."""
+    leaves, structure = jax.tree.flatten([x for x in call.values() if isinstance(x, Record)])
+    return (bool(call.get("tolerance")), structure, *map(jax.typeof, leaves))
 
 
 def _instance_number(point: dict[str, Any]) -> int:
@@ -193,14 +228,13 @@ def _instance_number(point: dict[str, Any]) -> int:
     return int.from_bytes(_digest(labels)[:4]) & MAX_COUNT
 
 
-def _source(code: Code, numbers: list[int], revisions: tuple[str, ...]) -> dict[str, Any]:
-    digests = {"code": code.digest[:8], "names": code.names}
-    return {**digests, "numbers": numbers, "revisions": list(revisions)}
+def _source(code: str, numbers: list[int], revisions: tuple[str, ...]) -> dict[str, Any]:
+    return {"code": code[:8], "numbers": numbers, "revisions": list(revisions)}
 
 
-def _form_digests(table: Table, codes: list[Code]) -> list[bytes]:
+def _form_digests(table: Table, codes: list[str]) -> list[bytes]:
     return [
-        _digest([code.digest, form.keyed_row.descr, *form.revisions])
+        _digest([code, form.keyed_row.descr, *form.revisions])
         for code, form in zip(codes, table.forms)
     ]
 

@@ -15,7 +15,6 @@ from jaxbandit.core.lanes import separated
 from jaxbandit.sweeps.block import Block
 from jaxbandit.sweeps.jobs import Job, run_job
 from jaxbandit.sweeps.request import numerics
-from jaxbandit.user_code.origin import is_loose_file
 
 # Enough to keep the workers busy, while finished blocks cannot pile up.
 _WAITING_PER_WORKER = 4
@@ -92,7 +91,7 @@ def _pickled(modules: set[str], *code: Any) -> bytes:
     """The user's own modules travel by value: a worker's copy may be missing or out of date."""
     import cloudpickle
 
-    names = filter(is_loose_file, modules - cloudpickle.list_registry_pickle_by_value())
+    names = modules - cloudpickle.list_registry_pickle_by_value()
     own = [sys.modules[name] for name in names]
     for module in own:
         cloudpickle.register_pickle_by_value(module)

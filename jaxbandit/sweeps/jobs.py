@@ -13,6 +13,7 @@ from jaxbandit.simulation.identify import search
 from jaxbandit.simulation.simulate import play
 from jaxbandit.sweeps.block import Block, Variable
 from jaxbandit.sweeps.tasks import Task
+from jaxbandit.sweeps.user_code import Code, code_of
 from jaxbandit.sweeps.variables import cell_variables
 from jaxbandit.version import __version__
 
@@ -26,12 +27,14 @@ class Job(NamedTuple):
     cells: np.ndarray  # by instance, then by risk
     keys: np.ndarray
     title: str
+    code: Code | None = None  # as it was when the keys were made, if they are to be stored
 
 
 def run_job(job: Job, progress: bool = False) -> Block:
     arguments = job.arguments
     try:
         with silenced():  # the sweep gives each warning once
+            _require_same_code(job)
             result = _result(job, arguments | {"progress": progress})
     except Exception as error:
         error.add_note(f"in {job.title}")
@@ -52,6 +55,20 @@ def run_job(job: Job, progress: bool = False) -> Block:
         provenance,
         found,
     )
+
+
+def _require_same_code(job: Job) -> None:
+    """Else a store would keep the numbers of one code under the key of another."""
+    if (
+        job.code
+        and job.code.is_whole
+        and job.code != code_of(job.problem, job.policy, job.arguments)
+    ):
+        raise RuntimeError(
+            f"{job.code.names} no longer computes what it did when the sweep began: a file or a "
+            "value that it reads has changed, or differs on a worker, or it draws random numbers "
+            "without its key. Run the sweep again"
+        )
 
 
 def _result(job: Job, arguments: dict[str, Any]) -> Any:

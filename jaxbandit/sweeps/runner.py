@@ -12,7 +12,7 @@ from jaxbandit.sweeps.doubts import Doubts
 from jaxbandit.sweeps.early_errors import raise_early
 from jaxbandit.sweeps.jobs import run_job
 from jaxbandit.sweeps.store.folder import Store
-from jaxbandit.user_code.compiled import watching
+from jaxbandit.user_code.origin import loose_modules
 
 # With fewer jobs the bar of cells moves too seldom, so each job shows its own as well.
 _JOBS_FOR_ONE_BAR = 20
@@ -33,17 +33,18 @@ def compute_missing(
     raise_early(cells, chunks.samples())
     doubts = Doubts()
     jobs = doubts.before(chunks)
+    if store is not None:
+        jobs = (job._replace(code=cells.code(job.cells[0])) for job in jobs)
     if client is None:
         own_bars = progress and len(chunks) < _JOBS_FOR_ONE_BAR
         finished = ((job, run_job(job, own_bars)) for job in jobs)
     else:
-        finished = cluster.run_on(client, jobs, cells.code.modules)
+        finished = cluster.run_on(client, jobs, loose_modules() if any(cells.codes) else set())
     done = collector.done
     bar = progress_bar(progress, total=len(done), initial=int(done.sum()), unit="cell")
     with contextlib.ExitStack() as stack:
         if store is not None:
             stack.callback(store.close)
-        stack.enter_context(watching(*cells.code.parts))
         stack.callback(finished.close)
         stack.enter_context(bar)
         for job, block in finished:

@@ -97,7 +97,7 @@ class Table:
 
     def _data_number(self, shared: list, keyed: Any) -> int:
         arrays = jax.tree.leaves(separated(keyed)[1]) if shared else []
-        digest = fingerprint(arrays).digest.encode() if arrays else b""
+        digest = fingerprint(arrays).encode() if arrays else b""
         number = self._data_numbers.setdefault(
             (digest, jax.tree.structure(shared)), len(self._data)
         )

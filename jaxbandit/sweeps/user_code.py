@@ -1,41 +1,27 @@
-"""Naming the code of a sweep, so that keys follow its changes."""
+"""The traces of a sweep's own code, which its keys follow."""
 
 import uuid
-import warnings
 from typing import Any, NamedTuple
 
-from jaxbandit.user_code.fingerprint import fingerprint
+from jaxbandit.core.blame import name_of
+from jaxbandit.engine.user_code import Usage
+from jaxbandit.user_code.methods import users_code
 
 
 class Code(NamedTuple):
+    names: str  # of the user's classes and functions
     digest: str
-    names: dict[str, str]  # a digest of each global that it reads
+    is_whole: bool  # whether the trace shows all that the code does; if not, the digest is random
+    calls_back: bool
 
 
-class UserCode:
-    def __init__(self, is_stored: bool) -> None:
-        self._is_stored = is_stored
-        self.parts: list = []
-        self.modules: set[str] = set()
-
-    def identify(self, value: Any) -> Code:
-        """For a function or a record."""
-        found = fingerprint(value)
-        self.parts.append(value)
-        self.modules |= found.user_modules
-        if not found.opaque:
-            return Code(found.digest, found.names)
-        if self._is_stored:
-            name = getattr(value, "__name__", type(value).__name__)
-            warnings.warn(
-                f"{name} reads {_named(found.opaque[0])}, in which a change cannot be seen, so its "
-                "stored cells are never reused",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-        return Code(uuid.uuid4().hex, found.names)
-
-
-def _named(opaque: Any) -> str:
-    is_deep = isinstance(opaque, RecursionError)
-    return "data that is nested too deeply" if is_deep else f"a {type(opaque).__name__}"
+def code_of(problem: Any, policy: Any, arguments: dict[str, Any]) -> Code | None:
+    """For a call with these arguments. None if it runs only built-ins."""
+    usage = Usage.of_call(problem, policy, arguments)
+    if not (code := users_code(usage)):
+        return None
+    trace = usage.trace()
+    names = " or ".join(dict.fromkeys(map(name_of, code)))
+    if trace.digest is None or trace.callbacks:
+        return Code(names, uuid.uuid4().hex, False, calls_back=trace.digest is not None)
+    return Code(names, trace.digest, True, False)

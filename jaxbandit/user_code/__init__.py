@@ -1,1 +1,1 @@
-"""What a user's code reads, so that compiled programs and stored cells follow its changes."""
+"""Users' code is known by its trace, so that compiled programs and stored cells follow it."""

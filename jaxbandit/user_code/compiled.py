@@ -1,154 +1,81 @@
-"""Tracing again when a user's code, or a value that it reads, has changed.
+"""Compiling again when a user's code, or anything that it reads, has changed.
 
-JAX keeps using code that it has traced, even after a notebook has changed a constant or redefined
-a helper. Here the fingerprint that names stored cells is made part of JAX's cache key too.
+JAX knows a function by its identity, and keeps its first trace. Here the digest of a new trace of
+the user's code is made part of JAX's cache key.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import inspect
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from jaxbandit.core.pytree import Record
 from jaxbandit.core.targets import full_precision
-from jaxbandit.user_code.fingerprint import PLAIN, fingerprint
-from jaxbandit.user_code.origin import is_ours
+from jaxbandit.user_code.methods import arms_of, trace_of_code, users_code
+from jaxbandit.user_code.traces import Inspection, Trace, code_version
 
-# Under a new value of this, JAX traces again.
-code_version = jax.make_user_context()
+__all__ = ["code_version", "following", "jit"]
 
-_SCANS_KEPT = 256
-
-
-class _Same:
-    """Equal only for the very same object, which it keeps alive."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
+# Live calls come once for every observation, so a policy object keeps its traces.
+_live_traces: weakref.WeakKeyDictionary[Record, dict[tuple, Trace]] = weakref.WeakKeyDictionary()
 
 
-class _Scan:
-    """Of one class or function. It serves for as long as nothing that it saw has changed."""
-
-    def __init__(self, root: Any) -> None:
-        self.root, found = root, fingerprint(root)
-        self.version = (root, found.digest, *map(_Same, found.tracers + found.opaque))
-        self.is_fixed, self.watches = found.is_fixed, found.watches
-        self.may_change_itself = True
-
-    def forgive(self) -> None:
-        if self.may_change_itself:
-            jax.effects_barrier()  # its callbacks may still be running
-        self.may_change_itself = self.watches.forgive()
+def following(code: list, trace: Callable[[], Trace]) -> contextlib.AbstractContextManager:
+    """A block in which to run this `users_code`. An inner one for the same code traces nothing."""
+    outer, parts = code_version.value, {type(x) if isinstance(x, Record) else x for x in code}
+    known = outer if isinstance(outer, frozenset) else frozenset()
+    if parts <= known:
+        return contextlib.nullcontext()
+    return code_version(known | parts | {trace()})
 
 
-_scans: dict[int, _Scan] = {}
-
-
-def jit(function: Callable, **options: Any) -> Callable:
+def jit(function: Callable, static_argnums: Any = (), static_argnames: Any = ()) -> Callable:
     """`jax.jit`, for a function whose arguments may bring a user's code.
 
     That is found in records, in functions given as static arguments, and in tuples of these.
     Its matrix products have full precision, as they do in a simulation.
     """
-    traces = 0
+    names = list(inspect.signature(function).parameters)
+    places = jax.tree.leaves((static_argnums, static_argnames))
+    static = {*(names.index(x) if isinstance(x, str) else x for x in places)}
 
-    @functools.wraps(function)
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        nonlocal traces
-        traces += 1
-        with full_precision():
-            return function(*args, **kwargs)
+    def jitted() -> Callable:
+        return jax.jit(full_precision()(function), static_argnums=sorted(static))
 
-    compiled = jax.jit(traced, **options)
+    compiled, static_keys = jitted(), static | {names[place] for place in static}
+
+    def trace(code: list, args: tuple, kwargs: dict) -> Trace:
+        given = dict(enumerate(args)) | kwargs
+        traced = [key for key in given if key not in static_keys]
+
+        def call(*values: Any) -> Any:
+            now = given | dict(zip(traced, values))
+            return function(*map(now.get, range(len(args))), **{key: now[key] for key in kwargs})
+
+        values = [given[key] for key in traced]
+        policy = next((x for x in args if hasattr(x, "_borrows_stats")), None)
+        if policy is None:
+            return trace_of_code(code, arms_of(values), call, *values)
+        leaves, structure = jax.tree.flatten(values)
+        form = (function, structure, *map(given.get, static_keys), *map(jax.typeof, leaves))
+        known = _live_traces.setdefault(policy, {})
+        found = known.get(form) or trace_of_code(code, arms_of(values), call, *values)
+        if not found.tracers:
+            known[form] = found
+        return found
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        scans = _current_scans((*args, *kwargs.values()))
-        if not scans:
+        code = users_code((*args, *kwargs.values()))
+        if not code:
             return compiled(*args, **kwargs)
-        before = traces
-        try:
-            with code_version(_version(scans)):
-                return compiled(*args, **kwargs)
-        finally:
-            # Code that has not run cannot have changed anything, and live use is spared a check.
-            for scan in scans:
-                if scan.may_change_itself or traces != before:
-                    scan.forgive()
+        if isinstance(code_version.value, Inspection):
+            return jitted()(*args, **kwargs)
+        with following(code, lambda: trace(code, args, kwargs)):
+            return compiled(*args, **kwargs)
 
     return call
-
-
-@contextlib.contextmanager
-def watching(*values: Any) -> Iterator[frozenset | None]:
-    """Gives the `code_version` for running these records and functions; None for built-in ones.
-
-    Whatever changes before the block ends is taken for the work of the code itself.
-    """
-    scans = _current_scans(values)
-    try:
-        yield _version(scans)
-    finally:
-        for scan in scans:
-            scan.may_change_itself = True
-            scan.forgive()
-
-
-def _version(scans: list[_Scan]) -> frozenset | None:
-    """A set, so that a call within a call shares its traces if it brings no other code."""
-    return frozenset([*(code_version.value or ()), *(scan.version for scan in scans)]) or None
-
-
-def _current_scans(values: Iterable) -> list[_Scan]:
-    roots: dict[int, Any] = {}
-    _find_code(values, roots)
-    scans = []
-    for place, root in roots.items():
-        scan = _scans.pop(place, None)
-        if scan is None or not scan.watches.hold():
-            scan = _Scan(root)
-        _scans[place] = scan
-        if len(_scans) > _SCANS_KEPT:
-            _scans.pop(next(iter(list(_scans))), None)
-        if not scan.is_fixed:
-            scans.append(scan)
-    return scans
-
-
-def _find_code(values: Iterable, roots: dict[int, Any]) -> None:
-    for value in values:
-        kind: Any = type(value)
-        if not (role := _role(kind)):
-            continue
-        if role == "record":
-            if not is_ours(kind.__module__):
-                roots[id(kind)] = kind
-            for name, field in vars(value).items():
-                if type(field) in PLAIN or name == "_leaf_names":
-                    continue
-                if name not in value._leaf_names:
-                    roots[id(field)] = field
-                elif isinstance(field, Record):
-                    _find_code((field,), roots)
-        elif role == "tuple":
-            _find_code(value, roots)
-        else:
-            roots[id(value)] = value
-
-
-@functools.lru_cache(maxsize=1024)
-def _role(kind: type) -> str | None:
-    if issubclass(kind, Record):
-        return "record"
-    if issubclass(kind, tuple | list):
-        return "tuple"
-    return "function" if any("__call__" in vars(base) for base in kind.__mro__) else None

@@ -1,17 +1,21 @@
 """Whose code a module is. All that is not a library's is the user's."""
 
 import functools
-import inspect
 import os
 import sys
 import sysconfig
+import types
+from pathlib import Path
 from typing import Any
+
+import jax
 
 # What these export is known by its name. So is the standard library. Keys rest on this list.
 _LIBRARIES = {
     *("jaxbandit", "jax", "jaxlib", "ml_dtypes", "numpy", "scipy", "chex", "optax"),
     *("pandas", "xarray", "matplotlib", "tqdm", "distributed", "IPython"),
 }
+_FOLDERS = (f"{Path(jax.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
 
 
 @functools.cache
@@ -28,17 +32,22 @@ def is_library(module: str) -> bool:
     return top in _LIBRARIES
 
 
-def is_loose_file(module: str) -> bool:
-    """Whether a user's module was imported from a file that no package has installed."""
-    file = getattr(sys.modules.get(module), "__file__", None)
+def is_users_file(file: str | None) -> bool:
+    """Whether a function that JAX has traced may be the user's."""
+    return file is None or not file.startswith(_FOLDERS)
+
+
+def loose_modules() -> set[str]:
+    """The user's modules that were imported from files that no package has installed."""
     installed = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
-    return file is not None and not file.startswith(installed)
-
-
-def is_written_by_a_library(function: Any) -> bool:
-    """Of the function under all its decorators."""
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
-    return is_library(namespace.get("__name__", "__main__"))
+    return {
+        name
+        for name, module in list(sys.modules.items())
+        if not is_library(name)
+        and type(module) is types.ModuleType
+        and module.__name__ == name
+        and not (vars(module).get("__file__") or installed[0]).startswith(installed)
+    }
 
 
 def library_name(value: Any) -> str | None:

@@ -10,7 +10,6 @@ import copyreg
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -44,17 +43,6 @@ _FIRST_FIELDS = {
     "BestChallenger": ("exploration",),
     "LikelihoodStopping": ("threshold",),
     "ConfidenceStopping": ("threshold",),
-}
-_FIRST_WITH_POST_INIT = {
-    "KLUCB",
-    "BestChallenger",
-    "ConfidenceStopping",
-    "IdentifyThenCommit",
-    "LikelihoodStopping",
-    "Potential",
-    "Setting",
-    "TopTwo",
-    "TrackAndStop",
 }
 # Labels change no number.
 _LABELS = {"names"}
@@ -96,60 +84,6 @@ def without_later_defaults(record: R) -> R:
     record = copy.copy(record)
     vars(record).update(changes, _leaf_names=tuple(n for n in record._leaf_names if n not in gone))
     return record
-
-
-def class_attributes(cls: Any, attributes: dict[str, Any]) -> dict[str, Any]:
-    """The attributes of a user's class, without what its built-in bases have gained."""
-    written = {name: _as_written(name, value) for name, value in attributes.items()}
-    return written | _generated(cls)
-
-
-@dataclasses.dataclass(frozen=True)
-class Constructor:
-    """Stands for the `__init__` in which `Record` wraps the generated one."""
-
-    generated: Callable
-
-    def parts(self) -> tuple:
-        name = "Record.__init_subclass__.<locals>.initialise"
-        inner = self.generated
-        return ("library function", name, [inner], None, None, ("__wrapped__", inner))
-
-
-@functools.lru_cache(maxsize=256)
-def _generated(cls: Any) -> dict[str, Any]:
-    """The methods that `dataclass` writes name every field, so they are made again for a twin."""
-    inherited = {
-        "__dataclass_fields__": {name: cls.__dataclass_fields__[name] for name in _first(cls)},
-        "__dataclass_params__": cls.__dataclass_params__,
-    }
-    if any(map(_had_post_init, cls.__mro__)):
-        inherited["__post_init__"] = None
-    twin: Any = type(cls.__name__, (type("Base", (), inherited),), {"__module__": cls.__module__})
-    dataclasses.dataclass(frozen=True, eq=False, repr=False)(twin)
-    for method in (twin.__setattr__, twin.__delattr__):
-        for cell in method.__closure__:
-            if cell.cell_contents is twin:
-                cell.cell_contents = cls
-    made = {name: vars(twin)[name] for name in ("__setattr__", "__delattr__", "__match_args__")}
-    return made | {"__init__": Constructor(twin.__init__)}
-
-
-def _had_post_init(cls: type) -> bool:
-    if is_ours(cls.__module__):
-        return cls.__name__ in _FIRST_WITH_POST_INIT
-    return "__post_init__" in vars(cls)
-
-
-def _as_written(name: str, value: Any) -> Any:
-    """A built-in base may wrap a method of the user's."""
-    while (
-        inspect.isfunction(value)
-        and is_ours(value.__globals__.get("__name__", ""))
-        and getattr(getattr(value, "__wrapped__", None), "__name__", None) == name
-    ):
-        value = value.__wrapped__  # type: ignore[attr-defined]
-    return value
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,7 +1,8 @@
-"""Writes the fixtures. Run it only with commit 1a13c91 of jaxbandit first on the path.
+"""Writes the fixtures. Run it only with the release's jaxbandit first on the path.
 
-python make_fixtures.py users              # once for each version of Python
-python make_fixtures.py built-in pickles   # once
+python make_fixtures.py users              # commit 1a13c91, once for each version of Python
+python make_fixtures.py built-in pickles   # commit 1a13c91
+python make_fixtures.py 5c44cf1            # that commit
 """
 
 import json
@@ -15,12 +16,14 @@ import released_users as users
 import jaxbandit as jb
 
 
-def write_sweeps(name, stored, keyed):
-    keys = {title: cases.keys(case) for title, case in keyed.items()}
+def write_keys():
+    keys = {title: cases.keys(case) for title, case in cases.KEYED.items()}
     (cases.HERE / "keys").mkdir(exist_ok=True)
-    (cases.HERE / "keys" / f"{name}.json").write_text(json.dumps(keys, indent=1) + "\n")
-    for case in stored.values():
-        cases.sweep(case, cases.HERE / "stores" / name)
+    (cases.HERE / "keys" / "built-in.json").write_text(json.dumps(keys, indent=1) + "\n")
+
+
+def write_store(name, stored):
+    return [cases.sweep(case, cases.HERE / "stores" / name) for case in stored.values()]
 
 
 def live_states():
@@ -70,8 +73,12 @@ if __name__ == "__main__":
     if not hasattr(jax, "enable_x64"):  # the release needs it, and JAX 0.7 has it elsewhere
         jax.enable_x64 = jax.experimental.enable_x64
     if "users" in sys.argv:
-        write_sweeps(cases.PYTHON, cases.USERS_STORED, cases.USERS_KEYED)
+        write_store("python{}.{}".format(*sys.version_info), cases.USERS_STORED)
     if "built-in" in sys.argv:
-        write_sweeps("built-in", cases.STORED, cases.KEYED)
+        write_keys()
+        write_store("built-in", cases.STORED)
+    if "5c44cf1" in sys.argv:
+        returned = [data.to_dict() for data in write_store("5c44cf1", cases.LATER_STORED)]
+        (cases.HERE / "stores" / "5c44cf1.json").write_text(json.dumps(returned) + "\n")
     if "pickles" in sys.argv:
         write_pickles()

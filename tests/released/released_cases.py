@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -14,8 +13,6 @@ import released_users as users
 import jaxbandit as jb
 
 HERE = Path(__file__).parent
-# Bytecode, and so the key of a user's code, differs between versions of Python.
-PYTHON = "python{}.{}".format(*sys.version_info)
 
 COINS = jb.Bernoulli([0.7, 0.3])
 NORMALS = jb.Gaussian([0.0, -1.0])
@@ -134,9 +131,15 @@ KEYED = {
         {"delta": [0.1, 0.01], "tolerance": [0, 0.1], "max_rounds": 500, "engine": "fused"},
     ),
 }
-USERS_KEYED = {
-    "policies": (COINS, USERS_POLICIES, REGRET),
-    "strategies": (COINS, USERS_STRATEGIES, RISK),
+# Those that release 5c44cf1 stored.
+LATER_STORED = {
+    "regret": (
+        jb.Bernoulli({"old": 0.7, "new": 0.3}),
+        only(POLICIES, "UCB", "Uniform") | {"Optimist": users.Optimist(0.5)},
+        {**REGRET, "delay": [0, 2], "keep_runs": True},
+    ),
+    "identification": (NORMALS, only(STRATEGIES, "Racing"), {**RISK, "delta": [0.1, 0.01]}),
+    "rare": (NORMALS, jb.UniformSampling(), {"budget": 100, "rare": True, "runs": 2000}),
 }
 
 

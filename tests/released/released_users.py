@@ -1,4 +1,4 @@
-"""Users' code, as it was when the fixtures were made. Any edit here changes its keys."""
+"""Users' code, as it was when the fixtures were made."""
 
 import dataclasses
 import functools

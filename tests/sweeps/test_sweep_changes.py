@@ -73,14 +73,14 @@ def test_it_names_a_correction(finished, tmp_path, said, monkeypatch):
     assert message.endswith("has corrected the results of policy 'UCB'")
 
 
-def test_it_names_the_global_or_the_code(tmp_path, said):
+def test_it_names_the_code(tmp_path, said):
     def mine(source):
         exec(source, notebook := {"__name__": "__main__"})
         return {"store": tmp_path, "policies": notebook["Mine"]()}
 
     small_sweep(**mine(POLICY))
-    assert said(**mine(POLICY + "WIDTH = 2")).endswith(": WIDTH, which policy 'Mine' reads")
-    assert said(**mine(POLICY.replace("+", "-"))).endswith(": the code of policy 'Mine'")
+    for source in (POLICY + "WIDTH = 2", POLICY.replace("+", "-")):
+        assert "What changed: the code of Mine, a value that it reads" in said(**mine(source))
 
 
 def test_it_compares_with_files_that_note_no_sources(tmp_path, said):

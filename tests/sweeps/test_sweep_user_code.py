@@ -1,18 +1,24 @@
 """A change in a user's code, or in anything that it reads, gets fresh cells."""
 
+import os
 import sys
 import textwrap
 import types
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from sweep_support import assert_same_cells, small_sweep, start_python
 
 import jaxbandit as jb
-from jaxbandit.sweeps.user_code import UserCode
-from jaxbandit.user_code.fingerprint import fingerprint
+from jaxbandit.sweeps import runner
+from jaxbandit.sweeps.cells import Cells
+from jaxbandit.sweeps.request import Request
+from jaxbandit.sweeps.user_code import code_of
 
 PRELUDE = """
-import dataclasses, enum, functools, types
+import dataclasses, enum, functools, os, types
 import jax, jax.numpy as jnp, numpy as np
 import jaxbandit as jb
 """
@@ -51,12 +57,24 @@ PLACES = {
     "partial": ("c = functools.partial(max, @@)", "c(0)"),
     "jit": ("C = @@\n@jax.jit\ndef c(): return C", "c()"),
     "vmap": ("c = jax.vmap(lambda x: @@ * x)", "c(jnp.ones(2))"),
-    "custom_jvp": ("@jax.custom_jvp\ndef c(x): return @@ * x", "c(1.0)"),
+    "custom_jvp": ("@jax.custom_jvp\ndef c(x): return @@ * x\nc.defjvps(None)", "c(1.0)"),
     "cache": ("@functools.cache\ndef c(): return @@", "c()"),
     "library function": ("c = [jnp.exp, jnp.cosh, jnp.sinh][@@]", "c(1.0)"),
     "module": ("M = types.ModuleType('m'); exec('C = @@\\ndef c(): return C', vars(M))", "M.c()"),
     "getattr": ("M = types.ModuleType('m'); M.c = @@", "getattr(M, 'c')"),
     "globals()": ("C = @@", "globals()['C']"),
+    "one entry of a long table": ("C = np.ones(5000); C[2500] = @@", "jnp.asarray(C)[stats.t]"),
+    "a key": ("C = jax.random.key(@@)", "jax.random.uniform(C)"),
+    "a derivative": (
+        "c = jax.custom_vjp(lambda x: x); c.defvjp(lambda x: (x, ()), lambda _, d: (@@ * d,))",
+        "c(stats.means)",
+    ),
+    "beside a print": ("", "(jax.debug.print('{}', stats.t) or @@)"),
+    "a promise": (
+        "class Base(jb.IndexPolicy): monotone_index = @@ == 1\n"
+        "jb = types.SimpleNamespace(IndexPolicy=Base)",
+        "1",
+    ),
     "built-in policy": ("inner = jb.UCB(sigma=@@)", "inner.sigma"),
 }
 
@@ -74,7 +92,7 @@ def run_cell(source):
 
 
 def digest_of(source):
-    return fingerprint(run_cell(source)["Mine"]()).digest
+    return code_of(jb.Bernoulli([0.5, 0.4]), run_cell(source)["Mine"](), {}).digest
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -117,6 +135,16 @@ def test_a_global_changed_in_place_changes_the_numbers(tmp_path):
     assert_same_cells(again, greedy)
 
 
+@pytest.mark.slow
+def test_digests_are_the_same_in_another_process():
+    program = (
+        "from test_sweep_user_code import *\n"
+        "print(*(digest_of(source_of(place, 1)) for place in PLACES))"
+    )
+    output, _ = start_python(program, PYTHONHASHSEED="1").communicate(timeout=240)
+    assert output.split() == [digest_of(source_of(place, 1)) for place in PLACES]
+
+
 @pytest.mark.exhaustive
 def test_code_given_to_python_c_resumes_in_another_process(tmp_path):
     """Processes order their sets differently, and this one has used the class before."""
@@ -131,18 +159,56 @@ def test_code_given_to_python_c_resumes_in_another_process(tmp_path):
     assert output.split() == ["0", "3"]
 
 
-def test_code_that_reads_something_opaque_is_never_reused():
-    policy = run_cell(PRELUDE + "G = (x for x in [1])" + POLICY.format("bool(G)"))["Mine"]()
-    with pytest.warns(RuntimeWarning, match="Mine reads a generator.*never reused"):
-        first, second = (UserCode(is_stored=True).identify(policy) for _ in range(2))
-    assert first != second
+class FromTheEnvironment(jb.IndexPolicy):
+    def index(self, setting, stats, key):
+        return stats.means + float(os.environ["BONUS"]) / jnp.sqrt(stats.pulls)
 
 
-def test_a_function_given_as_a_field_is_followed():
-    class Wraps(jb.IndexPolicy):
-        bonus: object = None
+def test_a_store_follows_the_environment(tmp_path, monkeypatch):
+    def sweep(bonus, **options):
+        monkeypatch.setenv("BONUS", bonus)
+        return small_sweep(policies=FromTheEnvironment(), store=tmp_path, **options)
 
-    def digest(c):
-        return fingerprint(Wraps(lambda pulls: c / pulls)).digest
+    greedy = sweep("0")
+    with pytest.warns(UserWarning, match="the code of FromTheEnvironment, a value that it reads"):
+        uniform = sweep("1e6")
+    assert (uniform.mean_pulls == 30).all() and (greedy.mean_pulls != 30).any()
+    assert sweep("0").simulated_cells == 0
+    assert sweep("0", gaps=[2.0, 0.5]).simulated_cells == 1
 
-    assert digest(1) == digest(1) != digest(2)
+
+def test_a_change_during_a_sweep_is_not_stored_under_the_earlier_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("BONUS", "0")
+    monkeypatch.setattr(runner, "raise_early", lambda *_: monkeypatch.setenv("BONUS", "1e6"))
+    with pytest.raises(RuntimeError, match="FromTheEnvironment no longer computes what it did"):
+        small_sweep(policies=FromTheEnvironment(), store=tmp_path)
+    assert not jb.load_sweep(tmp_path).done.any()
+
+
+def test_code_that_calls_back_is_followed_and_never_reused(tmp_path, monkeypatch):
+    class CallsBack(jb.IndexPolicy):
+        def index(self, setting, stats, key):
+            def bonus():
+                return np.float32(os.environ["BONUS"])
+
+            return stats.means + jax.pure_callback(bonus, jnp.ones(())) / stats.pulls
+
+    for bonus in ("0", "1e6"):
+        monkeypatch.setenv("BONUS", bonus)
+        with pytest.warns() as caught:
+            data = small_sweep(policies=CallsBack(), store=tmp_path)
+        assert "CallsBack calls back into Python" in str(caught[0].message)
+        assert data.simulated_cells == 3 and (data.mean_pulls == 30).all() == (bonus == "1e6")
+
+
+def test_functions_in_fields_get_cells_of_their_own():
+    def keys(*factors):
+        def potential(c):
+            return jb.Potential(best_mean=0.0, potential=lambda x: c * x**2)
+
+        given = jb.sweep.__kwdefaults__ | {"horizon": [10, 20]}
+        given = {k: v for k, v in given.items() if k not in ("grid", "store", "client", "progress")}
+        problem = jb.Gaussian([0.0, -1.0])
+        return Cells(problem, Request(problem, potential, {"c": factors}, given)).keys().tolist()
+
+    assert len(set(keys(1, 2))) == 4 and keys(1, 2)[2:] == keys(2, 3)[:2]

@@ -12,10 +12,21 @@ from jaxbandit.sweeps.block import KEY
 from jaxbandit.sweeps.cells import DIGESTED, Cells
 from jaxbandit.sweeps.dataset import Collector
 from jaxbandit.sweeps.store.folder import Store
+from jaxbandit.sweeps.user_code import Code
 
 # The notes of a file that are not arguments.
 _APART = {"family", "problem", "policies", "labels", "sources"}
 _REASONS_SHOWN = 5
+
+
+def warn_of_callbacks(cells: Cells) -> None:
+    for names in {code.names for code in cells.codes if code and code.calls_back}:
+        warnings.warn(
+            f"{names} calls back into Python as it runs, where a change cannot be seen, so its "
+            "stored cells are never reused",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def warn_of_changes(cells: Cells, collector: Collector, store: Store) -> None:
@@ -32,7 +43,8 @@ def warn_of_changes(cells: Cells, collector: Collector, store: Store) -> None:
             cell = int(cell_of[keys[rows[0]]])
             new = {**collector.description["attributes"], "sources": cells.sources([cell])}
             old = {**earlier.description["attributes"], "sources": notes.get("sources")}
-            reasons.update(_differences(old, rows[0], new, cells.policy_label(cell)))
+            label, code = cells.policy_label(cell), cells.code(cell)
+            reasons.update(_differences(old, rows[0], new, label, code))
             waiting[[cell_of[keys[row]] for row in rows]] = False
     if reasons:
         shown = "; ".join(reason for reason, _ in reasons.most_common(_REASONS_SHOWN))
@@ -61,7 +73,9 @@ def _at_same_labels(earlier: Collector, now: Collector) -> np.ndarray:
     return keys.transpose([list(old).index(name) for name in new])[np.ix_(*places)].ravel()
 
 
-def _differences(old: dict[str, Any], row: int, new: dict[str, Any], label: Any) -> list[str]:
+def _differences(
+    old: dict[str, Any], row: int, new: dict[str, Any], label: Any, code: Code | None
+) -> list[str]:
     """`row` is the old cell's place in its file."""
     found = [
         f"{name.removesuffix('_requested')}, from {old.get(name)} to {new.get(name)}"
@@ -79,6 +93,10 @@ def _differences(old: dict[str, Any], row: int, new: dict[str, Any], label: Any)
         text = f"{title}, from {before} to {after}" if before != after else None
         then = old["sources"] and old["sources"][part]
         found += _part_differences(then, row, new["sources"][part], title, text)
+    if code and old["sources"] and "trace" not in old["sources"]:
+        return [f"jaxbandit, which now knows {code.names} by its trace"]
+    if code and not found and digests["trace"] != new["sources"]["trace"]:
+        return [f"the code of {code.names}, a value that it reads, or a library that it calls"]
     return found or ["record, or the numbers or the code of the problem, the policy or observe"]
 
 
@@ -90,10 +108,6 @@ def _part_differences(
         yield f"jaxbandit, which has corrected the results of {title}"
     elif not old:
         yield from filter(None, [text])
-    elif names := [
-        n for n, digest in new["names"].items() if old["names"].get(n, digest) != digest
-    ]:
-        yield f"{', '.join(names)}, which {title} reads"
     elif old["code"] != new["code"]:
         yield text or f"the code of {title}"
     elif old["numbers"][row] != new["numbers"][0]:
