@@ -11,7 +11,7 @@ from jaxbandit.engine.execute import execute
 from jaxbandit.engine.plan import Plan
 from jaxbandit.engine.self_test import again_if_a_kernel_fails
 from jaxbandit.engine.tasks.base import Task
-from jaxbandit.user_code.compiled import code_version, watching
+from jaxbandit.engine.user_code import following_code
 
 
 def run(task: Task, batch: Batch, times: Array) -> tuple[Any, Plan]:
@@ -22,5 +22,5 @@ def run(task: Task, batch: Batch, times: Array) -> tuple[Any, Plan]:
             plan = make_plan(task, batch, times)
         return execute(plan, batch, times), plan
 
-    with watching(*batch.given, task.observe) as version, code_version(version), full_precision():
+    with following_code(batch, task.observe), full_precision():
         return again_if_a_kernel_fails(job)

@@ -13,7 +13,6 @@ from jaxbandit.environments import Problem, arms_at
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.base import Policy, first_choice
 from jaxbandit.policies.setting import Setting
-from jaxbandit.user_code.compiled import code_version, watching
 
 
 def try_first_choice(problem: Problem, policy: Policy, arguments: dict[str, Any]) -> None:
@@ -32,7 +31,6 @@ def try_first_choice(problem: Problem, policy: Policy, arguments: dict[str, Any]
         arms = arms_at(problem, t)
         return first_choice(policy, Setting(arms.arms, arms, *asked))
 
-    with watching(problem, policy, question) as version, code_version(version):
-        batch = Batch(problem, policy, options, horizon=horizon, question=question)
-        if not batch.variances:  # which the policy may then read, though only a run keeps them
-            jax.eval_shape(choice, batch.problem, COUNT(0))
+    batch = Batch(problem, policy, options, horizon=horizon, question=question)
+    if not batch.variances:  # which the policy may then read, though only a run keeps them
+        jax.eval_shape(choice, batch.problem, COUNT(0))
