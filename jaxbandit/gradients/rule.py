@@ -1,6 +1,7 @@
 """The derivative rule of a mean over runs: it simulates, and scales the tangents by an estimate."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jaxbandit.core.arrays import Array, is_traced
 from jaxbandit.core.cautions import expecting_nans
 from jaxbandit.engine.guards import differentiable_once
 from jaxbandit.engine.tasks.scores import warn_of_unseen_rewards
+from jaxbandit.engine.user_code import Usage
 from jaxbandit.gradients.differences import Differences, central_differences, report
 from jaxbandit.gradients.fields import MEANS, Records, fields_of, in_problem
 from jaxbandit.gradients.linear import change_along, is_moving
@@ -68,7 +70,12 @@ def _estimate(
     return value, sum(changes[1:], changes[0]) if changes else jnp.zeros_like(value)
 
 
-_expectation.defjvp(_estimate, symbolic_zeros=True)
+@functools.partial(_expectation.defjvp, symbolic_zeros=True)
+def _with_one_trace(*arguments: Any) -> tuple[Array, Array]:
+    """One trace of the user's code serves all of a gradient's passes."""
+    inputs = arguments[-2][0]
+    with Usage.of_call(*inputs.records, inputs.options).followed():
+        return _estimate(*arguments)
 
 
 def _unless_at_edge(records: Records, place: int, move: Array, how: Differences) -> Array:
