@@ -39,7 +39,9 @@ class Usage(NamedTuple):
         return cls(
             problem,
             policy,
-            *map(arguments.get, ("question", "delay", "observe")),
+            question=arguments.get("question"),
+            delay=arguments.get("delay"),
+            observe=arguments.get("observe"),
             has_risk="delta" in arguments,
             tolerance=arguments.get("tolerance"),
             variances=arguments.get("variances", False),
@@ -108,12 +110,14 @@ class Usage(NamedTuple):
 
 def following_code(batch: Batch, observe: Any) -> contextlib.AbstractContextManager:
     """`Usage.followed`, for a batch."""
-    usage = Usage(*batch.given)._replace(delay=batch.options.delay, observe=observe)
+    problem, policy, question = (*batch.given, None)[:3]
+    usage = Usage(
+        problem, policy, question, batch.options.delay, observe, variances=batch.variances
+    )
 
     def trace() -> Trace:
         lane = batch.piece(0, 1)
-        tolerance = None if lane.tolerance is None else 1.0
-        asked = {"has_risk": lane.risks is not None, "variances": batch.variances}
-        return usage._replace(tolerance=tolerance, **asked).trace()
+        tolerance = None if lane.tolerance is None else 1.0  # any other than 0 would do
+        return usage._replace(has_risk=lane.risks is not None, tolerance=tolerance).trace()
 
     return following(users_code(usage), trace)

@@ -7,6 +7,7 @@ import pytest
 from regret_support import THREE, assert_mean, fed, final_regrets, simulated, stderr
 
 import jaxbandit as jb
+from jaxbandit.user_code.traces import Inspection, code_version
 
 COINS = jb.Setting(2, jb.Bernoulli())
 KEY = jax.random.key(0)
@@ -107,12 +108,13 @@ def test_a_long_run_keeps_only_its_recorded_rounds():
     assert simulated(THREE, jb.KLUCB(), 1001).times.tolist() == [251, 501, 751, 1001]
 
 
-def test_new_policy_objects_constants_and_seeds_are_traced_once(capsys):
+def test_new_policy_objects_constants_and_seeds_are_compiled_once(capsys):
     class Counted(jb.IndexPolicy):
         c: float
 
         def index(self, setting, stats, key):
-            print("traced")
+            if not isinstance(code_version.value, Inspection):
+                print("traced")
             return stats.means + self.c / stats.pulls
 
     regrets = [final_regrets(THREE, Counted(c), 100, seed=c).mean() for c in range(10)]

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sweep_support import GAPS, HORIZONS, SIZE, assert_same_cells, small_sweep, two_arms
 
 import jaxbandit as jb
+from jaxbandit.user_code.traces import Inspection, code_version
 
 
 def assert_cell_is(cell, alone, names):
@@ -66,7 +67,8 @@ def test_cells_of_one_shape_compile_once():
         c: float = 1.0
 
         def index(self, setting, stats, key):
-            traces.append(1)
+            if not isinstance(code_version.value, Inspection):
+                traces.append(1)
             return stats.means + self.c * jnp.sqrt(jnp.log(setting.horizon) / stats.pulls)
 
     small_sweep(policies=Knows(), grid={"gap": np.linspace(0.1, 1, 6)})

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import jaxbandit as jb
 from jaxbandit.user_code.compiled import code_version, jit
@@ -287,7 +288,7 @@ def test_each_kind_of_code_follows_a_file(part, tmp_path):
         assert call(cells) == pytest.approx(value, rel=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_policys_score_follows_its_rule_and_compiles_for_nothing_else(compilations):
     """With log weights (0, x), the regret's slope at 0 is 18/4, times that of the rule."""
     cells = notebook(
@@ -304,6 +305,22 @@ def test_a_policys_score_follows_its_rule_and_compiles_for_nothing_else(compilat
         compilations.clear()
         assert jax.grad(regret)(0.0) == pytest.approx(4.5 * cells["SIGN"], abs=0.6)
     assert not compilations
+
+
+@pytest.mark.exhaustive
+def test_a_rare_event_sees_an_edit():
+    """After m and n pulls, the worse arm leads with a chance of Φ(−1/√(1/m + 1/n))."""
+    cells = notebook(
+        "class Early(jb.Strategy):\n"
+        " def choose(self, setting, stats, memory, key):\n"
+        "  return jnp.where(stats.t < 2 * N, stats.t % 2, 0), memory"
+    )
+    for cells["N"], first in ((50, 50), (10, 90)):
+        found = jb.rare.error_probability(
+            jb.Gaussian([0.0, -1.0]), cells["Early"](), budget=100, runs=4000, engine="scan"
+        )
+        exact = norm.cdf(-((1 / first + 1 / cells["N"]) ** -0.5))
+        assert abs(found.value - exact) < 4 * found.stderr
 
 
 @pytest.mark.slow
