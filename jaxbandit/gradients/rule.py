@@ -74,7 +74,7 @@ def _estimate(
 def _with_one_trace(*arguments: Any) -> tuple[Array, Array]:
     """One trace of the user's code serves all of a gradient's passes."""
     inputs = arguments[-2][0]
-    with Usage.of_call(*inputs.records, inputs.options).followed():
+    with Usage.of_call(inputs.problem, inputs.policy, inputs.options).followed():
         return _estimate(*arguments)
 
 
