@@ -23,7 +23,7 @@ class Empirical(Family):
 
     `samples` has a list of rewards for each arm, and their lengths may differ. A dict or a frame's
     columns name the arms. A policy never sees the data: one that needs a divergence or a scale
-    takes `family=Bounded(low, high)` or `family=UnknownVariance()`.
+    takes `family=Bounded(*problem.data_range)`.
 
     >>> Empirical({"old": [0, 0, 3], "new": [1, 2]}).means.tolist()
     [1.0, 1.5]
@@ -44,7 +44,13 @@ class Empirical(Family):
         if samples is None and self.values is not None:
             return
         names, rows = labelled_rows(samples)
-        if np.ndim(rows) > 2 if hasattr(rows, "ndim") else False:
+        dimensions = getattr(rows, "ndim", 0)
+        if dimensions > 1 and rows.shape[-2] > rows.shape[-1] > 0:
+            raise ValueError(
+                f"an array of shape {rows.shape} has more arms than rewards for each, since a row "
+                "is an arm: if its columns are the arms, transpose it; if not, pass list(array)"
+            )
+        if dimensions > 2:
             shape, rows = rows.shape[:-1], rows.reshape(-1, rows.shape[-1])
         else:
             shape = (len(rows),) if hasattr(rows, "__len__") and not isinstance(rows, str) else (0,)

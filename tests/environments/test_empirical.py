@@ -63,6 +63,12 @@ def test_a_frame_gives_arms_in_the_order_of_their_names():
     assert copy.names == ("2", "10") and copy.means.tolist() == pytest.approx([1 / 3, 1])
 
 
+def test_a_list_or_a_frame_may_have_more_arms_than_rewards():
+    table = np.arange(6).reshape(3, 2)
+    for data in (list(table), pd.DataFrame(table.T)):
+        assert jb.Empirical(data).means.tolist() == [0.5, 2.5, 4.5]
+
+
 def test_a_policy_is_shown_no_data():
     assert not jax.tree.leaves(jb.Setting(2, jb.Empirical([[1, 2], [3]])).family)
 
@@ -85,6 +91,8 @@ FRAME = pd.DataFrame({"arm": ["a", "b", None], "reward": [1, np.nan, 2], "note":
     [
         (lambda: jb.Empirical(), "a list of rewards for each arm"),
         (lambda: jb.Empirical([1, 2]), "one list for each arm"),
+        (lambda: jb.Empirical(np.ones((5, 2))), r"shape \(5, 2\) has more arms.*transpose"),
+        (lambda: jb.Empirical(jnp.ones((2, 3, 1))), r"shape \(2, 3, 1\) has more arms"),
         (lambda: jb.Empirical({"a": [1], "b": []}), "arm 'b' has no data"),
         (lambda: jb.Empirical([[1], [2, np.nan]]), "arm 1 must be finite, not NaN, but entry 1"),
         (lambda: jb.Empirical([np.ma.array([1, 2], mask=[0, 1])]), "masked"),
