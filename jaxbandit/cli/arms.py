@@ -2,16 +2,19 @@
 
 from typing import Any, NamedTuple
 
-from jaxbandit.cli.catalogue import Description, assumed_family
+from jaxbandit.cli.assumptions import assumed_family, described_family
+from jaxbandit.cli.catalogue import PARTS, build
 from jaxbandit.cli.options import ArmOptions
-from jaxbandit.cli.problems import check_kind, make_piecewise, make_problem
+from jaxbandit.cli.problems import COLUMN_KEYS, check_kind, make_piecewise, make_problem
 from jaxbandit.cli.values import by_arm, noted, numbers, segments, whole
 from jaxbandit.environments import Problem
+from jaxbandit.families import Family
 
 
 class Arms(NamedTuple):
     problem: Problem
-    assumed: Description | None = None  # the family of each policy that names none
+    assumed: Family | None = None  # on data, the family of each policy that names none
+    is_stated: bool = False  # whether the user gave that family
 
 
 def typed_arms(typed: ArmOptions) -> Arms:
@@ -20,12 +23,14 @@ def typed_arms(typed: ArmOptions) -> Arms:
     check_kind(given, lambda name: "--" + name.replace("_", "-"))
     sigmas = None if sigma is None else by_arm("--sigma", sigma)
     if data is not None:
-        from jaxbandit.cli.data_file import COLUMN_KEYS, read_data  # pandas is slow to load
+        from jaxbandit.cli.data_file import read_data  # pandas is slow to load
 
-        assumed = assumed_family(family, sigma and f"[{sigma.strip('[]')}]")
+        described = described_family(family, sigmas)
+        stated = None if described is None else build(PARTS["family"], described)
         layout: dict[str, Any] = {key: given[key] for key in COLUMN_KEYS if key in given}
         with noted(f"in --data {data}"):
-            return Arms(read_data(data.expanduser(), **layout), assumed)
+            problem = read_data(data.expanduser(), **layout)
+            return Arms(problem, assumed_family(problem, stated, sigmas), stated is not None)
     rows = segments("--means", given["means"])
     if typed.starts is None:
         if len(rows) > 1:

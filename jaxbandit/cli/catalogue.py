@@ -126,36 +126,26 @@ def is_word(kind: type, key: str, value: Any) -> bool:
     return "str" in allowed and not is_number
 
 
-def assumed_family(family: Any, sigma: Any) -> Description | None:
-    """What a problem's `family` and `sigma` mean beside data."""
-    described = None if family is None else checked(PARTS["family"], family)
-    if sigma is None:
-        return described
-    if described is None or described["name"] != "gaussian":
-        raise ValueError("sigma is for the gaussian family")
-    return described | {"sigma": sigma}
-
-
-def assuming(family: Description | None, policy: Description) -> Description:
-    """The policy with this family, unless it has its own."""
-    return policy if family is None else {"family": family} | policy
-
-
-def with_control(question: Description, names: tuple[str, ...] | None) -> Description:
+def with_control(question: Description, problem: Any) -> Description:
     """A control that is an arm's name becomes its number."""
-    control = question.get("control")
-    if not isinstance(control, str) or names is None:
+    control, names = question.get("control"), problem.names
+    if question["name"] != "beats-control" or names is None:
         return question
-    if control in names:
-        return question | {"control": str(names.index(control))}
-    if not control.isdecimal():
+    if control is not None and str(control) in names:
+        return question | {"control": str(names.index(str(control)))}
+    if isinstance(control, str) and not control.isdecimal():
         one_of("arm", control, names)
-    return question
+    if isinstance(problem, jb.Empirical):  # whose order is only the alphabet's
+        raise ValueError(
+            "say by name which arm is the control, as in beats-control:control=NAME. The choices "
+            f"are {', '.join(names)}"
+        )
+    return {"control": "0"} | question
 
 
 def typed_question(text: str, problem: jb.Family) -> jb.Question:
     with noted(f"in --question {text}"):
-        question = build(QUESTIONS, with_control(checked(QUESTIONS, text), problem.names))
+        question = build(QUESTIONS, with_control(checked(QUESTIONS, text), problem))
         checked_question(question, problem.arms)
     return question
 

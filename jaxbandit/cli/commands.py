@@ -11,8 +11,8 @@ from jaxbandit.cli.options import option
 
 _POLICY_HELP = (
     "A policy, as in ucb or kl-ucb:level=plus; repeat it to compare. The default is kl-ucb, "
-    "thompson and, on sub-Gaussian arms, ucb; on data, thompson under an unknown variance, and "
-    f"uniform. Names: {', '.join(names.POLICIES)}."
+    "thompson and, on sub-Gaussian arms, ucb; on data with no --family, thompson and uniform. "
+    f"Names: {', '.join(names.POLICIES)}."
 )
 _RARE_REGRET_HELP = "Estimate a mean regret that rests on rare runs, by a change of measure."
 _ABOVE_HELP = "Estimate in that way the chance of a regret above this level, or above several."

@@ -9,14 +9,13 @@ import numpy as np
 
 import jaxbandit as jb
 from jaxbandit.cli.arms import Arms
-from jaxbandit.cli.catalogue import PARTS, Catalogue, assuming, build, checked
+from jaxbandit.cli.assumptions import takes_family
+from jaxbandit.cli.catalogue import Catalogue, build, checked
 from jaxbandit.cli.options import RunOptions
 from jaxbandit.cli.problems import typed_delay
 from jaxbandit.cli.values import noted, whole
 from jaxbandit.simulation.trial import try_first_choice
 from jaxbandit.sweeps.summary import LEVEL, Summary
-
-_HOW_TO_ASSUME = "here that is --family bounded:low=0,high=5 or --family unknown-variance"
 
 
 def typed_runs(given: RunOptions) -> dict[str, Any]:
@@ -39,21 +38,16 @@ def contenders(
     catalogue: Catalogue, typed: Iterable[str], arms: Arms, arguments: dict[str, Any]
 ) -> dict[str, Any]:
     """Policies by their text. One that does not suit the call is refused before any has run."""
-    policies = {}
+    policies, stops = {}, "delta" in arguments
     for label in map(str.strip, typed):
         with noted(f"in --{catalogue.noun} {label}"):
-            policies[label] = build(catalogue, assuming(arms.assumed, checked(catalogue, label)))
-            try:
-                try_first_choice(arms.problem, policies[label], arguments)
-            except (ValueError, TypeError) as refusal:
-                if "UnknownVariance()" in str(refusal) and lacks_family(arms):
-                    refusal.add_note(_HOW_TO_ASSUME)
-                raise
+            described = checked(catalogue, label)
+            policy = build(catalogue, described)
+            if arms.assumed is not None and takes_family(described, arms.is_stated, stops):
+                policy = policy.replace(family=arms.assumed)
+            try_first_choice(arms.problem, policy, arguments)
+            policies[label] = policy
     return policies
-
-
-def lacks_family(arms: Arms) -> bool:
-    return isinstance(arms.problem, jb.Empirical) and arms.assumed is None
 
 
 def has_theory(problem: Any) -> bool:
@@ -95,7 +89,7 @@ def problem_facts(problem: Any, assumed: Any = None) -> dict[str, Any]:
         facts |= {name: getattr(problem, name) for name in ("starts", "interpolate", "period")}
     if isinstance(problem, jb.Empirical) and problem.size is not None:
         facts["observations"] = problem.size
-    return facts | ({} if assumed is None else {"assumed": build(PARTS["family"], assumed)})
+    return facts | ({} if assumed is None else {"assumed": assumed})
 
 
 def provenance() -> dict[str, Any]:

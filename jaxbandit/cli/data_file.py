@@ -1,111 +1,156 @@
 """A CSV file of past rewards, read into arms. Rows are numbered as a spreadsheet shows them."""
 
+import bz2
 import csv
+import gzip
+import itertools
+import lzma
 import re
 import unicodedata
-import warnings
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxbandit.core.arguments import flag, suggestion
+from jaxbandit.cli.values import choice
+from jaxbandit.core.arguments import flag, one_of, suggestion
 from jaxbandit.environments import Empirical
 
-# The arguments of `read_data`, as options and keys name them.
-COLUMN_KEYS = ("arm", "reward", "count", "decimal_comma")
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 50
-_LONGEST_HEADER = 2**17
 _TOTALS = {"total", "totals", "grand total", "sum"}
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n"), 0)
+# What pandas, R and spreadsheets write below a column that is shorter than the others.
+_PADDING = {"", "na", "nan", "#n/a"}
+_NUMBER = re.compile(r"[-+−]?[\d.,]+(e[-+]?\d+)?")
+# Headings that say what a column holds, and so are not arms' names.
+_NOT_AN_ARM = re.compile(
+    r"(arm|variant|variation|group|bucket|condition|version|reward|revenue|value|outcome|score"
+    r"|converted|conversion|click|visitor|count|user|index|row|round|date|day|week|month|year"
+    r"|time|timestamp|(user|.*[ _])?id)s?"
+)
+_LEAST_ROWS_OF_AN_INDEX = 10
+_LEAST_COUNT_OF_A_TOTAL = 30
+_HOW_TO_NAME_COLUMNS = (
+    "give --arm and --reward for a row for each reward, or --columns for a column for each arm"
+)
+
+
+class _Header(NamedTuple):
+    row: int
+    separator: str
+    cells: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+    def count(self, wanted: list[str]) -> int:
+        return len({*map(_folded, wanted)} & {*map(_folded, self.cells)})
 
 
 def read_data(
     path: Path,
-    arm: str = "arm",
-    reward: str = "reward",
+    arm: str | None = None,
+    reward: str | None = None,
     count: str | None = None,
+    rows: str | None = None,
+    columns: str | None = None,
     decimal_comma: bool = False,
 ) -> Empirical:
-    """Each row is one reward, or `count` of them."""
-    wanted = [str(column) for column in (arm, reward, count) if column is not None]
+    """A row is one reward, or `count` of them, or their total. Or else a column is an arm."""
+    is_comma, is_long = flag("decimal_comma", decimal_comma), any((arm, reward, count, rows))
+    wanted = [str(name) for name in (arm or "arm", reward or "reward", count) if name]
+    if columns is not None:
+        if is_long:
+            raise ValueError("columns names a column for each arm: leave out the other columns")
+        wanted = [name.strip() for name in str(columns).split(",")]
+        if len(wanted) < 2:
+            raise ValueError(f"columns must name two arms or more, as in old,new, got {columns!r}")
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            names, *numbers = _columns(file, wanted)
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig") as file:
+            top = list(itertools.islice(file, _MOST_ROWS_ABOVE_HEADER + 2))
+            header, is_wide = _header(top, wanted), columns is not None
+            if not (is_long or is_wide or header.count(wanted)) and (wide := _wide_header(top)):
+                header, wanted, is_wide = wide, wide.names, True
+            places = _places(header, wanted)
+            table = _table(file, header, places[0])
     except UnicodeDecodeError:
         raise ValueError("the file is not UTF-8 text: save it as CSV in UTF-8") from None
-    except OSError as error:
-        raise ValueError(f"cannot read the file: {error.strerror or error}") from None
-    is_comma = flag("decimal_comma", decimal_comma)
-    frame = pd.DataFrame({"arm": _arm_names(names), "reward": _numbers(numbers[0], is_comma)})
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ValueError(f"cannot read the file: {cause}") from None
+    cells = [table[place].rename(name) for place, name in zip(places, wanted)]
+    if is_wide:
+        return _from_columns(cells, is_comma, are_named=columns is not None)
+    frame = pd.DataFrame({"arm": _arm_names(cells[0]), "reward": _numbers(cells[1], is_comma)})
+    for row, line in enumerate(top[: header.row - 1], 1):
+        above = _split(line, header.separator)
+        if len(above) == len(header.cells) and (frame["arm"] == above[places[0]].strip()).any():
+            raise ValueError(f"row {row} has an arm, but the header is row {header.row}: move it")
+    if count is not None:
+        frame["count"] = _numbers(cells[2], is_comma)
+        _refuse_first(cells[2], frame["count"] < 0, "is negative")
+    kind = _kind_of_rows(frame, wanted, header) if rows is None else choice(rows)
+    one_of("kind of rows", kind, ("rewards", "totals"))
+    if kind == "totals":
+        return _from_totals(frame, cells[1])
     if count is None:
         return Empirical.from_frame(frame, arm="arm", reward="reward")
-    frame["count"] = _numbers(numbers[1], is_comma)
-    _refuse_first(numbers[1], frame["count"] < 0, "is negative")
     counts = frame.groupby(["arm", "reward"])["count"].sum().unstack(fill_value=0)
     return Empirical.from_counts(counts.columns.to_numpy(), counts)
 
 
-def _columns(file: IO[str], wanted: list[str]) -> list[pd.Series]:
-    """As text, by row number, without the rows that are wholly blank."""
-    header, separator, places = _header(file, wanted)
-    # Not only the wanted columns, and the header as a row: then a row that is too long is an error.
-    as_text: dict[str, Any] = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
-    try:
-        table = pd.read_csv(file, sep=separator, header=None, skipinitialspace=True, **as_text)
-    except pd.errors.ParserError as error:
-        raise ValueError(_explained(str(error), header)) from None
-    table = table.set_axis(table.index + header).iloc[1:]
-    doubtful = table[table[places[0]].isin(_blanks(table[places[0]]))]
-    table = table.drop(doubtful.index[doubtful.isin(_blanks(doubtful.stack())).all(axis=1)])
-    if table.empty:
-        raise ValueError(f"there are no rows below the header in row {header}")
-    return [table[place].rename(name) for place, name in zip(places, wanted)]
+def _split(line: str, separator: str) -> list[str]:
+    text = line[: csv.field_size_limit()]
+    return next(csv.reader([text], delimiter=separator, skipinitialspace=True))
 
 
-def _blanks(cells: pd.Series) -> list[str]:
-    return [text for text in cells.unique() if not text.strip()]
+def _headers(top: list[str]) -> Iterator[_Header]:
+    for (row, line), separator in itertools.product(enumerate(top, 1), _SEPARATORS):
+        if (header := _Header(row, separator, _split(line, separator))).names:
+            yield header
 
 
-def _header(file: IO[str], wanted: list[str]) -> tuple[int, str, list[int]]:
-    """The row that names the columns, its separator, and their places. The file is left at it."""
-    above: dict[int, list[str]] = {}
-    for row in range(1, _MOST_ROWS_ABOVE_HEADER + 2):
-        start, line = file.tell(), file.readline(_LONGEST_HEADER)
-        splits = {
-            separator: next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            for separator in _SEPARATORS
-        }
-        for separator, cells in splits.items():
-            if {*map(_folded, wanted)} <= {*map(_folded, cells)}:
-                if above:
-                    rows = ", ".join(map(str, above))
-                    note = f"the header is row {row}, so the text above it is not read (row {rows})"
-                    warnings.warn(f"{file.name}: {note}", RuntimeWarning, stacklevel=1)
-                file.seek(start)
-                return row, separator, _places(cells, wanted, row)
-        cells = [cell.strip() for cell in max(splits.values(), key=len) if cell.strip()]
-        above |= {row: cells} if cells else {}
-    if not above:
+def _header(top: list[str], wanted: list[str]) -> _Header:
+    """The first row that has most of the names, and is no title of one cell."""
+    headers = list(_headers(top))
+    if not headers:
         raise ValueError("the file is empty")
-    # The likeliest header has most of the names, and is no title of one cell.
-    row, cells = max(
-        above.items(),
-        key=lambda item: (
-            len({*map(_folded, wanted)} & {*map(_folded, item[1])}),
-            len(item[1]) > 1,
-        ),
-    )
-    missing = next((name for name in wanted if _folded(name) not in map(_folded, cells)), wanted[0])
-    raise ValueError(f"row {row} has no column {missing!r}{suggestion(missing, cells[:20])}")
+    return max(headers, key=lambda header: (header.count(wanted), len(header.names) > 1))
 
 
-def _places(cells: list[str], wanted: list[str], row: int) -> list[int]:
-    places = []
+def _wide_header(top: list[str]) -> _Header | None:
+    """The first row of several names that has only rewards below it."""
+    for header in (header for header in _headers(top) if len(header.names) > 1):
+        below = (_split(line, header.separator) for line in top[header.row :])
+        cells = next(filter(None, ({*map(_folded, row)} - _PADDING for row in below)), ())
+        are_rewards = [cell in _TRUTHS or _NUMBER.fullmatch(cell) for cell in cells]
+        if any(are_rewards):
+            if not all(are_rewards):
+                return None
+            for name in header.names:
+                if _NUMBER.fullmatch(name) or _NOT_AN_ARM.fullmatch(_folded(name)):
+                    raise ValueError(
+                        f"row {header.row} has no column 'arm', and {name!r} may not be an arm's "
+                        f"name: {_HOW_TO_NAME_COLUMNS}"
+                    )
+            return header
+    return None
+
+
+def _places(header: _Header, wanted: list[str]) -> list[int]:
+    places, row, cells = [], header.row, header.cells
     for name in wanted:
         found = [place for place, cell in enumerate(cells) if cell.strip() == name]
         found = found or [n for n, cell in enumerate(cells) if _folded(cell) == _folded(name)]
+        if not found:
+            choices = suggestion(name, header.names[:20])
+            raise ValueError(f"row {row} has no column {name!r}{choices}; {_HOW_TO_NAME_COLUMNS}")
         if len(found) > 1:
             raise ValueError(f"row {row} has {len(found)} columns called {name!r}: rename one")
         if found[0] in places:
@@ -114,19 +159,115 @@ def _places(cells: list[str], wanted: list[str], row: int) -> list[int]:
     return places
 
 
+def _table(file: IO[str], header: _Header, first: int) -> pd.DataFrame:
+    """As text, by row number, without the rows that are wholly blank."""
+    # Not only the wanted columns, and the header as a row: then a row that is too long is an error.
+    layout: dict[str, Any] = {"delimiter": header.separator, "skipinitialspace": True}
+    as_text: dict[str, Any] = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
+    try:
+        table = pd.read_csv(_at(file, header.row), header=None, **layout, **as_text)
+    except pd.errors.ParserError:
+        raise ValueError(_fault(csv.reader(_at(file, header.row), **layout), header)) from None
+    table = table.set_axis(table.index + header.row).iloc[1:]
+    doubtful = table[table[first].isin(_blanks(table[first]))]
+    table = table.drop(doubtful.index[doubtful.isin(_blanks(doubtful.stack())).all(axis=1)])
+    if table.empty:
+        raise ValueError(f"there are no rows below the header in row {header.row}")
+    return table
+
+
+def _at(file: IO[str], row: int) -> IO[str]:
+    file.seek(0)
+    for _ in range(row - 1):
+        file.readline()
+    return file
+
+
+def _fault(rows: Iterator[list[str]], header: _Header) -> str:
+    """pandas refuses a row that is too long, or an open quote, which makes its row the last."""
+    row, width = header.row, len(header.cells)
+    try:
+        for row, cells in enumerate(rows, header.row):
+            if len(cells) > width:
+                return (
+                    f"row {row} has {len(cells)} cells, but the header has {width}: a decimal "
+                    "comma, or a name with the separator in it, needs quotes around its cell"
+                )
+    except csv.Error:  # the open cell has passed the limit on size
+        row += 1
+    return f"row {row} opens a quote that is never closed"
+
+
+def _blanks(cells: pd.Series) -> list[str]:
+    return [text for text in cells.unique() if not text.strip()]
+
+
+def _from_columns(columns: list[pd.Series], is_comma: bool, are_named: bool) -> Empirical:
+    """A column may end early. It may have gaps only if each row is one reward of one arm."""
+    filled = [~x.isin([text for text in x.unique() if _folded(text) in _PADDING]) for x in columns]
+    if np.sum(filled, axis=0).max() > 1:
+        filled = [is_filled[::-1].cummax()[::-1] for is_filled in filled]
+    arms = {}
+    for column, is_filled in zip(columns, filled):
+        name = unicodedata.normalize("NFC", column.name)
+        arms[name] = _numbers(column[is_filled].rename(f"reward of {name}"), is_comma).to_numpy()
+    name, first = next(iter(arms.items()))
+    is_rising = np.all(np.diff(first) > 0) and np.all(first % 1 == 0)
+    if is_rising and len(first) >= _LEAST_ROWS_OF_AN_INDEX and not are_named:
+        raise ValueError(f"the column {name!r} may number the rows: {_HOW_TO_NAME_COLUMNS}")
+    return Empirical(dict(sorted(arms.items())))
+
+
+def _kind_of_rows(frame: pd.DataFrame, wanted: list[str], header: _Header) -> str:
+    """Whether a row's number is one reward, or the total of `count` rewards."""
+    has_one_row_each, reward = frame["arm"].is_unique, wanted[1]
+    if "count" not in frame:
+        if not has_one_row_each or len(header.names) == 2:
+            return "rewards"
+        raise ValueError(
+            f"each arm has one row, so its {reward} may be a total: give --count, the column of "
+            "how many trials it covers, or --rows rewards if it is one reward"
+        )
+    values, counts = frame["reward"], frame["count"]
+    are_wins = ((values % 1 == 0) & values.between(0, counts)).all()
+    are_sums = ((values > 0) & (counts >= _LEAST_COUNT_OF_A_TOTAL)).all()
+    if (counts % 1 != 0).any():
+        return "rewards"
+    if has_one_row_each:  # as a histogram, every arm would be constant
+        if are_wins and _folded(reward) not in ("reward", "value"):
+            return "totals"
+    elif not (are_wins or are_sums) or _share_bins(frame):
+        return "rewards"
+    count = wanted[2]
+    totals = "--rows totals if it counts their successes"
+    raise ValueError(
+        f"a row's {reward} may be one reward, or a total or an average over its {count}: give "
+        f"--rows rewards if it is one reward that occurred {count} times, or "
+        f"{totals if are_wins else 'else a row for each reward, since the spread is needed too'}"
+    )
+
+
+def _share_bins(frame: pd.DataFrame) -> bool:
+    """The arms of a histogram list the same values, where totals agree only by chance."""
+    rows = frame.groupby(["arm", "reward"]).size().unstack(fill_value=0)
+    if rows.max(axis=None) > 1:  # a histogram for each day or segment
+        return rows.max(axis=None) == rows.min(axis=None)
+    return rows.all(axis=1).any() or (0 in rows.columns and rows[0].all())
+
+
+def _from_totals(frame: pd.DataFrame, cells: pd.Series) -> Empirical:
+    if "count" not in frame:
+        raise ValueError("totals need --count, the column of how many trials each row covers")
+    wins = frame["reward"]
+    is_bad = (wins % 1 != 0) | ~wins.between(0, frame["count"])
+    _refuse_first(cells, is_bad, "is not a number of successes: whole, and at most the count")
+    sums = frame.groupby("arm").sum()
+    counts = pd.DataFrame({0: sums["count"] - sums["reward"], 1: sums["reward"]})
+    return Empirical.from_counts([0, 1], counts)
+
+
 def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _explained(fault: str, header: int) -> str:
-    if long := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", fault):
-        return (
-            f"row {int(long[2]) + header - 1} has {long[3]} cells, but the header has {long[1]}: "
-            "a decimal comma, or a name with the separator in it, needs quotes around its cell"
-        )
-    if unclosed := re.search(r"inside string starting at row (\d+)", fault):
-        return f"row {int(unclosed[1]) + header} opens a quote that is never closed"
-    return f"not valid CSV: {fault}"
 
 
 def _arm_names(cells: pd.Series) -> pd.Series:
@@ -138,17 +279,22 @@ def _arm_names(cells: pd.Series) -> pd.Series:
     spellings: dict[str, str] = {}
     for row, name in names.drop_duplicates().items():
         if (other := spellings.setdefault(_folded(name).rstrip("."), name)) != name:
-            note = f"{name!r} in row {row} is spelled almost as {other!r}, but it is another arm"
-            warnings.warn(note, RuntimeWarning, stacklevel=1)
-            break
+            raise ValueError(
+                f"{name!r} in row {row} is spelled almost as {other!r}: spell them alike if they "
+                "are one arm, or rename one"
+            )
     return names
 
 
 def _numbers(cells: pd.Series, is_comma: bool) -> pd.Series:
+    """TRUE is 1 and FALSE is 0, in a column that has no other numbers."""
     marks = str.maketrans({"−": "-"} | ({",": ".", ".": ","} if is_comma else {}))
     codes, texts = pd.factorize(cells)
     plain = [text.strip().translate(marks) for text in texts]
-    values = np.asarray(pd.to_numeric(plain, errors="coerce"), float)[codes]
+    values = np.asarray(pd.to_numeric(plain, errors="coerce"), float)
+    if np.isin(values[~np.isnan(values)], (0, 1)).all():
+        values = np.array([_TRUTHS.get(text.lower(), x) for text, x in zip(plain, values)], float)
+    values = values[codes]
     is_bad = ~np.isfinite(values)
     fault = "is not a finite number"
     if is_bad.any() and re.fullmatch(r"[-+]?[\d.]*,[\d.,]+", plain[codes[is_bad.argmax()]]):

@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxbandit as jb
 from jaxbandit.cli import commands, comparison, text
-from jaxbandit.cli.arms import Arms, typed_arms
+from jaxbandit.cli.arms import typed_arms
 from jaxbandit.cli.catalogue import STRATEGIES, UNDER_BUDGET, typed_question
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.rare import compare_estimates
@@ -26,16 +26,17 @@ _FIRST_COLUMNS = (
 
 
 def identify(given: commands.Identify) -> None:
+    output = Output(given.json, given.plot, given.csv, data=given.arms.data)
     arms, sizes = typed_arms(given.arms), comparison.typed_runs(given.runs)
-    output, problem = Output(given.json, given.plot, given.csv), checked_problem(arms.problem)
+    problem = checked_problem(arms.problem)
     tolerance = number("--tolerance", given.tolerance)
     sizes = _ending(given.delta, given.budget, given.max_rounds, tolerance) | sizes
     sizes |= {} if given.question is None else {"question": typed_question(given.question, problem)}
     catalogue = STRATEGIES if given.budget is None else UNDER_BUDGET
-    typed = given.strategy or _defaults(arms, sizes)
+    typed = given.strategy or _defaults(sizes)
     strategies = comparison.contenders(catalogue, typed, arms, sizes)
     manner: dict[str, Any] = {"engine": choice(given.engine), "progress": not given.quiet}
-    facts = comparison.problem_facts(*arms)
+    facts = comparison.problem_facts(problem, arms.assumed)
     if given.rare:
         return compare_estimates(
             "error_probability",
@@ -84,9 +85,9 @@ def _ending(delta: Any, budget: Any, max_rounds: Any, tolerance: float) -> dict[
     return {"budget": budgets, "tolerance": tolerance}
 
 
-def _defaults(arms: Arms, sizes: dict[str, Any]) -> list[str]:
+def _defaults(sizes: dict[str, Any]) -> list[str]:
     if "delta" in sizes:
-        return ["track-and-stop" + ":family=unknown-variance" * comparison.lacks_family(arms)]
+        return ["track-and-stop"]
     eliminating = ["sequential-halving", "successive-rejects"]
     return [*(eliminating if asks_best_arm(sizes.get("question")) else []), "uniform"]
 

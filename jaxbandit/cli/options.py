@@ -15,10 +15,10 @@ def option(name: str, metavar: str, help: str, *other_names: str) -> Any:
 
 MEANS_HELP = "The arms' means, as in 0.9,0.8, or with names, as in old=0.05,new=0.06."
 FAMILY_HELP = "bernoulli (the default), gaussian, poisson or exponential."
-Sigma = Annotated[
-    str | None,
-    option("--sigma", "LIST", "Gaussian arms' standard deviation: one (default 1), or one each."),
-]
+_SIGMA_HELP = (
+    "Gaussian arms' standard deviation: one, or one each. The default is 1; --data has no default."
+)
+Sigma = Annotated[str | None, option("--sigma", "LIST", _SIGMA_HELP)]
 Horizon = Annotated[str, option("--horizon", "N", "The number of rounds.")]
 Question = Annotated[
     str | None,
@@ -49,9 +49,14 @@ _DELAY_HELP = (
     "one each, as in poisson:40, or equally likely values, as in empirical:0,20,80."
 )
 _FAMILY_HELP = (
-    f"{FAMILY_HELP} With --data it is what policies assume, and may also be "
-    "unknown-variance or bounded:low=0,high=5."
+    f"{FAMILY_HELP} With --data it is what policies assume: by default the data's range, or "
+    "bernoulli for 0 and 1. It may then also be bounded:low=0,high=5 or unknown-variance."
 )
+_ROWS_HELP = (
+    "Where that is unclear: rewards, if a row has one reward that occurred --count times, or "
+    "totals, if it has the successes among --count trials."
+)
+_COLUMNS_HELP = "In place of --arm and --reward: its columns that are arms, as in old,new."
 _STARTS_HELP = (
     "For regret on arms that change: the first round of each segment, from 0. Separate the "
     "segments' means by semicolons, as in --means '0.5,0.3; 0.2,0.6' --starts 0,3000."
@@ -76,8 +81,10 @@ class ArmOptions:
         Text, option("--reward", "COLUMN", "Its column of rewards (default reward).")
     ] = None
     count: Annotated[
-        Text, option("--count", "COLUMN", "Its column of how often each row occurred, if any.")
+        Text, option("--count", "COLUMN", "Its column of how many rewards a row covers, if any.")
     ] = None
+    rows: Annotated[Text, option("--rows", "KIND", _ROWS_HELP)] = None
+    columns: Annotated[Text, option("--columns", "LIST", _COLUMNS_HELP)] = None
     decimal_comma: Annotated[
         bool, typer.Option("--decimal-comma", help="Its numbers are written as 1,5.")
     ] = False

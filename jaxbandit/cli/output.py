@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -20,16 +21,30 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Output:
-    """Made before the simulation, so that a file that cannot be written costs no time."""
+    """Made before any work, so that a file that cannot or must not be written costs no time."""
 
     def __init__(
-        self, as_json: bool, plot: Path | None, csv: Path | None, curves: bool = False
+        self,
+        as_json: bool,
+        plot: Path | None,
+        csv: Path | None,
+        curves: bool = False,
+        data: Path | None = None,
     ) -> None:
         if curves and csv is None:
             raise ValueError("--curves needs --csv FILE")
         self.as_json = as_json
         self.plot = plot and _writable("--plot", plot, _PICTURE_ENDINGS)
         self.csv = csv and _writable("--csv", csv, (".csv",))
+        if self.csv:
+            _refuse_same("--plot", self.plot, "the output of --csv", self.csv)
+        if data is not None:
+            self.protect("the data file", data.expanduser())
+
+    def protect(self, title: str, path: Path) -> None:
+        """Refuse to write over this file, which the command needs."""
+        _refuse_same("--csv", self.csv, title, path)
+        _refuse_same("--plot", self.plot, title, path)
 
     def deliver(
         self,
@@ -50,6 +65,15 @@ class Output:
             if self.plot:
                 with noted(f"in --plot {self.plot}"):
                     write_whole(self.plot, _picture(draw, self.plot.suffix))
+
+
+def _refuse_same(option: str, output: Path | None, title: str, path: Path) -> None:
+    if output is None:
+        return
+    is_same = output.exists() and path.exists() and output.samefile(path)
+    # By name too, for a file or a folder that is yet to be made.
+    if is_same or Path(os.path.realpath(path)).is_relative_to(os.path.realpath(output)):
+        raise ValueError(f"{option} {output} would overwrite {title} {path}: choose another name")
 
 
 def _writable(option: str, path: Path, endings: tuple[str, ...]) -> Path:

@@ -11,11 +11,13 @@ from jaxbandit.families import FAMILIES, Bernoulli, Family, Gaussian
 # A number for each arm, perhaps by its name.
 ByArm = list | dict[str, Any]
 
+# The arguments of `read_data`, as options and keys name them.
+COLUMN_KEYS = ("arm", "reward", "count", "rows", "columns", "decimal_comma")
 # Each of these has a meaning only beside another.
 _NEEDS = {
     "starts": "means",
     **dict.fromkeys(("interpolate", "period"), "starts"),
-    **dict.fromkeys(("arm", "reward", "count", "decimal_comma"), "data"),
+    **dict.fromkeys(COLUMN_KEYS, "data"),
 }
 PROBLEM_KEYS = ("family", "means", "sigma", "data", *_NEEDS)
 

@@ -9,7 +9,7 @@ import numpy as np
 import jaxbandit as jb
 from jaxbandit.cli import commands, comparison, text
 from jaxbandit.cli.arms import Arms, typed_arms
-from jaxbandit.cli.catalogue import PARTS, POLICIES, build
+from jaxbandit.cli.catalogue import POLICIES
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.rare import compare_estimates
 from jaxbandit.cli.values import choice, distinct, whole
@@ -20,13 +20,13 @@ from jaxbandit.sweeps.summary import summarise
 
 
 def regret(given: commands.Regret) -> None:
+    output = Output(given.json, given.plot, given.csv, given.curves, given.arms.data)
     arms, sizes = typed_arms(given.arms), comparison.typed_runs(given.runs)
-    output = Output(given.json, given.plot, given.csv, given.curves)
     problem: Any = arms.problem
     sizes = {"horizon": whole("--horizon", given.horizon), **sizes}
     policies = comparison.contenders(POLICIES, given.policy or _defaults(arms), arms, sizes)
     manner: dict[str, Any] = {"engine": choice(given.engine), "progress": not given.quiet}
-    facts = comparison.problem_facts(*arms)
+    facts = comparison.problem_facts(problem, arms.assumed)
     if given.rare or given.above is not None:
         if given.curves or (given.plot and given.above is None):
             raise ValueError("--rare gives one number for each policy, so there are no curves")
@@ -65,14 +65,11 @@ def regret(given: commands.Regret) -> None:
 
 
 def _defaults(arms: Arms) -> list[str]:
-    problem = arms.problem
-    if comparison.lacks_family(arms):
-        return ["thompson:family=unknown-variance", "uniform"]
-    family = problem.segments if isinstance(problem, jb.Piecewise) else problem
-    family = family if arms.assumed is None else build(PARTS["family"], arms.assumed)
-    if isinstance(family, jb.UnknownVariance):
+    family: Any = arms.problem if arms.assumed is None else arms.assumed
+    family = family.segments if isinstance(family, jb.Piecewise) else family
+    if isinstance(family, jb.UnknownVariance) or not (arms.assumed is None or arms.is_stated):
         return ["thompson", "uniform"]
-    return ["kl-ucb", "thompson", *(["ucb"] if family.scale is not None else [])]  # type: ignore[union-attr]
+    return ["kl-ucb", "thompson", *(["ucb"] if family.scale is not None else [])]
 
 
 def _summary(label: str, result: jb.RegretResult, first: jb.RegretResult) -> dict[str, Any]:

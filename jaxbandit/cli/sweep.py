@@ -27,7 +27,7 @@ _CURVE = ("mean_regret", "stderr", "mean_fixed_arm_regret")
 def sweep(given: commands.Sweep) -> None:
     output = Output(given.json, given.plot, given.csv, given.curves)
     with noted(f"in {given.file}"):
-        arguments = read_sweep(given.file.expanduser())
+        arguments = read_sweep(given.file.expanduser(), output.protect)
     replaced = {
         "runs": None if given.runs is None else whole("--runs", given.runs),
         "seed": None if given.seed is None else whole("--seed", given.seed),
@@ -35,6 +35,9 @@ def sweep(given: commands.Sweep) -> None:
         "store": given.store and given.store.expanduser(),
     }
     arguments |= {name: value for name, value in replaced.items() if value is not None}
+    if store := arguments.get("store"):
+        for path in (store, *store.glob("cells-*.nc"), *store.glob("sweep-*.json")):
+            output.protect("the store at", path)
     if given.plot is None and given.plot_axis is not None:
         raise ValueError("--plot-axis needs --plot FILE")
     if given.curves and not _has_curves(arguments):

@@ -7,18 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxbandit.cli.catalogue import (
-    POLICIES,
-    STRATEGIES,
-    UNDER_BUDGET,
-    Catalogue,
-    Description,
-    assuming,
-    checked,
-)
+from jaxbandit.cli.catalogue import POLICIES, STRATEGIES, UNDER_BUDGET, Catalogue, checked
 from jaxbandit.cli.grid_values import Axes, GridValues
 from jaxbandit.cli.problems import PROBLEM_KEYS
-from jaxbandit.cli.sweep_problem import read_delay, read_problem, read_question
+from jaxbandit.cli.sweep_problem import (
+    PolicyReader,
+    Protect,
+    read_delay,
+    read_problem,
+    read_question,
+)
 from jaxbandit.cli.sweep_settings import (
     AXIS_SETTINGS,
     SETTINGS,
@@ -35,7 +33,9 @@ _CATALOGUES = {"horizon": POLICIES, "delta": STRATEGIES, "budget": UNDER_BUDGET}
 _MOST_CHARACTERS = 2**20
 
 
-def read_sweep(path: Path) -> dict[str, Any]:
+def read_sweep(path: Path, protect: Protect = lambda title, path: None) -> dict[str, Any]:
+    """`protect` is told of each file that the sweep reads."""
+    protect("the sweep file", path)
     content = _load(path)
     for key in content:
         if key in PROBLEM_KEYS:
@@ -55,8 +55,8 @@ def read_sweep(path: Path) -> dict[str, Any]:
             "give either horizon, for regret, or one of the risk delta and budget, for "
             "identification"
         )
-    problem, assumed = read_problem(content.get("problem"), axes, path.parent)
-    policies = _policies(content, _CATALOGUES[sizes[0]], axes, assumed)
+    problem, read_policy = read_problem(content.get("problem"), axes, path.parent, protect)
+    policies = _policies(content, _CATALOGUES[sizes[0]], axes, read_policy)
     for name, value in described.items():
         read = read_question(problem) if name == "question" else read_delay
         with noted(f"in {name}"):
@@ -110,7 +110,7 @@ def _not_policies(table: dict[str, Any]) -> list[str]:
 
 
 def _policies(
-    content: dict[str, Any], catalogue: Catalogue, axes: Axes, assumed: Description | None
+    content: dict[str, Any], catalogue: Catalogue, axes: Axes, read: PolicyReader
 ) -> dict[str, Callable[..., Any]]:
     keys = [key for key in ("policies", "strategies") if key in content]
     if len(keys) != 1 or not content[keys[0]]:
@@ -130,6 +130,6 @@ def _policies(
                     "quotes"
                 )
             following = GridValues(axes)
-            whole = assuming(assumed, checked(catalogue, description))
-            policies[label] = following.function(following.built(catalogue, whole))
+            policy = read(following, catalogue, checked(catalogue, description))
+            policies[label] = following.function(policy)
     return policies

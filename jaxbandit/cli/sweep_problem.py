@@ -6,9 +6,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxbandit.cli.catalogue import QUESTIONS, Description, assumed_family, checked, with_control
+from jaxbandit.cli.assumptions import assumed_family, described_family, takes_family
+from jaxbandit.cli.catalogue import (
+    PARTS,
+    QUESTIONS,
+    STRATEGIES,
+    Catalogue,
+    Description,
+    checked,
+    with_control,
+)
 from jaxbandit.cli.grid_values import Axes, GridValues, Reader
 from jaxbandit.cli.problems import (
+    COLUMN_KEYS,
     PROBLEM_KEYS,
     check_kind,
     make_delay,
@@ -18,9 +28,14 @@ from jaxbandit.cli.problems import (
 from jaxbandit.cli.sweep_settings import as_path, as_table, check_keys
 from jaxbandit.cli.values import noted
 
+PolicyReader = Callable[[GridValues, Catalogue, Description], Reader]
+Protect = Callable[[str, Path], None]
 
-def read_problem(table: Any, axes: Axes, folder: Path) -> tuple[Callable, Description | None]:
-    """The problem as a function of the axes, and the family that policies assume of its data."""
+
+def read_problem(
+    table: Any, axes: Axes, folder: Path, protect: Protect
+) -> tuple[Callable, PolicyReader]:
+    """The problem as a function of the axes, and how to make a policy for it."""
     if table is None:
         raise ValueError("the file needs a [problem] table with a list such as means = [0.9, 0.8]")
     table, following = as_table("[problem]", table), GridValues(axes)
@@ -28,9 +43,9 @@ def read_problem(table: Any, axes: Axes, folder: Path) -> tuple[Callable, Descri
     with noted("in [problem]"):
         check_kind(table)
     if "data" in table:
-        assumed = assumed_family(table.get("family"), table.get("sigma"))
-        return following.function(_data(table, following, folder)), assumed
-    return following.function(_stated(table, following)), None
+        data = _data(table, following, folder, protect)
+        return following.function(data), _assuming(table, data, following.named)
+    return following.function(_stated(table, following)), GridValues.built
 
 
 def read_question(problem: Callable) -> Callable[[GridValues, Any], Reader]:
@@ -39,14 +54,15 @@ def read_question(problem: Callable) -> Callable[[GridValues, Any], Reader]:
 
     def read(following: GridValues, value: Any) -> Reader:
         description = checked(QUESTIONS, value)
-        control = description.get("control")
-        if not isinstance(control, str) or control in following.axes:
+        if description["name"] != "beats-control":
             return following.built(QUESTIONS, description)
+        controls = {key: following.word(key, x) for key, x in description.items() if key != "name"}
         following.named.update(axes)
 
         def in_cell(cell: Any) -> Any:
-            names = problem(**{axis: cell[axis] for axis in axes}).names
-            return following.built(QUESTIONS, with_control(description, names))(cell)
+            arms = problem(**{axis: cell[axis] for axis in axes})
+            given = description | {key: read(cell) for key, read in controls.items()}
+            return following.built(QUESTIONS, with_control(given, arms))(cell)
 
         return in_cell
 
@@ -87,9 +103,29 @@ def _stated(table: dict[str, Any], following: GridValues) -> Reader:
     )
 
 
-def _data(table: dict[str, Any], following: GridValues, folder: Path) -> Reader:
-    from jaxbandit.cli.data_file import COLUMN_KEYS, read_data  # pandas is slow to load
+def _assuming(table: dict[str, Any], data: Reader, data_axes: set[str]) -> PolicyReader:
+    """Policies get the family that is assumed of their own cell's data."""
+    described = described_family(table.get("family"), table.get("sigma"))
 
+    def read(following: GridValues, catalogue: Catalogue, description: Description) -> Reader:
+        policy = following.built(catalogue, description)
+        if not takes_family(description, described is not None, catalogue is STRATEGIES):
+            return policy
+        following.named.update(data_axes)
+        stated = following.built(PARTS["family"], described) if described else lambda cell: None
+        sigma = following.by_arm("sigma", table["sigma"]) if "sigma" in table else lambda cell: None
+        return lambda cell: policy(cell).replace(
+            family=assumed_family(data(cell), stated(cell), sigma(cell))
+        )
+
+    return read
+
+
+def _data(table: dict[str, Any], following: GridValues, folder: Path, protect: Protect) -> Reader:
+    from jaxbandit.cli.data_file import read_data  # pandas is slow to load
+
+    if isinstance(table.get("columns"), list):
+        table["columns"] = ",".join(map(str, table["columns"]))
     readers = {
         key: following.word(key, table[key]) for key in ("data", *COLUMN_KEYS) if key in table
     }
@@ -97,9 +133,15 @@ def _data(table: dict[str, Any], following: GridValues, folder: Path) -> Reader:
     @functools.cache
     def arms(data: Any, **layout: Any) -> Any:
         with noted(f"in the data {data}"):
-            return read_data(as_path("data", data, folder, "a file, as in 'past.csv'"), **layout)
+            return read_data(paths[data], **layout)
 
     for key in readers:
         if isinstance(table[key], list | dict):
             raise ValueError(f"{key} must be one value: for several, make it an axis of [grid]")
+    paths = {
+        name: as_path("data", name, folder, "a file, as in 'past.csv'")
+        for name in following.axes.get(table["data"], [table["data"]])
+    }
+    for path in paths.values():
+        protect("the data file", path)
     return lambda cell: arms(**{key: read(cell) for key, read in readers.items()})

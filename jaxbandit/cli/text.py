@@ -102,8 +102,8 @@ def _data_heading(facts: Mapping[str, Any]) -> str:
     if "observations" in facts:
         arms = [f"{arm} ({counted(int(n), 'row')})" for arm, n in zip(arms, facts["observations"])]
     more = f", and {len(arms) - _ARMS_SHOWN} more" if len(arms) > _ARMS_SHOWN else ""
-    assumed = f". Policies assume {facts['assumed']}" if "assumed" in facts else ""
-    return f"Arms from data with means {', '.join(arms[:_ARMS_SHOWN])}{more}{assumed}"
+    assumed = f"A policy that names no family assumes {facts['assumed']}"
+    return f"Arms from data with means {', '.join(arms[:_ARMS_SHOWN])}{more}\n{assumed}"
 
 
 def _one_if_equal(values: np.ndarray) -> np.ndarray:
