@@ -40,10 +40,11 @@ def assumed_family(data: Empirical, stated: Family | None, sigma: Any) -> Family
             return Bernoulli()
         low, high = data.data_range
         return Bounded(low, high) if low < high else Bounded(min(low, 0), max(high, 0))
+    names: tuple[str, ...] = data.names or ()
     if isinstance(stated, Gaussian):
-        return Gaussian(sigma=_by_name(stated.sigma if sigma is None else sigma, data.names or ()))
+        return Gaussian(sigma=_by_name(stated.sigma if sigma is None else sigma, names))
     if isinstance(stated, Poisson | Exponential):
-        for arm, name in enumerate(data.names or ()):
+        for arm, name in enumerate(names):
             if not _fits(stated, *_law(data, arm)):
                 raise ValueError(
                     f"the rewards of {name!r} vary more than the {type(stated).__name__.lower()} "
