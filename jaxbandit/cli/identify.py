@@ -119,7 +119,8 @@ def _rows(
             found["mean_pulls"] = found["mean_pulls"] * math.nan
         first = {name: found[name] for name in _FIRST_COLUMNS if name in found}
         by_name = comparison.pulls_by_name(found, result.problem.names)
-        yield {"strategy": label, level: value, **first, **engine, **found, **by_name}
+        last = {"stop_rate": found.pop("stop_rate")} if level == "delta" else {}
+        yield {"strategy": label, level: value, **first, **engine, **found, **by_name, **last}
 
 
 def _report(document: dict[str, Any]) -> str:

@@ -76,7 +76,7 @@ def _cells(data: "xarray.Dataset") -> list[dict[str, Any]]:
     final = data.sel(time=data["horizon"]).drop_vars("time") if "time" in data.dims else data
     averages = [str(name) for name in final if "run" not in final[name].dims]
     # Last, so that no CSV column moves.
-    averages.sort(key=lambda name: name in (*STOPPING_QUANTILES, commitments.MARK))
+    averages.sort(key=lambda x: (x == "stop_rate", x in (*STOPPING_QUANTILES, commitments.MARK)))
     cells = list(_rows(final, dims, [*averages, "arm_name"]))
     if "time" in data.dims:
         for cell, row in zip(cells, _rows(data, dims, _CURVE)):

@@ -91,6 +91,7 @@ def columns(found: Mapping[str, Any]) -> dict[str, str]:
     rates = (found[name] for name in ("error_rate", "error_low", "error_high"))
     row["error rate [95%]"] = with_interval(*rates)
     if "capped_runs" in found:
+        row["stop rate"] = figure(found.get("stop_rate", math.nan))
         row["capped"] = figure(found["capped_runs"])
     elif "mean_regret" not in found:
         row["simple regret"] = figure(found["simple_regret"], 3)

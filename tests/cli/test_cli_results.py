@@ -62,6 +62,8 @@ def test_identify_gives_the_librarys_numbers_and_owns_up_to_capped_runs(command)
     assert warning.count("\n") == 1
     row = read_csv("capped.csv")[0]
     assert (row["mean_stopping_time"], row["capped_runs"]) == ("", "32")
+    assert (row["stop_rate"], row["error_rate"]) == ("0.0", "0.0") and "stop rate" in table
+    assert found["results"][0]["stop_rate"] == 1
     assert command.json(f"{line} --max-rounds 4")["results"][0]["mean_stopping_time"] is None
 
 

@@ -178,6 +178,7 @@ def test_a_sweep_of_identification_and_its_plot(command):
     cells = command.json("sweep risks.toml --plot risks.svg")["results"]
     times = np.reshape([cell["mean_stopping_time"] for cell in cells], (2, 2))
     assert np.all(times[0] > 2 * times[1]) and np.all(times[:, 1] > times[:, 0])
+    assert [cell["stop_rate"] for cell in cells] == [1] * 4
     assert "δ = 0.01" in Path("risks.svg").read_text(encoding="utf-8")
 
     Path("risks.toml").write_text(content.replace("[0.5, 1]", "{ start=1, stop=2, count=50 }"))
