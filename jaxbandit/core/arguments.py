@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, float_dtype, is_traced, strongly_typed
+from jaxbandit.core.digits import rounded
 
 
 def real_array(name: str, value: Any) -> Array:
@@ -17,10 +18,7 @@ def real_array(name: str, value: Any) -> Array:
         if isinstance(value, jax.Array) and value.dtype == float_dtype():
             return strongly_typed(value)  # under a plain grad, any conversion would compile
         return jnp.asarray(unmasked(name, value), float_dtype())
-    with np.errstate(over="ignore"):
-        array = _numbers(name, value).astype(float_dtype())
-    array.flags.writeable = False
-    return array
+    return rounded(_numbers(name, value), float_dtype())
 
 
 def count_array(name: str, value: Any) -> Array:

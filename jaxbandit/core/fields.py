@@ -11,6 +11,7 @@ import numpy as np
 from jaxbandit.core.arguments import count_array, is_table, real_array
 from jaxbandit.core.arrays import COUNT, Array, float_dtype, is_traced
 from jaxbandit.core.cautions import warn
+from jaxbandit.core.digits import has_more_digits
 from jaxbandit.core.lanes import is_array_part
 
 # Annotations may be types or, under `from __future__ import annotations`, text.
@@ -55,9 +56,8 @@ def converted_parameters(name: str, tree: Any) -> Any:
     def converted(leaf: Any) -> Any:
         if not is_array_part(leaf) or is_traced(leaf):
             return leaf
-        is_fixed = isinstance(leaf, jax.Array) or (
-            type(leaf) is np.ndarray and leaf.base is None and not leaf.flags.writeable
-        )
+        is_own = type(leaf) is np.ndarray and leaf.base is None and not leaf.flags.writeable
+        is_fixed = isinstance(leaf, jax.Array) or is_own or has_more_digits(leaf)
         if is_fixed and leaf.dtype in (float_dtype(), COUNT):
             return leaf  # large data are checked at every call, and need no new copy
         if isinstance(leaf, jax.Array) and not jax.dtypes.issubdtype(leaf.dtype, np.floating):

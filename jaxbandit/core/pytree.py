@@ -13,6 +13,7 @@ import numpy as np
 from jaxbandit.core.arguments import broadcast_named, require
 from jaxbandit.core.arrays import Array, is_traced, known_value
 from jaxbandit.core.conditions import Condition
+from jaxbandit.core.digits import given_digits, has_more_digits, rounded
 from jaxbandit.core.fields import (
     check_overrides,
     check_structure,
@@ -95,6 +96,21 @@ class Record:
         ]
         shown += [f"names={names}"] if (names := names_of(self)) else []
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        """NumPy would pickle a rounded array without its given digits."""
+        given = {name: given_digits(x) for name, x in vars(self).items() if has_more_digits(x)}
+        return vars(self) | {"_given": given}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for name, given in vars(self).pop("_given", {}).items():
+            vars(self)[name] = rounded(given, np.float32)
 
     def _convert_fields(self) -> None:
         for name in vars(self).keys() - {field.name for field in fields_of(self)} - {"names"}:
