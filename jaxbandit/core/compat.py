@@ -4,9 +4,20 @@ from typing import Any
 
 import jax
 import jax.experimental
+import jax.extend.core
 
 # A context manager, local to a thread.
 enable_x64: Any = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
+
+_home = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
+_trace_state: Any = vars(_home)["get_opaque_trace_state"]
+with jax.core.eval_context():
+    _NOT_TRACING = _trace_state()
+
+
+def is_tracing() -> bool:
+    """Whether this call is inside `jit`, `scan`, `vmap` or `grad`, whatever its arguments."""
+    return _trace_state() != _NOT_TRACING
 
 
 def lowered_jaxpr(traced: Any) -> Any:
