@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import jax
@@ -123,8 +125,8 @@ def _numbers(name: str, value: Any) -> np.ndarray:
         array = np.asarray(value)
     except ValueError:
         raise ValueError(f"{name} must be rectangular: its rows differ in length") from None
-    if array.dtype == object and all(type(item) is int for item in array.flat):
-        return array.astype(float)  # integers past 64 bits
+    if array.dtype == object and all(isinstance(item, Real | Decimal) for item in array.flat):
+        return array.astype(float)  # such as a database gives, or integers past 64 bits
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a real number or an array of them, got {value!r}")
     return array
