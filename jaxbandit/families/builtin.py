@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any, Self
 
 import jax.numpy as jnp
 
 from jaxbandit import random
 from jaxbandit.core.arrays import Array
 from jaxbandit.core.conditions import Condition
-from jaxbandit.core.fields import per_arm
+from jaxbandit.core.fields import per_arm, static
 from jaxbandit.families.base import Family
 from jaxbandit.families.divergence import bernoulli_kl, exponential_kl, gaussian_kl, poisson_kl
 from jaxbandit.families.solvers import solved_by
@@ -42,17 +43,23 @@ class Bernoulli(Family):
         return mean * (1 - mean)
 
 
+class _Unstated(float):
+    """A default, told apart from the same number when the user states it."""
+
+
 class Gaussian(Family):
     """Gaussian rewards with `means`, [*batch, K], and a known standard deviation `sigma`.
 
-    `sigma` is one number or one for each arm. An arm with σ = 0 is constant.
+    `sigma` is one number or one for each arm. An arm with σ = 0 is constant. It is 1 by default,
+    except as an assumption about data, where it must be stated.
 
     >>> import jaxbandit as jb
     >>> jb.Gaussian([0.0, 0.5], sigma=[1, 2])
     Gaussian(means=[0, 0.5], sigma=[1, 2])
     """
 
-    sigma: Array = per_arm(default=1.0)
+    sigma: Array = per_arm(default=_Unstated(1))
+    _lacks_sigma: bool = static(default=False, kw_only=True, repr=False)
 
     exponential_family = True
 
@@ -77,6 +84,15 @@ class Gaussian(Family):
             "sigma is a standard deviation, so it must be finite and not negative",
             self.sigma,
         )
+
+    def replace(self, **changes: Any) -> Self:
+        lacks_sigma = self._lacks_sigma and not changes.keys() & {"means", "sigma"}
+        return super().replace(**changes, _lacks_sigma=lacks_sigma)
+
+    def _convert_fields(self) -> None:
+        if type(self) is Gaussian and self.means is None and isinstance(self.sigma, _Unstated):
+            vars(self)["_lacks_sigma"] = True
+        super()._convert_fields()
 
 
 class Poisson(Family):
