@@ -14,7 +14,7 @@ from jaxbandit.core.targets import full_precision
 from jaxbandit.families import Family
 from jaxbandit.identification.strategy import Strategy, checked_for, one_trajectory_serves_all_risks
 from jaxbandit.simulation.identify import identify
-from jaxbandit.solvers.questions import Question, answer_to, asks_best_arm, is_correct
+from jaxbandit.solvers.questions import Question, answer_to, asks_best_arm, is_correct, question_for
 
 STOPPING = "stopping rule"
 MONOTONE = "monotone"
@@ -43,6 +43,7 @@ def check_strategy(
         raise ValueError(f"delta must be one risk, got shape {np.shape(delta)}")
     experiment = experiment_for(strategy, problem, max_rounds, delta, seed)
     arms, budgets = experiment.setting.arms, [experiment.horizon] if strategy.needs_budget else None
+    question = question and question_for(experiment.problem, question)
     checked_for(strategy, arms, question, budgets)
     if question is not None:
         if question.batch_shape:

@@ -2,14 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from jaxbandit.core.arguments import broadcast_named, is_table, real_array
+from jaxbandit.core.arguments import broadcast_named, is_table, real_array, suggestion
 from jaxbandit.core.arrays import Array, namespace
 
 Names = tuple[str, ...] | None
+
+
+class SortedNames(tuple[str, ...]):
+    """Names whose order may be only that of the alphabet, so the first is no more than that."""
 
 
 def names_of(record: Any) -> Names:
@@ -27,6 +32,26 @@ def labels_of(table: Any) -> tuple:
 def are_arm_numbers(labels: Sequence) -> bool:
     is_whole = all(type(label) is int or isinstance(label, np.integer) for label in labels)
     return is_whole and sorted(labels) == list(range(len(labels)))
+
+
+def as_names(labels: Sequence, *, is_written: bool) -> tuple[str, ...]:
+    """A list or a dict is in the order that the user wrote. pandas and NumPy sort their groups."""
+    names = _text(labels)
+    if is_written or names == _text(range(len(names))):
+        return names
+    is_rising = all(isinstance(x, Real) for x in labels) and list(labels) == sorted(labels)
+    return SortedNames(names) if is_rising or list(names) == sorted(names) else names
+
+
+def arm_number(title: str, name: str, names: Names) -> int:
+    if names is None:
+        raise ValueError(
+            f"{title} is {name!r}, but the arms have no names: give its number, or name them, as "
+            f"in Setting([{name!r}, ...], family) or Bernoulli({{{name!r}: 0.5, ...}})"
+        )
+    if name not in names:
+        raise ValueError(f"{title} is {name!r}, which is no arm's name{suggestion(name, names)}")
+    return names.index(name)
 
 
 def in_order(
@@ -79,7 +104,7 @@ def labelled_rows(table: Any) -> tuple[Names, Any]:
     labels = labels_of(table)
     if labels and are_arm_numbers(labels):
         return _text(sorted(labels)), [table[arm] for arm in sorted(labels)]
-    return _names(table), [row for _, row in table.items()]
+    return names_in(table), [row for _, row in table.items()]
 
 
 def take_names(record: Any) -> None:
@@ -141,28 +166,28 @@ def _text(labels: Sequence) -> tuple[str, ...]:
     return tuple(map(str, labels))
 
 
-def _names(table: Any) -> Names:
-    labels = labels_of(table)
+def names_in(table: Any) -> Names:
+    labels, is_dict = labels_of(table), isinstance(table, Mapping)
     # A sorted Series keeps its order, so that it still lines up with its frame's plain arrays.
-    names = _text(
-        sorted(labels) if isinstance(table, Mapping) and are_arm_numbers(labels) else labels
+    names = as_names(
+        sorted(labels) if is_dict and are_arm_numbers(labels) else labels, is_written=is_dict
     )
     if len(set(names)) == len(names):
         return names or None
-    if isinstance(table, Mapping):
+    if is_dict:
         raise ValueError(f"the arms' names must differ as text, got {names}")
     return None  # pandas lets labels repeat
 
 
 def _first_names(value: Any) -> Names:
-    return next(filter(None, map(_names, labelled_parts(value))), None)
+    return next(filter(None, map(names_in, labelled_parts(value))), None)
 
 
 def _arranged(title: str, value: Any, names: tuple[str, ...]) -> Any:
     """pandas' labels that have nothing to do with the names leave their values by position."""
 
     def arranged(table: Any) -> Array:
-        own = _names(table) or ()
+        own = names_in(table) or ()
         is_numbered = len(own) == len(names) and are_arm_numbers(labels_of(table))
         if isinstance(table, Mapping) or is_numbered or set(own) & set(names):
             return in_order(title, table, names)

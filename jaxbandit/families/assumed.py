@@ -1,6 +1,7 @@
 """Families that a policy can assume of any arms, and that draw no rewards themselves."""
 
 from collections.abc import Iterator
+from typing import Any, ClassVar, NoReturn
 
 import jax.numpy as jnp
 
@@ -8,6 +9,7 @@ from jaxbandit.core.arrays import Array
 from jaxbandit.core.conditions import Condition, finite
 from jaxbandit.core.pytree import per_arm
 from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.families.divergence import bernoulli_kl
 from jaxbandit.families.solvers import solved_by
 from jaxbandit.families.solvers.builtin import BoundedSolvers
@@ -92,3 +94,25 @@ class UnknownVariance(Assumption):
             "range with Bounded(low, high), or take a policy that learns the variance, such as "
             "Thompson(family=UnknownVariance())"
         )
+
+
+def _refuse_sigma(family: Family) -> NoReturn:
+    raise ValueError(
+        "this decision needs the rewards' standard deviation, and Gaussian() does not state it: "
+        "give it, as in Gaussian(sigma=30), or give their range with Bounded(low, high), or learn "
+        "it with UnknownVariance()"
+    )
+
+
+class GaussianWithoutSigma(Gaussian):
+    """What `Gaussian()` says of data. It serves any decision that does not read σ."""
+
+    sigma: ClassVar[Any] = property(_refuse_sigma)  # type: ignore[misc]
+
+    def conditions(self) -> Iterator[Condition]:
+        return iter(())
+
+
+def on_data(family: Family) -> Family:
+    """No σ of 1 is assumed for rewards that come from the user."""
+    return GaussianWithoutSigma() if getattr(family, "_lacks_sigma", False) else family

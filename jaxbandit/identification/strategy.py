@@ -15,13 +15,18 @@ from jaxbandit.core.targets import full_precision
 from jaxbandit.identification.evidence import empirical_answer, empirical_claims, leading_arm
 from jaxbandit.identification.stopping import LikelihoodStopping, Margin, ThresholdRule
 from jaxbandit.identification.thresholds import Threshold, check_threshold
-from jaxbandit.policies.assumptions import as_seen
+from jaxbandit.policies.assumptions import as_seen, assumed_families
 from jaxbandit.policies.base import Policy, StatsPolicy, check_state, checked_policy
 from jaxbandit.policies.player import Player, is_scalar
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, all_seen
 from jaxbandit.policies.traits import policies_in, traits
-from jaxbandit.solvers.questions import Question, asks_best_arm, checked_question
+from jaxbandit.solvers.questions import (
+    Question,
+    asks_best_arm,
+    check_question_under,
+    checked_question,
+)
 from jaxbandit.user_code.compiled import jit
 
 
@@ -182,6 +187,8 @@ def checked_for(strategy: Any, arms: int, question: Any, budgets: list[int] | No
     question = checked_question(question, arms)
     for each in policies_in(strategy):
         check_question(each, question)
+    for family in assumed_families(strategy):
+        check_question_under(family, question)
     if budgets is None:
         return strategy
     if traits(strategy).reads_delta and isinstance(strategy, Strategy):

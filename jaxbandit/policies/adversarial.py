@@ -13,16 +13,34 @@ from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, known_range
 from jaxbandit.policies.stats import Stats
 from jaxbandit.policies.sums import Sum
+from jaxbandit.policies.traits import rewards_may_be_late
 from jaxbandit.random.choice import draw_arm
 
 # No draw is this unlikely, but a live update may name any arm.
 _LEAST_CHANCE = 1e-20
 
 
+class _Waiting(NamedTuple):
+    """Each arm's choices that await their rewards.
+
+    A reward names only its arm, so each takes the mean weight 1/p of those choices.
+    """
+
+    counts: Array
+    chances: Array  # the harmonic mean of their p
+
+    def with_choice(self, chosen: Array, chances: Array) -> "_Waiting":
+        chances = jnp.maximum(chances, _LEAST_CHANCE)
+        mean = (self.counts + 1) / (self.counts / self.chances + 1 / chances)
+        mean = jnp.where(self.counts == 0, chances, mean)
+        return _Waiting(self.counts + chosen, jnp.where(chosen, mean, self.chances))
+
+
 class _Losses(NamedTuple):
     t: Array
     sums: Sum
     chances: Array  # for the next round
+    waiting: _Waiting | None = None
 
 
 class _ImportanceWeighted(StatsPolicy):
@@ -30,19 +48,32 @@ class _ImportanceWeighted(StatsPolicy):
 
     def start(self, setting: Setting) -> _Losses:
         known_range(self, setting)
-        return self._with_chances(setting, jnp.zeros((), COUNT), Sum.zeros(setting.arms))
+        memory = self._with_chances(setting, jnp.zeros((), COUNT), Sum.zeros(setting.arms))
+        if not rewards_may_be_late.get():
+            return memory
+        counts = jnp.zeros(setting.arms, COUNT)
+        return memory._replace(waiting=_Waiting(counts, jnp.ones_like(memory.chances)))
 
     def choose(self, setting: Setting, stats: Stats, memory: _Losses, key: Array) -> tuple:
-        return draw_arm(memory.chances, key), memory
+        arm = draw_arm(memory.chances, key)
+        if memory.waiting is None:
+            return arm, memory
+        waiting = memory.waiting.with_choice(one_hot(arm, setting.arms), memory.chances)
+        return arm, memory._replace(waiting=waiting)
 
     def _chances(self, setting: Setting, stats: Stats, memory: _Losses) -> Array:
         return memory.chances
 
     def _learn(self, setting: Setting, memory: _Losses, arm: Array, reward: Array) -> _Losses:
         low, high = known_range(self, setting)
-        chance = jnp.maximum(at_arm(memory.chances, arm), _LEAST_CHANCE)
-        loss = jnp.where(one_hot(arm, setting.arms), (high - reward) / ((high - low) * chance), 0)
-        return self._with_chances(setting, memory.t + 1, memory.sums.plus(loss))
+        pulled, chances, waiting = one_hot(arm, setting.arms), memory.chances, memory.waiting
+        if waiting is not None:
+            chances = jnp.where(waiting.counts > 0, waiting.chances, chances)
+            waiting = waiting._replace(counts=jnp.maximum(waiting.counts - pulled, 0))
+        chance = jnp.maximum(at_arm(chances, arm), _LEAST_CHANCE)
+        loss = jnp.where(pulled, (high - reward) / ((high - low) * chance), 0)
+        learnt = self._with_chances(setting, memory.t + 1, memory.sums.plus(loss))
+        return learnt._replace(waiting=waiting)
 
     def _learns_one_by_one(self) -> bool:
         return True
@@ -61,7 +92,8 @@ class Exp3(_ImportanceWeighted):
     """Draws an arm in proportion to exp(−`rate` L) (Auer, Cesa-Bianchi, Freund and Schapire, 2002).
 
     L sums (1 − reward)/p over the arm's pulls, p being its chance then, with rewards rescaled from
-    the family's range to [0, 1]. `rate` defaults to √(2 log K/(K T)). It refuses late feedback.
+    the family's range to [0, 1]. `rate` defaults to √(2 log K/(K T)). Rewards may be late in live
+    use, but not in a simulation.
 
     >>> import jaxbandit as jb
     >>> jb.Exp3(rate=0.02, family=jb.Bounded(0, 5))
@@ -84,7 +116,7 @@ class Exp3(_ImportanceWeighted):
 class TsallisINF(_ImportanceWeighted):
     """Draws an arm with chance 4/(η (L − x))², where η = 2/√(t + 1) (Zimmert and Seldin, 2021).
 
-    L is as in `Exp3`, and x makes the chances sum to 1. It refuses late feedback.
+    L and late rewards are as in `Exp3`, and x makes the chances sum to 1.
 
     >>> import jaxbandit as jb
     >>> jb.TsallisINF(family=jb.Bounded(0, 5))

@@ -10,19 +10,24 @@ import numpy as np
 from jaxbandit.core.arguments import require
 from jaxbandit.core.arrays import Array, is_traced
 from jaxbandit.core.conditions import Condition
-from jaxbandit.core.names import names_of, require_same_order
+from jaxbandit.core.names import require_same_order
 from jaxbandit.core.pytree import batch_advice, with_fields
-from jaxbandit.families import Bounded, Family
+from jaxbandit.families import Bounded, Family, Poisson
+from jaxbandit.families.assumed import on_data
 from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.traits import policies_in
+from jaxbandit.solvers.questions import check_question_under
+
+# The share by which a number that has been through float32 may pass its limit.
+ROUNDING = 1e-6
 
 
 def as_seen(policy: Any, setting: Setting) -> tuple[Any, Setting]:
     """One run's policy, with per-arm fields broadcast, and the setting that it assumes."""
     if not isinstance(setting, Setting):
         raise TypeError(f"setting must be a jaxbandit.Setting, got {type(setting).__name__}")
-    require_same_order(names_of(setting.family), policy)
+    require_same_order(setting.names, policy)
     name = type(policy).__name__
     if policy.batch_shape:
         raise ValueError(
@@ -37,7 +42,8 @@ def as_seen(policy: Any, setting: Setting) -> tuple[Any, Setting]:
             f"{_assumption(policy)}, but {type(setting.family).__name__} arms give rewards outside "
             "that range"
         )
-    return policy, with_fields(setting, family=policy.family)
+    family = policy.family if setting._is_simulated else on_data(policy.family)
+    return policy, with_fields(setting, family=family)
 
 
 def assuming(policy: Any, method: Callable) -> Callable:
@@ -79,23 +85,45 @@ def check_arm_count(policy: Any, arms: int) -> None:
             require(holds, f"{type(each).__name__}: {message}", values)
 
 
+def assumed_families(policy: Any) -> list[Family]:
+    """From the outermost policy's to the innermost's."""
+    return [each.family for each in _assuming_a_range(policy)]
+
+
+def check_question_is_possible(policy: Any, setting: Setting) -> None:
+    for family in assumed_families(policy):
+        check_question_under(family, setting.question)
+
+
 def reward_families(policy: Any, setting: Setting) -> list[Family]:
     """Those whose ranges bind in live use: the setting's, unless the policy assumes another.
 
     The last is the one by which the innermost policy decides.
     """
-    assumed = [each.family for each in _assuming_a_range(policy)]
+    assumed = assumed_families(policy)
     return assumed if policy.family is not None else [setting.family, *assumed]
 
 
-def check_rewards(policy: Any, setting: Setting, rewards: Array) -> None:
+def checked_rewards(policy: Any, setting: Setting, rewards: Array) -> Array:
+    """Those that only rounding has taken out of their range are put back in it."""
+    if is_traced(rewards):
+        return rewards
     for family in reward_families(policy, setting):
         (low, high), name = family.reward_range, type(family).__name__
-        require(
-            (rewards >= low) & (rewards <= high) & (abs(rewards) < np.inf),
-            f"a {name} reward must be finite and in the range {range_text(family)}",
-            rewards,
-        )
+        if is_traced(low, high):
+            continue
+        kept = np.minimum(np.maximum(rewards, low), high)
+        slack = np.minimum(abs(kept) / 10, high - low) * ROUNDING
+        if not (np.isfinite(rewards).all() and (abs(rewards - kept) <= slack).all()):
+            require(
+                np.isfinite(rewards) & (rewards >= low - slack) & (rewards <= high + slack),
+                f"a {name} reward must be finite and in the range {range_text(family)}",
+                rewards,
+            )
+        rewards = kept
+    if isinstance(setting.family, Poisson) and policy.family is None:
+        require(rewards % 1 == 0, "a Poisson reward is a count, so it must be whole", rewards)
+    return rewards
 
 
 def _exceeds(true: Family, assumed: Family) -> bool:

@@ -21,7 +21,7 @@ from jaxbandit.policies.stats import (
     all_seen,
     check_state,
 )
-from jaxbandit.policies.traits import traits
+from jaxbandit.policies.traits import expecting_late_rewards, traits
 from jaxbandit.random.choice import argmax, draw_arm
 from jaxbandit.random.reuse import with_unused_draw
 
@@ -59,7 +59,8 @@ class StatsPolicy(Policy):
         policy, seen = as_seen(self, setting)
         check_arm_count(policy, seen.arms)
         variances = traits(policy, seen.family).reads_variances
-        return PolicyState(Stats.empty(seen.arms, variances=variances), policy.start(seen))
+        with expecting_late_rewards():
+            return PolicyState(Stats.empty(seen.arms, variances=variances), policy.start(seen))
 
     def select(self, setting: Setting, state: PolicyState, key: Array) -> tuple[Array, PolicyState]:
         arm, memory = live.choose(self, setting, state, key)
@@ -73,7 +74,10 @@ class StatsPolicy(Policy):
     def update(
         self, setting: Setting, state: PolicyState, arm: Array, reward: Array
     ) -> PolicyState:
-        """The state once a reward has arrived, or a whole log: a list of arms, one of rewards."""
+        """The state once a reward has arrived, or a whole log: a list of arms, one of rewards.
+
+        An arm is given by its number or by its name.
+        """
         return live.update(self, setting, state, arm, reward)
 
     def _borrows_stats(self) -> bool:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 
+from jaxbandit.core.arms import at_arm, one_hot
 from jaxbandit.core.arrays import COUNT, Array, as_float
 from jaxbandit.core.conditions import Condition
 from jaxbandit.policies.base import Chance
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
-from jaxbandit.policies.traits import policies_in, traits
+from jaxbandit.policies.traits import policies_in, rewards_may_be_late, traits
 from jaxbandit.policies.wrapper import Wrapped, Wrapper
 from jaxbandit.random.bits import random_words, to_uniform
 
@@ -37,7 +38,9 @@ class Floor(Wrapper):
         yield (self.floor >= 0) & (self.floor <= 1), "floor must be in [0, 1]", self.floor
 
     def start(self, setting: Setting) -> Wrapped:
-        return Wrapped(Player(self.policy, setting).start(), jnp.asarray(False))
+        counts = rewards_may_be_late.get() and not traits(self.policy).takes_late_feedback
+        waiting = jnp.zeros(setting.arms, COUNT) if counts else None
+        return Wrapped(Player(self.policy, setting).start(), jnp.asarray(False), waiting)
 
     def choose(self, setting: Setting, stats: Stats, memory: Wrapped, key: Array) -> tuple:
         arm, inner = Player(self.policy, setting).choose(stats, memory.inner, key)
@@ -45,7 +48,10 @@ class Floor(Wrapper):
         is_forced = to_uniform(coin) < setting.arms * self.floor
         forced = jnp.minimum((to_uniform(lot) * setting.arms).astype(COUNT), setting.arms - 1)
         arm = jnp.where(self._fits(setting.arms), jnp.where(is_forced, forced, arm), setting.arms)
-        return arm, Wrapped(_unless(is_forced, memory.inner, inner), is_forced)
+        waiting = memory.waiting
+        if waiting is not None:
+            waiting = waiting + (is_forced & one_hot(arm, setting.arms))
+        return arm, Wrapped(_unless(is_forced, memory.inner, inner), is_forced, waiting)
 
     def _conditions_for(self, arms: int) -> Iterator[Condition]:
         yield self._fits(arms), f"with {arms} arms, floor must be at most 1/{arms}", self.floor
@@ -67,10 +73,14 @@ class Floor(Wrapper):
 
     def _learn(self, setting: Setting, memory: Wrapped, arm: Array, reward: Array) -> Wrapped:
         learnt = Player(self.policy, setting).learn(memory.inner, arm, reward)
+        was_forced, waiting = memory.own, memory.waiting
+        if waiting is not None:
+            was_forced = at_arm(waiting, arm) > 0
+            waiting = jnp.maximum(waiting - one_hot(arm, setting.arms), 0)
         if not traits(self.policy).takes_late_feedback:
             # It would take the reward for that of a choice of its own.
-            learnt = _unless(memory.own, memory.inner, learnt)
-        return Wrapped(learnt, jnp.asarray(False))
+            learnt = _unless(was_forced, memory.inner, learnt)
+        return Wrapped(learnt, jnp.asarray(False), waiting)
 
     def _learns_one_by_one(self) -> bool:
         return traits(self.policy).learns_one_by_one

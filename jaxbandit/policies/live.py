@@ -9,7 +9,9 @@ import numpy as np
 from jaxbandit.core.arguments import count, count_array, real_array, require, unmasked
 from jaxbandit.core.arrays import COUNT, Array, is_traced
 from jaxbandit.core.blame import explained
-from jaxbandit.policies.assumptions import as_seen, check_rewards, reward_families
+from jaxbandit.core.compat import is_tracing
+from jaxbandit.core.names import arm_number
+from jaxbandit.policies.assumptions import as_seen, checked_rewards
 from jaxbandit.policies.chances import chances_of
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, check_state
@@ -38,15 +40,18 @@ def probabilities(policy: Any, setting: Setting, state: Any) -> Array:
     if not policy._borrows_stats():
         return chances_of(policy, setting, None, state)
     check_state(state, setting)
-    return chances_of(policy, setting, state.stats, state.memory)
+    chances = chances_of(policy, setting, state.stats, state.memory)
+    return chances / chances.sum()  # a memory or a floor may have been through float32
 
 
 def update(policy: Any, setting: Setting, state: PolicyState, arm: Any, reward: Any) -> PolicyState:
+    if isinstance(arm, str):
+        arm = arm_number("arm", arm, setting.names)
     is_log = np.ndim(unmasked("arm", arm)) > 0 if not is_traced(arm) else jnp.asarray(arm).size != 1
     if is_log or np.shape(reward) == np.shape(arm) == (1,):
         return _update_from_log(policy, setting, state, arm, reward)
     if not is_traced(arm):
-        arm = count("arm", arm, minimum=0)
+        arm = int(arm) if type(arm) in (int, COUNT) and arm >= 0 else count("arm", arm, minimum=0)
         require(arm < setting.arms, f"arm must be below {setting.arms}", arm)
     reward = real_array("reward", reward)
     if np.ndim(reward):
@@ -54,8 +59,7 @@ def update(policy: Any, setting: Setting, state: PolicyState, arm: Any, reward: 
             f"reward must be one number, got shape {np.shape(reward)}: for a log, give an arm for "
             "each reward"
         )
-    check_rewards(policy, setting, reward)
-    return _update(policy, setting, state, arm, reward)
+    return _update(policy, setting, state, arm, checked_rewards(policy, setting, reward))
 
 
 def _update_from_log(
@@ -70,10 +74,10 @@ def _update_from_log(
             f"a log is one list of arms and one of rewards, equally long, but arm has shape "
             f"{arms.shape} and reward {rewards.shape}"
         )
-    check_rewards(seen, setting, rewards)
-    if is_traced(policy, setting, state, arms, rewards):
+    rewards = checked_rewards(seen, setting, rewards)
+    if is_tracing():
         return _replay(policy, setting, state, arms, rewards, len(arms)) if len(arms) else state
-    stats = with_log(state.stats, reward_families(seen, setting)[-1], arms, rewards)
+    stats = with_log(state.stats, arms, rewards)
     for first in range(len(arms) - _rows_to_replay(policy, len(arms)), len(arms), _ROWS):
         part = [column[first : first + _ROWS] for column in (arms, rewards)]
         padded = [np.pad(column, (0, _ROWS - len(column))) for column in part]
@@ -102,14 +106,25 @@ def _arms_of_log(arms: Any, setting: Setting) -> Array:
     if is_traced(arms):
         return count_array("arm", arms)
     arms = np.asarray(arms)
-    if arms.dtype.kind in "OSU":
-        raise TypeError(
-            f"arm must hold numbers from 0 to {setting.arms - 1}: number named arms first, as in "
-            "log['variant'].map({'control': 0, 'new': 1})"
-        )
+    if arms.dtype.kind in "OU" and any(isinstance(arm, str) for arm in arms.flat):
+        rows = arms.ravel().tolist()
+        numbers = {name: arm_number("arm", str(name), setting.names) for name in set(rows)}
+        arms = np.fromiter(map(numbers.__getitem__, rows), COUNT).reshape(arms.shape)
+    elif setting.names and all(map(str.isdecimal, setting.names)):
+        _require_no_names(arms, setting.names)
     arms = arms if arms.dtype.kind == "i" else count_array("arm", arms)
     require((arms >= 0) & (arms < setting.arms), f"arm must be in 0 to {setting.arms - 1}", arms)
     return arms.astype(COUNT, copy=False)
+
+
+def _require_no_names(arms: np.ndarray, names: tuple[str, ...]) -> None:
+    """Where the names are themselves numbers."""
+    found = [f"{arm:.0f}" for arm in np.unique(count_array("arm", arms))]
+    if set(found) <= set(names) and any(names.index(arm) != int(arm) for arm in found):
+        raise ValueError(
+            f"arm may hold the arms' numbers or their names, which are {names}: give the names, "
+            "as text"
+        )
 
 
 @jit

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxbandit.core.arrays import COUNT, Array, strongly_typed
+from jaxbandit.core.arrays import COUNT, Array, float_dtype, strongly_typed
 from jaxbandit.core.blame import described, explained
 from jaxbandit.core.pytree import declares
 from jaxbandit.policies.assumptions import as_seen
@@ -93,9 +93,18 @@ def is_scalar(value: Any, kind: Any) -> bool:
 
 def in_same_form(before: Any, after: Any, whose: str) -> Any:
     after = jax.tree.map(strongly_typed, after)
+    if float_dtype().itemsize == 8 and jax.tree.structure(before) == jax.tree.structure(after):
+        after = jax.tree.map(_as_wide, before, after)
     old, new = jax.tree.map(described, (before, after))
     if jax.tree.flatten(old) != jax.tree.flatten(new):
         raise TypeError(
             f"{whose} state must keep its structure, shapes and dtypes, but {old} became {new}"
         )
     return after
+
+
+def _as_wide(before: Array, after: Array) -> Array:
+    """Code that is written for 32 bits also runs in live calls, which mix them with 64."""
+    kinds = {str(getattr(leaf, "dtype", None)) for leaf in (before, after)}
+    is_mixed = kinds in ({"float32", "float64"}, {"int32", "int64"})
+    return after.astype(before.dtype) if is_mixed else after

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Iterator
+from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
@@ -14,14 +15,14 @@ from jaxbandit.core.pytree import Record
 from jaxbandit.families import Family
 from jaxbandit.policies import live, saving
 from jaxbandit.policies.assumptions import assuming
+from jaxbandit.policies.calls import LIVE_CALLS, live_call
 from jaxbandit.policies.setting import Setting, as_family
 from jaxbandit.policies.stats import (
-    PolicyState,
     Stats,
     check_arms,
     empirical_best,
 )
-from jaxbandit.policies.totals import stats_of_totals
+from jaxbandit.policies.totals import by_arm, stats_of_totals
 from jaxbandit.policies.traits import policies_in, traits
 
 
@@ -48,6 +49,8 @@ class Policy(Record):
 
         def __getattribute__(self, name: str) -> Any:
             value = object.__getattribute__(self, name)
+            if name in LIVE_CALLS and inspect.ismethod(value) and value.__self__ is self:
+                return MethodType(live_call(value.__func__, name), self)
             if name in type(self)._written and inspect.ismethod(value) and self.family is not None:
                 return assuming(self, value)
             return value
@@ -85,7 +88,7 @@ class Policy(Record):
         """The state that `update` gives, from each arm's number of rewards and their sum.
 
         `variances`, which divide by the pulls, are for a policy that reads them. Dicts and Series
-        are matched to the arms' names; if the arms have none, they are in the labels' sorted order.
+        are matched to the arms' names; arms that have none take the labels, in the order given.
         """
         name = type(self).__name__
         if traits(self).learns_one_by_one:
@@ -98,16 +101,16 @@ class Policy(Record):
                 f"totals cannot restore {name}, since they do not say whether it has committed: "
                 "use state_from_dict"
             )
-        memory = self.init(setting).memory
-        return PolicyState(stats_of_totals(self, setting, pulls, sums, variances), memory)
+        setting, totals = by_arm(setting, pulls=pulls, sums=sums, variances=variances)
+        return self.init(setting)._replace(stats=stats_of_totals(self, setting, *totals))
 
     def state_to_dict(self, state: Any) -> dict[str, Any]:
-        """The state as numbers and lists, for `json.dumps`."""
-        return saving.as_dict(state)
+        """The state as numbers and lists, for `json.dumps`, with the names of its arms."""
+        return saving.as_dict(self, state)
 
     def state_from_dict(self, setting: Setting, data: dict[str, Any]) -> Any:
-        """The state that `state_to_dict` was given."""
-        return saving.from_dict(data, self.init(setting))
+        """The state that `state_to_dict` was given, with its arms in the setting's order."""
+        return saving.from_dict(self, setting, data)
 
     def _conditions_for(self, arms: int) -> Iterator[Condition]:
         """The requirements on its fields that depend on the number of arms."""

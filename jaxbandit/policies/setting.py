@@ -1,26 +1,41 @@
 """What a policy may know about its problem."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
 
-from jaxbandit.core.arguments import count, one_of, risks
+from jaxbandit.core.arguments import count, one_of, real_array, risks
 from jaxbandit.core.arrays import Array, as_float, is_traced
 from jaxbandit.core.conditions import Condition
+from jaxbandit.core.digits import given_digits
 from jaxbandit.core.fields import static
-from jaxbandit.core.pytree import Record, batch_advice
+from jaxbandit.core.names import SortedNames, as_names, in_order, names_of
+from jaxbandit.core.pytree import Record, batch_advice, map_fields, with_fields
 from jaxbandit.families import FAMILIES, Family
+from jaxbandit.families.assumed import on_data
 from jaxbandit.families.batching import broadcast_fields
-from jaxbandit.solvers.questions import Question, checked_question
+from jaxbandit.solvers.questions import (
+    BeatsControl,
+    Question,
+    as_question,
+    check_tolerance_under,
+    checked_question,
+)
 
 
 class Setting(Record):
-    """The number of arms, their family without its means, and what the experiment has fixed.
+    """The arms, their family without its means, and what the experiment has fixed.
 
-    `family` may be given as `Gaussian(sigma=2)`, a problem, a class or a name. In a simulation,
-    only a sampling rule that declares `reads_delta` is shown `delta`.
+    `arms` is their number, or a list of their names. `family` may be given as `Gaussian(sigma=2)`,
+    a problem, a class or a name. In a simulation, only a sampling rule that declares `reads_delta`
+    is shown `delta`.
+
+    >>> import jaxbandit as jb
+    >>> setting = jb.Setting(["old", "new"], jb.UnknownVariance())
+    >>> setting.arms, setting.names
+    (2, ('old', 'new'))
     """
 
     arms: int = static()
@@ -29,29 +44,92 @@ class Setting(Record):
     delta: float | None = None
     tolerance: float | None = None
     question: Question | None = None
+    # Whether the rewards are drawn from a problem's law, and are not data.
+    _is_simulated: bool = static(default=False, kw_only=True, repr=False)
+
+    # The arms' names, from `arms` or from the family.
+    names = None
 
     def __post_init__(self) -> None:
-        arms, family = count("arms", self.arms), as_family(self.family)
+        family, names = as_family(self.family), _given_names(self.arms)
+        arms = len(names) if names else count("arms", self.arms)
         if family.batch_shape:
             raise ValueError(
                 f"a Setting is for one run, but family has batch {family.batch_shape}"
                 + batch_advice(family)
             )
-        if getattr(self.family, "means", None) is not None and self.family.arms != arms:
-            raise ValueError(f"arms is {arms}, but the problem has {self.family.arms}")
+        if getattr(self.family, "means", None) is not None:
+            if self.family.arms != arms:
+                raise ValueError(f"arms is {arms}, but the problem has {self.family.arms}")
+            vars(self)["_is_simulated"] = not family.range_is_unknown
         if self.horizon is not None and np.ndim(self.horizon):
             raise ValueError(f"horizon must be one number, got shape {np.shape(self.horizon)}")
+        own = names_of(family) or ()
+        if names and own:
+            order = in_order("the family", dict(zip(own, range(len(own)))), names)
+            family = with_fields(_reordered(family, order), names=names)
+        names = names or (own if len(own) == arms else None)
+        family = family if self._is_simulated else on_data(family)
         vars(self).update(arms=arms, family=broadcast_fields(family, (), arms))
+        if self.tolerance is not None:
+            check_tolerance_under(family, real_array("tolerance", self.tolerance))
         if self.delta is not None:
             risks(self.delta)
         if self.question is not None:
             checked_question(self.question, arms)
+        if names:
+            vars(self).update(
+                names=names, question=self.question and self.question._numbered(names)
+            )
 
     def conditions(self) -> Iterator[Condition]:
         if self.horizon is not None:
             yield self.horizon >= 1, "horizon must be at least 1", self.horizon
         if self.tolerance is not None:
             yield self.tolerance >= 0, "tolerance must not be negative", self.tolerance
+        yield from as_question(self.question)._conditions_under(self.family)
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with other values. The arms keep their names."""
+        arms = changes.get("arms", self.arms)
+        if self.names and _given_names(arms):
+            control = getattr(self.question, "control", None)
+            if type(self.question) is BeatsControl and not np.ndim(control):
+                changes.setdefault("question", BeatsControl(self.names[control or 0]))
+        elif self.names and arms == self.arms:
+            changes["arms"] = self.names
+        if "family" in changes:
+            changes["_is_simulated"] = False
+        return super().replace(**changes)
+
+
+def with_names(setting: Setting, names: tuple[str, ...]) -> Setting:
+    """For arms that had none."""
+    question = setting.question and setting.question._numbered(names)
+    named = with_fields(setting, question=question)
+    vars(named)["names"] = names
+    return named
+
+
+def _given_names(arms: Any) -> tuple[str, ...] | None:
+    if isinstance(arms, set | frozenset):
+        raise TypeError("arms is a set, which has no order: give a list of names")
+    if isinstance(arms, str) or not isinstance(arms, Iterable) or getattr(arms, "ndim", 1) != 1:
+        return None
+    is_written = not hasattr(arms, "dtype") and not isinstance(arms, SortedNames)
+    names = as_names(list(arms), is_written=is_written)
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"arms must be a number, or a list of names that differ, got {names}")
+    return names
+
+
+def _reordered(family: Family, order: Array) -> Family:
+    def field(name: str, values: Array, by_arm: bool) -> Array:
+        if not by_arm or np.shape(values) != order.shape:
+            return values
+        return values[order] if is_traced(values) else real_array(name, given_digits(values)[order])
+
+    return map_fields(field, family)
 
 
 def as_family(family: Any) -> Family:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -9,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxbandit.core.arguments import count_array, require, unmasked
 from jaxbandit.core.arms import at_arm, one_hot, smallest
 from jaxbandit.core.arrays import COUNT, Array, as_float, is_traced, quotient
+from jaxbandit.core.compat import enable_x64, is_tracing
 from jaxbandit.policies.sums import Spread, Sum
 from jaxbandit.random.choice import argmax
 
@@ -38,11 +40,13 @@ class Stats(NamedTuple):
     @property
     def sums(self) -> Array:
         """The sum of each arm's rewards."""
-        return as_float(self.totals)
+        return self.totals if _is_live(self) else as_float(self.totals)
 
     @property
     def means(self) -> Array:
         """The empirical means; 0 for an arm with no reward."""
+        if _is_live(self):
+            return self.totals / np.maximum(self.pulls, 1)
         return quotient(self.sums, divisors(self))
 
     @property
@@ -54,12 +58,19 @@ class Stats(NamedTuple):
                 "these stats keep no variances: set `reads_variances = True` in the class of the "
                 "policy or rule that reads them, or pass variances=True"
             )
+        if _is_live(self):
+            return np.maximum(spread.squares.value, 0) / np.maximum(self.pulls, 1)
         return jnp.maximum(spread.squares.value, 0) / divisors(self)
 
     def add(self, arm: Array, reward: Array) -> "Stats":
         """Count one more reward."""
         self._check_pull(arm, reward)
-        return counting(self, arm, reward)
+        if not _is_live(self):
+            return counting(self, arm, reward)
+        if is_tracing():
+            return counting(jax.tree.map(jnp.asarray, self), arm, reward)
+        with enable_x64(True):
+            return jax.device_get(counting(self, arm, reward))
 
     def _check_pull(self, arm: Array, reward: Array) -> None:
         if self.pulls.ndim != 1:
@@ -82,6 +93,22 @@ class PolicyState(NamedTuple):
 
     stats: Stats
     memory: Any
+
+
+def _is_live(stats: Stats) -> bool:
+    """Live calls give NumPy arrays of float64, which JAX by itself would round."""
+    is_numpy = type(stats.totals) is np.ndarray and type(stats.pulls) is np.ndarray
+    return is_numpy and stats.totals.dtype == np.float64 and stats.pulls.dtype.kind == "i"
+
+
+def settled(stats: Stats) -> Stats:
+    """For stats that were float32, and are now float64: the totals take in their residues."""
+    residues, spread = fine_parts(stats)
+    if residues is None:
+        return stats
+    # Smaller ones are float64's own, and stay where they are.
+    moved = np.where(abs(residues) > 1e-14 * abs(stats.totals), residues, 0)
+    return assembled(stats.t, stats.pulls, stats.totals + moved, residues - moved, spread)
 
 
 def fine_parts(stats: Stats) -> tuple[Array | None, Spread | None]:

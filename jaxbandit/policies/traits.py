@@ -1,9 +1,24 @@
 """What a policy asks of whoever plays it, with everything inside it taken into account."""
 
+import contextlib
+import contextvars
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jaxbandit.core.pytree import Record
+
+# Whether the memory that is being started must keep track of the choices that await a reward.
+rewards_may_be_late = contextvars.ContextVar("rewards_may_be_late", default=False)
+
+
+@contextlib.contextmanager
+def expecting_late_rewards() -> Iterator[None]:
+    """For live use. A simulation refuses them where they would matter, and is spared the cost."""
+    token = rewards_may_be_late.set(True)
+    try:
+        yield
+    finally:
+        rewards_may_be_late.reset(token)
 
 
 class Traits(NamedTuple):

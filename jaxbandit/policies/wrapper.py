@@ -12,6 +12,7 @@ from jaxbandit.policies.stats import PolicyState, Stats, check_state
 class Wrapped(NamedTuple):
     inner: Any  # the inner policy's memory
     own: Any
+    waiting: Array | None = None  # [K]: the wrapper's own choices that await their rewards
 
 
 class Wrapper(StatsPolicy):

@@ -19,13 +19,20 @@ from jaxbandit.engine.tasks.stopping import Stop, StoppingTask
 from jaxbandit.families import Family
 from jaxbandit.families.batching import broadcast_fields, checked_problem
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
+from jaxbandit.policies.assumptions import assumed_families
 from jaxbandit.policies.base import Policy
 from jaxbandit.results.base import recommended_gaps
 from jaxbandit.results.checks import warn_of_doubts, warn_of_ties
 from jaxbandit.results.identification import IdentificationResult
 from jaxbandit.results.origin import origin
 from jaxbandit.simulation.run import run
-from jaxbandit.solvers.questions import Question, checked_question, checked_tolerance, with_rounding
+from jaxbandit.solvers.questions import (
+    Question,
+    check_tolerance_under,
+    checked_tolerance,
+    question_for,
+    with_rounding,
+)
 
 _MAX_ROUNDS = 10**7
 
@@ -103,11 +110,14 @@ def search(
 ) -> IdentificationResult:
     problem, max_rounds = checked_problem(problem), count("max_rounds", max_rounds)
     delta, budget = checked_goal(delta, budget, max_rounds)
-    question = checked_question(question, problem.arms)
+    question = question_for(problem, question)
     budgets = None if budget is None else budget.reshape(-1).tolist()
     strategy = checked_for(strategy, problem.arms, question, budgets)
+    tolerance = checked_tolerance(tolerance)
+    for family in (problem, *assumed_families(strategy)):
+        check_tolerance_under(family, tolerance)
     problem, strategy, delta, question, tolerance = not_differentiable(
-        (problem, strategy, delta, question, checked_tolerance(tolerance))
+        (problem, strategy, delta, question, tolerance)
     )
 
     def batch_of(horizon: int, risks: Array = None) -> Batch:

@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arguments import count, real_array, require
+from jaxbandit.core.arguments import count, count_array, real_array, require
 from jaxbandit.core.arms import at_arm, every, first_best, one_hot
 from jaxbandit.core.arrays import COUNT, Array, float_dtype, is_traced
 from jaxbandit.core.blame import described
 from jaxbandit.core.conditions import Condition, finite
 from jaxbandit.core.fields import static
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.names import Names, SortedNames, arm_number, names_of
+from jaxbandit.core.pytree import Record, is_built_in
+from jaxbandit.families import Family
 from jaxbandit.random.choice import argmax
 from jaxbandit.solvers.challengers import leader_of, leader_scores, require_challengers
 from jaxbandit.solvers.pairs import (
@@ -65,6 +67,14 @@ class Question(Record):
         """What it asks of the number of arms."""
         return iter(())
 
+    def _conditions_under(self, family: Family) -> Iterator[Condition]:
+        """What it asks of the kind of arm."""
+        return iter(())
+
+    def _numbered(self, names: Names) -> "Question":
+        """With numbers for any arms that it names."""
+        return self
+
 
 class BestArm(Question):
     """The arm of largest mean, which is the default. It takes no arguments.
@@ -114,37 +124,66 @@ class TopArms(Question):
 
 
 class BeatsControl(Question):
-    """The arms whose mean is above that of the arm numbered `control`.
+    """The arms whose mean is above that of `control`, which is an arm's name or its number.
+
+    Left out, it is the first arm, unless the arms are in the order of their sorted labels.
 
     >>> BeatsControl(control=2).answer(jnp.array([0.2, 0.5, 0.4])).tolist()
     [False, True, False]
     """
 
-    control: int = 0
-
-    def __post_init__(self) -> None:
-        for name in jax.tree.leaves(self.control):
-            if isinstance(name, str):
-                raise TypeError(
-                    "BeatsControl's control must be an arm's number: for a named arm, use "
-                    f"problem.names.index({name!r})"
-                )
+    control: int | str | None = None
 
     def conditions(self) -> Iterator[Condition]:
-        yield self.control >= 0, "control must be an arm, numbered from 0", self.control
+        if not self._is_named:
+            yield self._arm >= 0, "control must be an arm, numbered from 0", self._arm
 
     def answer(self, means: Array) -> Array:
-        return means > at_arm(means, self.control)
+        return means > at_arm(means, self._arm)
 
     def pairs(self, answer: Array) -> Pairs:
-        others = AllBut(self.control, len(answer))
-        return Pairs(others, self.control, ahead=taken(answer, others))
+        others = AllBut(self._arm, len(answer))
+        return Pairs(others, self._arm, ahead=taken(answer, others))
 
     def pair_count(self, arms: int) -> int:
         return arms - 1
 
+    @property
+    def _is_named(self) -> bool:
+        return isinstance(self.control, str | tuple)
+
+    @property
+    def _arm(self) -> Array:
+        control = self._numbered(None).control
+        return COUNT(0) if control is None else control
+
+    def _numbered(self, names: Names) -> "BeatsControl":
+        control: Any = self.control
+        if control is None and isinstance(names, SortedNames):
+            raise ValueError(
+                f"which of the arms {names} is the control? They are in sorted order, which does "
+                f"not say: name it, as in BeatsControl({names[-1]!r})"
+            )
+        if not self._is_named:
+            return self
+        numbers = jax.tree.map(lambda name: arm_number("the control", name, names), control)
+        return self.replace(control=numbers)
+
     def _conditions_on(self, arms: int) -> Iterator[Condition]:
-        yield self.control < arms, f"control must be an arm, in 0 to {arms - 1}", self.control
+        if not self._is_named:
+            yield self._arm < arms, f"control must be an arm, in 0 to {arms - 1}", self._arm
+
+    def _convert_fields(self) -> None:
+        """A number is a leaf. A name, or a list of names, is part of the tree's structure."""
+        control: Any = self.control
+        vars(self)["control"] = None
+        super()._convert_fields()
+        if isinstance(control, list | tuple) and {type(name) for name in control} == {str}:
+            control = tuple(control)
+        elif not isinstance(control, str | None):
+            control = count_array("BeatsControl's control", control)
+            vars(self)["_leaf_names"] = ("control", *self._leaf_names)
+        vars(self)["control"] = control
 
 
 class AboveThreshold(Question):
@@ -167,6 +206,12 @@ class AboveThreshold(Question):
 
     def pair_count(self, arms: int) -> int:
         return arms
+
+    def _conditions_under(self, family: Family) -> Iterator[Condition]:
+        # A user's `admits` may read fields that have an axis of arms, as a level has not.
+        kind = type(family) if is_built_in(family) else Family
+        message = f"no {type(family).__name__} arm can have the level for its mean"
+        yield kind.admits(family, self.level), message, self.level
 
 
 def as_question(question: Question | None) -> Question:
@@ -192,6 +237,32 @@ def checked_question(question: Any, arms: int) -> Question | None:
         require(holds, f"{type(question).__name__}: {message}", values)
     # A pytree operation rebuilds it without its checks.
     return question.replace()
+
+
+def question_for(problem: Family, question: Any) -> Question | None:
+    """Checked against the problem, and with numbers for the arms that it names."""
+    if isinstance(question, Question):
+        question = question._numbered(names_of(problem))
+        check_question_under(problem, question)
+    if type(question) is BeatsControl and question.control is None:
+        question = BeatsControl(0)  # a result says which arm it was
+    return checked_question(question, problem.arms)
+
+
+def check_question_under(family: Family, question: Question | None) -> None:
+    for holds, message, values in as_question(question)._conditions_under(family):
+        require(holds, f"{type(question).__name__}: {message}", values)
+
+
+def check_tolerance_under(family: Family, tolerance: Array | None) -> None:
+    low, high = family.reward_range
+    if tolerance is not None and not is_traced(tolerance, low, high):
+        require(
+            ~(tolerance >= high - low),
+            f"tolerance is in the rewards' units, and no two {type(family).__name__} means are "
+            "further apart than it, so every answer would pass",
+            tolerance,
+        )
 
 
 def suits(question: Question | None, arms: int) -> Array:

@@ -93,7 +93,7 @@ def test_the_gaussian_threshold():
 
         return minimize_scalar(bound, bounds=(0.5, 1), options={"xatol": 1e-9}).fun
 
-    setting, risks = jb.Setting(3, jb.Gaussian()), np.array([0.5, 1e-3, 1e-30])
+    setting, risks = jb.Setting(3, jb.Gaussian(sigma=1)), np.array([0.5, 1e-3, 1e-30])
     tight, default = (
         strategy.evidence(
             setting, state_of(strategy, setting, MEANS, [50, 7, 900]), risks

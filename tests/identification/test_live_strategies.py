@@ -12,7 +12,7 @@ import jaxbandit as jb
 from jaxbandit.identification.thresholds import threshold_value
 
 KEYS = jax.random.split(jax.random.key(0), 400)
-BERNOULLI, GAUSSIAN = jb.Setting(3, jb.Bernoulli()), jb.Setting(3, jb.Gaussian())
+BERNOULLI, GAUSSIAN = jb.Setting(3, jb.Bernoulli()), jb.Setting(3, jb.Gaussian(sigma=1))
 
 
 def bernoulli_statistic(means, pulls):
@@ -142,7 +142,7 @@ def test_racing_drops_an_arm_only_when_it_is_beaten_outright():
 
 
 def test_live_mistakes_are_named():
-    strategy, lone = jb.TrackAndStop(), jb.Setting(1, jb.Gaussian())
+    strategy, lone = jb.TrackAndStop(), jb.Setting(1, jb.Gaussian(sigma=1))
     with pytest.raises(ValueError, match="should_stop needs delta"):
         strategy.should_stop(BERNOULLI, strategy.init(BERNOULLI))
     with pytest.raises(ValueError, match=r"range \[0, 1\]"):

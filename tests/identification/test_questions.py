@@ -90,7 +90,7 @@ def test_answers_are_judged_pair_by_pair():
 
 def test_live_evidence_is_the_weakest_pair():
     strategy, pulls = jb.UniformSampling(threshold="slides"), np.array([400, 90, 30, 500, 200])
-    setting = jb.Setting(5, jb.Gaussian(), delta=0.1, tolerance=0.05, question=jb.TopArms(2))
+    setting = jb.Setting(5, jb.Gaussian(sigma=1), delta=0.1, tolerance=0.05, question=jb.TopArms(2))
     state = state_of(strategy, setting, MEANS, pulls)
     costs = {
         (a, b): (MEANS[a] - MEANS[b] + 0.05) ** 2 / 2 / (1 / pulls[a] + 1 / pulls[b])
@@ -119,7 +119,7 @@ def test_a_level_costs_one_divergence_and_an_unreachable_one_is_settled():
 
 def test_the_weights_step_settles_on_the_optimal_weights():
     question = jb.TopArms(3)
-    setting = jb.Setting(5, jb.Gaussian(), question=question)
+    setting = jb.Setting(5, jb.Gaussian(sigma=1), question=question)
     stats = state_of(jb.UniformSampling(), setting, MEANS, [10] * 5).stats
     found = jax.jit(jb.weights_step)(setting, stats, jnp.full(5, 0.2))
     assert_allclose(found, jb.optimal_weights(jb.Gaussian(MEANS), question=question), atol=0.03)

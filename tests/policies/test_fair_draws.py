@@ -99,13 +99,13 @@ def tied_state():
 @pytest.mark.parametrize("leader", LEADERS.values(), ids=LEADERS)
 def test_an_index_may_break_a_tie_with_its_own_key(leader):
     jitted_leader(jnp.ones(4), KEYS[0])  # its trace is now cached
-    chosen = selected(AvoidsLeader(leader), jb.Setting(4, jb.Gaussian()), tied_state())
+    chosen = selected(AvoidsLeader(leader), jb.Setting(4, jb.Gaussian(sigma=1)), tied_state())
     leaders = jax.vmap(lambda key: leader(tied_state().stats, key))(KEYS)
     assert_shares(4 * np.asarray(leaders) + chosen, (1 - np.eye(4)).ravel() / 12)
 
 
 def test_an_index_that_splits_its_key_leaves_the_first_draw_to_the_policy():
     policy = AvoidsLeader(lambda stats, key: jb.argmax(stats.means, jax.random.split(key)[0]))
-    setting, state = jb.Setting(4, jb.Gaussian()), tied_state()
+    setting, state = jb.Setting(4, jb.Gaussian(sigma=1)), tied_state()
     expected = jax.vmap(lambda key: jb.argmax(policy.index(setting, state.stats, key), key))(KEYS)
     np.testing.assert_array_equal(selected(policy, setting, state), expected)
