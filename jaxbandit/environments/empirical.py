@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.arguments import real_array, require, suggestion
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, is_traced, last_not_above, namespace
 from jaxbandit.core.fields import parameters, per_arm
-from jaxbandit.core.names import labelled_rows
+from jaxbandit.core.names import as_names, labelled_rows
 from jaxbandit.core.pytree import with_fields
 from jaxbandit.environments.histograms import counts_by_value
 from jaxbandit.families import Family
@@ -114,7 +114,8 @@ class Empirical(Family):
                     f"row {row!r} of the frame has no {column!r}: fill it, or drop the row"
                 )
         groups = dict(iter(frame[reward].groupby(frame[arm].to_numpy(), sort=True)))
-        return cls({name: rewards.infer_objects().to_numpy() for name, rewards in groups.items()})
+        arms = cls({name: rewards.infer_objects().to_numpy() for name, rewards in groups.items()})
+        return with_fields(arms, names=as_names(list(groups), is_written=False))
 
     def sample(self, key: Array) -> Array:
         word = random_words(key)[0]
