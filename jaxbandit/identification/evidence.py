@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxbandit.core.arms import first_best, smallest
 from jaxbandit.core.arrays import COUNT, Array
 from jaxbandit.families import Family, Gaussian, UnknownVariance
+from jaxbandit.policies.calls import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms, divisors, seen_means
 from jaxbandit.random.choice import argmax
@@ -27,6 +28,7 @@ class Evidence(NamedTuple):
     costs: Array  # [K]: the least cost of each arm's pairs; infinite for a sole best arm
 
 
+@on_live_stats
 def likelihood_ratio(setting: Setting, stats: Stats, key: Array | None = None) -> Evidence:
     """Z, the least cost of a pair of the empirical answer to the setting's question.
 
@@ -48,6 +50,7 @@ def likelihood_ratio(setting: Setting, stats: Stats, key: Array | None = None) -
     return Evidence(jnp.where(all_seen(stats), smallest(costs), 0), leader, challenger, costs)
 
 
+@on_live_stats
 def weights_step(setting: Setting, stats: Stats, weights: Array) -> Array:
     """One solver step from `weights` towards w* of the empirical means.
 
