@@ -79,7 +79,7 @@ class Racing(Strategy):
         exact = with_fields(setting, tolerance=None)
         active = self._survivors(exact, stats, memory.active, _known_delta(self, setting))
         asked = jnp.maximum(memory.asked, stats.pulls)
-        arm = argmax(jnp.where(active, -asked, jnp.iinfo(COUNT).min), key)
+        arm = argmax(jnp.where(active, -asked, jnp.iinfo(asked.dtype).min), key)
         return arm, _Race(active, asked + one_hot(arm, setting.arms).astype(COUNT))
 
     def _survivors(self, setting: Setting, stats: Stats, active: Array, delta: Array) -> Array:
