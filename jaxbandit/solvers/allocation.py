@@ -23,8 +23,8 @@ from jaxbandit.solvers.questions import (
     against_the_rest,
     as_question,
     asks_best_arm,
-    checked_question,
     checked_tolerance,
+    question_for,
     suits,
 )
 from jaxbandit.user_code.compiled import jit
@@ -49,7 +49,7 @@ def optimal_allocation(
     `tolerance`.
     """
     problem, tolerance = checked_problem(problem), checked_tolerance(tolerance)
-    question = checked_question(question, problem.arms)
+    question = question_for(problem, question)
     if asks_best_arm(question) and tolerance is None:
         return _allocations(problem)
     return _game_allocations(Game(problem, as_question(question), tolerance))
