@@ -27,7 +27,7 @@ from jaxbandit.rare.sampling import measured
 from jaxbandit.results.checks import warn_of_ties
 from jaxbandit.results.export import asked_attributes
 from jaxbandit.simulation.identify import checked_goal
-from jaxbandit.solvers.questions import Question, checked_question, checked_tolerance
+from jaxbandit.solvers.questions import Question, checked_tolerance, question_for
 
 _RUNS = 20_000
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}"
@@ -63,7 +63,7 @@ def error_probability(
     _require_concrete(problem, strategy, delta, budget, question, tolerance)
     problem, max_rounds = checked_exponential(problem), count("max_rounds", max_rounds)
     _, budgets = checked_goal(delta, budget, max_rounds)
-    question, tolerance = checked_question(question, problem.arms), checked_tolerance(tolerance)
+    question, tolerance = question_for(problem, question), checked_tolerance(tolerance)
     rounds = None if budgets is None else budgets.reshape(-1).tolist()
     strategy = checked_for(strategy, problem.arms, question, rounds)
     if budgets is None and tolerance is None:
