@@ -32,7 +32,7 @@ from jaxbandit.results.regret import played_stats
 from jaxbandit.simulation.identify import identify
 from jaxbandit.simulation.run import run
 from jaxbandit.simulation.simulate import simulate
-from jaxbandit.solvers.questions import checked_question, checked_tolerance
+from jaxbandit.solvers.questions import checked_tolerance, question_for
 from jaxbandit.user_code.compiled import jit
 
 
@@ -211,7 +211,7 @@ class StoppingTime(Objective):
             horizon=count("max_rounds", others["max_rounds"]),
             risks=others["delta"][..., None],
             tolerance=checked_tolerance(others["tolerance"]),
-            question=checked_question(others["question"], inputs.problem.arms),
+            question=question_for(inputs.problem, others["question"]),
         )
 
     def _identify(self, inputs: Inputs) -> tuple[Family, Runs]:
