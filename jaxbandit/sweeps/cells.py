@@ -1,5 +1,6 @@
 """The cells of a sweep: what each one holds, and the key that names its numbers."""
 
+import functools
 import hashlib
 import json
 import zlib
@@ -15,6 +16,7 @@ from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.identification.strategy import Strategy, checked_strategy
 from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.solvers.questions import BeatsControl, question_for
 from jaxbandit.sweeps.block import KEY
 from jaxbandit.sweeps.choices import is_function
 from jaxbandit.sweeps.grid import at_point, noting_point
@@ -78,7 +80,13 @@ class Cells:
         request = self.request
         fixed = {**request.shared, **numerics(), "observe": self._observe_code.digest}
         fixed |= {"rare": request.task.name} if request.task.is_rare else {}
-        calls = [_digest(call | fixed) for call in self._calls]
+        forms = self.problems.form_of(self.contents[:, PROBLEM]).tolist()
+
+        @functools.cache
+        def call_digest(call: int, form: int) -> bytes:
+            numbered = _numbered(request.calls[call], self.problems.examples[form])
+            return _digest(self._calls[call] | _keyed(numbered, self.code) | fixed)
+
         problems = _form_digests(self.problems, self._problem_code)
         policies = _form_digests(self.policies, self._policy_code)
         deltas = np.zeros(1) if request.deltas is None else request.deltas
@@ -86,7 +94,7 @@ class Cells:
         for cell, row in enumerate(self.contents):
             problem, policy, call, instance, risk = row.tolist()
             parts = (
-                calls[call],
+                call_digest(call, forms[cell]),
                 self.problems.identity(problem, problems),
                 self.policies.identity(policy, policies),
                 f"{instance} {float(deltas[risk])}".encode(),
@@ -178,6 +186,14 @@ class Cells:
 def _names(problem: Problem) -> tuple[str, ...]:
     """A user's own field called `names` is left alone."""
     return () if "names" in problem.__dataclass_fields__ else problem.names or ()  # type: ignore[union-attr]
+
+
+def _numbered(call: dict[str, Any], problem: Any) -> dict[str, Any]:
+    """Names are no part of a key, so a control enters it by its number. Arm 0 is the default."""
+    if type(call.get("question")) is not BeatsControl:
+        return {}
+    question: Any = question_for(problem, call["question"])
+    return {"question": question if question.control else BeatsControl()}
 
 
 def _keyed(call: dict[str, Any], code: UserCode) -> dict[str, Any]:
