@@ -19,6 +19,7 @@ from jaxbandit.families import Bernoulli
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
 from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.policies.calls import as_written
 from jaxbandit.policies.player import checked_arm, in_same_form
 from jaxbandit.policies.traits import traits
 from jaxbandit.random.streams import seed_words
@@ -27,6 +28,7 @@ STABLE = "stable state"
 
 
 @full_precision()
+@as_written()
 def check_policy(
     policy: Any, problem: Problem | None = None, *, horizon: int = 200, seed: Any = 0
 ) -> None:

@@ -13,6 +13,7 @@ from jaxbandit.core.arrays import COUNT, float_dtype
 from jaxbandit.core.targets import full_precision
 from jaxbandit.families import Family
 from jaxbandit.identification.strategy import Strategy, checked_for, one_trajectory_serves_all_risks
+from jaxbandit.policies.calls import as_written
 from jaxbandit.simulation.identify import identify
 from jaxbandit.solvers.questions import Question, answer_to, asks_best_arm, is_correct, question_for
 
@@ -23,6 +24,7 @@ FROZEN = "a stopped run stays frozen"
 
 
 @full_precision()
+@as_written()
 def check_strategy(
     strategy: Any,
     problem: Family | None = None,

@@ -1,7 +1,10 @@
 """What surrounds every live call: float64 unless it is traced, and arms that go by their names."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
@@ -33,6 +36,17 @@ LIVE_CALLS = frozenset({*_MAKING, *_COMPILED, "probabilities", "recommend", "ans
 
 _RECORDS_KEPT = 32
 _latest: dict[tuple[int, ...], tuple] = {}
+_is_as_written = contextvars.ContextVar("is_as_written", default=False)
+
+
+@contextlib.contextmanager
+def as_written() -> Iterator[None]:
+    """Live calls keep JAX's precision and get the very state, as a check of their code needs."""
+    token = _is_as_written.set(True)
+    try:
+        yield
+    finally:
+        _is_as_written.reset(token)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -53,9 +67,10 @@ def live_call(method: Callable, name: str) -> Callable:
         if len(args) < len(leading) or not isinstance(args[0], Setting):
             return assumed(policy, *args, **options)
         setting, rest = args[0], args[len(leading) :]
+        states: tuple = ()
         if name in _MAKING:
             setting = _named(setting, _names_within(policy))
-            label, states = Label(setting.names, setting_terms(policy, setting)), ()
+            label = Label(setting.names, setting_terms(policy, setting))
         else:
             setting = _named(setting, label_of(args[1]).names)
             state = in_order_of(setting.names, policy, args[1]) if setting.names else args[1]
@@ -77,11 +92,15 @@ def live_call(method: Callable, name: str) -> Callable:
 
 
 def on_live_stats(function: Callable) -> Callable:
-    """For a function of a setting and stats."""
+    """For a function or a method of a setting and stats, which a user may call by itself."""
+    names = list(inspect.signature(function).parameters)
+    place = names.index("stats")
 
     @functools.wraps(function)
-    def call(setting: Setting, stats: Stats, *args: Any, **options: Any) -> Any:
-        return _precisely(function, (setting,), (stats,), args, options, False)
+    def call(*args: Any, **options: Any) -> Any:
+        args += tuple(options.pop(name) for name in names[len(args) : place + 1] if name in options)
+        records, states, rest = args[:place], args[place : place + 1], args[place + 1 :]
+        return _precisely(function, records, states, rest, options, False)
 
     return call
 
@@ -100,6 +119,8 @@ def _precisely(
     function: Callable, records: tuple, states: tuple, rest: tuple, options: dict, takes_numpy: bool
 ) -> Any:
     """Unless JAX itself is set to float64, it would round the results, so they are NumPy's."""
+    if _is_as_written.get():
+        return function(*records, *states, *rest, **options)
     if is_tracing():
         return function(*records, *jax.tree.map(_for_jax, states), *rest, **options)
     is_set = float_dtype() == np.float64

@@ -93,7 +93,8 @@ def is_scalar(value: Any, kind: Any) -> bool:
 
 def in_same_form(before: Any, after: Any, whose: str) -> Any:
     after = jax.tree.map(strongly_typed, after)
-    if float_dtype().itemsize == 8 and jax.tree.structure(before) == jax.tree.structure(after):
+    forms: list[Any] = [*map(jax.tree.structure, (before, after))]
+    if float_dtype().itemsize == 8 and forms[0] == forms[1]:
         after = jax.tree.map(_as_wide, before, after)
     old, new = jax.tree.map(described, (before, after))
     if jax.tree.flatten(old) != jax.tree.flatten(new):

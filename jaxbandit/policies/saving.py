@@ -9,21 +9,26 @@ import numpy as np
 
 from jaxbandit.core.arguments import require
 from jaxbandit.core.arrays import MAX_COUNT
-from jaxbandit.core.names import as_names
+from jaxbandit.core.names import SortedNames, as_names
 from jaxbandit.policies.assumptions import reward_families
-from jaxbandit.policies.setting import Setting, with_names
+from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.states import in_order_of, label_of, labelled, policy_terms
 from jaxbandit.policies.stats import PolicyState, Stats, settled
 from jaxbandit.policies.totals import check_range
 from jaxbandit.policies.traits import policies_in
 
 # The entries that are no arrays. Each is left out where it would be empty.
-_NAMES, _MADE_FOR = "arm names", "made for"
+_NAMES, _SORTED, _MADE_FOR = "arm names", "arm names were sorted", "made for"
 
 
 def as_dict(policy: Any, state: Any) -> dict[str, Any]:
     data = {name: _as_lists(_numbers(leaf)) for name, leaf in _named(state).items()}
-    notes = {_NAMES: list(label_of(state).names or ()), _MADE_FOR: _terms(policy, state)}
+    names = label_of(state).names or ()
+    notes = {
+        _NAMES: list(names),
+        _SORTED: isinstance(names, SortedNames),
+        _MADE_FOR: _terms(policy, state),
+    }
     return data | {name: note for name, note in notes.items() if note}
 
 
@@ -34,8 +39,8 @@ def from_dict(policy: Any, setting: Setting, data: Any) -> Any:
             "text with json.loads first"
         )
     data, form = dict(data), policy.init(setting)
-    names, made_for = _names(data.pop(_NAMES, None), setting), data.pop(_MADE_FOR, {})
-    _check_terms(made_for, _terms(policy, form))
+    names = _names(data.pop(_NAMES, None), data.pop(_SORTED, False), setting)
+    _check_terms(data.pop(_MADE_FOR, {}), _terms(policy, form))
     leaves = _named(form)
     for name in sorted(leaves.keys() ^ data.keys()):
         # Earlier releases kept no count of the choices that await a reward.
@@ -50,8 +55,6 @@ def from_dict(policy: Any, setting: Setting, data: Any) -> Any:
     _check_numbers(policy, setting, state)
     if names is None:
         return state
-    if not setting.names:
-        with_names(setting, names)  # refuses a control that these names do not give
     state = labelled(state, label_of(state)._replace(names=names))
     return in_order_of(setting.names or names, policy, state)
 
@@ -72,7 +75,7 @@ def _check_terms(saved: Any, own: dict[str, str]) -> None:
             )
 
 
-def _names(saved: Any, setting: Setting) -> tuple[str, ...] | None:
+def _names(saved: Any, were_sorted: bool, setting: Setting) -> tuple[str, ...] | None:
     if saved is None:
         return None
     if np.ndim(saved) != 1 or not len(saved) == len(set(saved)) == setting.arms:
@@ -80,7 +83,7 @@ def _names(saved: Any, setting: Setting) -> tuple[str, ...] | None:
             f"the data's {_NAMES!r} must name each of the setting's {setting.arms} arms once, got "
             f"{saved!r:.60}"
         )
-    return as_names(saved, is_written=False)
+    return as_names(saved, is_written=not were_sorted)
 
 
 def _check_numbers(policy: Any, setting: Setting, state: PolicyState) -> None:
@@ -140,7 +143,7 @@ def _restored(name: str, saved: Any, leaf: Any) -> Any:
         require(values.dtype.kind in "biuf", message)
         with np.errstate(invalid="ignore"):
             require(values.astype(form.dtype) == values, message, values)
-    array = values.astype(form.dtype)[()]
+    array: Any = values.astype(form.dtype)[()]
     return (
         jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
     )

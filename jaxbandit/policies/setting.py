@@ -78,9 +78,8 @@ class Setting(Record):
         if self.question is not None:
             checked_question(self.question, arms)
         if names:
-            vars(self).update(
-                names=names, question=self.question and self.question._numbered(names)
-            )
+            question = self.question and self.question._numbered(names)
+            vars(self).update(names=names, question=question)
 
     def conditions(self) -> Iterator[Condition]:
         if self.horizon is not None:

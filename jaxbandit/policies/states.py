@@ -91,7 +91,7 @@ def count_dtype(t: Array) -> type:
 
 
 def _known_count(t: Array) -> int:
-    return 0 if isinstance(t, jax.core.Tracer) or getattr(t, "ndim", 1) else int(t)
+    return 0 if isinstance(t, jax.core.Tracer) or getattr(t, "ndim", None) != 0 else int(t)
 
 
 def policy_terms(policy: Any) -> str:

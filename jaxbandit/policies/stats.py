@@ -94,6 +94,11 @@ class PolicyState(NamedTuple):
     stats: Stats
     memory: Any
 
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The arms' names, if they have any."""
+        return None
+
 
 def _is_live(stats: Stats) -> bool:
     """Live calls give NumPy arrays of float64, which JAX by itself would round."""

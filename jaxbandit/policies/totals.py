@@ -12,6 +12,7 @@ from jaxbandit.core.cautions import ResultWarning, warn
 from jaxbandit.core.digits import given_digits
 from jaxbandit.core.names import are_arm_numbers, in_order, labels_of, names_in
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
+from jaxbandit.families.assumed import on_data
 from jaxbandit.policies.assumptions import ROUNDING, range_text, reward_families
 from jaxbandit.policies.setting import Setting, with_names
 from jaxbandit.policies.states import count_dtype
@@ -36,8 +37,7 @@ def by_arm(setting: Setting, **totals: Any) -> tuple[Setting, list]:
         names = names_in(totals[named[0]]) or ()
         if len(names) != setting.arms:
             raise ValueError(
-                f"{named[0]} must name each of the {setting.arms} arms once, got "
-                f"{labelled[named[0]]}"
+                f"{named[0]} must name the {setting.arms} arms, each once, got {labelled[named[0]]}"
             )
         setting = with_names(setting, names)
     order = setting.names or tuple(map(str, range(setting.arms)))
@@ -136,7 +136,7 @@ def _without_rounding(pulls: Array, means: Array, variances: Array) -> Array:
 
 def _warn_of_unread_variances(family: Family, pulls: Array, means: Array, variances: Array) -> None:
     """A larger variance than the stated family's voids its guarantees. A smaller one is safe."""
-    if type(family) not in (Gaussian, Poisson, Exponential) or getattr(family, "_lacks_sigma", 0):
+    if type(on_data(family)) not in (Gaussian, Poisson, Exponential):
         return
     assumed = np.asarray(family.variance(means), float)
     # Wide enough that chance hardly passes it, even with exponential rewards.

@@ -21,11 +21,11 @@ def totals(pulls, sums, setting=CLICKS, **priors):
 
 
 @either
-def test_totals_follow_the_names_or_else_the_sorted_labels(labelled):
+def test_totals_follow_the_names_or_else_the_order_given(labelled):
     given = labelled(LOG.v.value_counts()), labelled(LOG.groupby("v").r.sum())
-    assert totals(*given) == ([2, 3], [2, 1])
+    assert totals(*given) == ([3, 2], [1, 2])
     assert totals(*given, NAMED) == totals(*given, alpha={"b": 1, "a": 2}) == ([3, 2], [1, 2])
-    assert totals(labelled({10: 3, 9: 2}), labelled({9: 2, 10: 1})) == ([2, 3], [2, 1])
+    assert totals(labelled({10: 3, 9: 2}), labelled({9: 2, 10: 1})) == ([3, 2], [1, 2])
     for setting in CLICKS, NAMED:
         assert totals(labelled({1: 3, 0: 2}), [2, 1], setting) == ([2, 3], [2, 1])
         assert totals(Series([3, 2])[::-1], Series([1, 2]), setting) == ([3, 2], [1, 2])
@@ -98,17 +98,12 @@ def test_a_column_of_means_may_be_delays():
         jb.Poisson([[10], [40]])
 
 
-def test_a_named_control_is_told_how_to_find_its_number():
-    with pytest.raises(TypeError, match=r"problem.names.index\('old'\)"):
-        jb.BeatsControl("old")
-
-
 PRIOR = jb.Thompson(alpha={"a": 1, "b": 90})
 REFUSED = [
     ("must name the arms", lambda: totals({"a": 2, "b": 3}, {"a": 1, "c": 1})),
     ("must name the arms", lambda: totals({"x": 2, "y": 3}, {"x": 1, "y": 1}, NAMED)),
     ("each once", lambda: totals(Series([2, 3], ["a", "a"]), Series([1, 1], ["a", "a"]))),
-    ("in doubt", lambda: totals({"b": 2, "a": 3}, [1, 1])),
+    ("in doubt", lambda: totals({"a": 2, "b": 3}, [1, 1], NAMED)),
     ("must name the arms", lambda: jb.Gaussian({"a": 1, "b": 0}, sigma=Series({"B": 5, "a": 1}))),
     ("must name the arms", lambda: ARMS.replace(means={"a": 1, "c": 0})),
     ("must name the arms", lambda: ARMS.replace(sigma={"x": 1, "y": 2})),

@@ -28,6 +28,7 @@ def test_the_solver_takes_names_and_a_written_order():
     assert_allclose(times[2], times[0][1], rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*computed again")
 def test_a_sweep_keys_a_control_by_its_number(tmp_path):
     def control(means):
         options = {"question": jb.BeatsControl("old"), "store": tmp_path, **SMALL}

@@ -56,7 +56,7 @@ def test_an_arm_leaves_the_window_without_a_trace():
 @pytest.mark.parametrize("discount", [0.5, 0.995, 1 - 2.0**-23])
 def test_discounted_stats_are_weighted_ones(discount):
     arms, rewards = log(70_000, 1e4)
-    weights = float(np.float32(discount)) ** np.arange(len(arms))[::-1]
+    weights = discount ** np.arange(len(arms))[::-1]
     stats = shown(jb.Discounted(jb.Thompson(), discount), arms, rewards)
     expect_weighted(stats, arms, rewards, weights, 1e-4)
 

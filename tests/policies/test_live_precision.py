@@ -23,6 +23,7 @@ def test_a_few_failures_in_billions(pulls):
     assert_allclose(STRATEGY.evidence(CLICKS, state, 0.05).statistic, expected, rtol=1e-3)
     assert_allclose(jb.likelihood_ratio(CLICKS, state.stats).statistic, expected, rtol=1e-3)
     assert not STRATEGY.should_stop(CLICKS, state, 0.05)
+    assert not jb.LikelihoodStopping()(CLICKS, state.stats, 0.05)
     assert_allclose(THOMPSON.probabilities(CLICKS, state._replace(memory=()))[0], 0.9, atol=3e-3)
     arm, state = STRATEGY.select(CLICKS, state, KEY)
     state = STRATEGY.update(CLICKS, STRATEGY.update(CLICKS, state, arm, 1), [0, 1], [0, 0])
