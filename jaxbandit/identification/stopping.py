@@ -23,6 +23,7 @@ from jaxbandit.identification.intervals import (
 )
 from jaxbandit.identification.skipping import unless_needless
 from jaxbandit.identification.thresholds import Threshold, check_threshold, pair_thresholds
+from jaxbandit.policies.calls import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 from jaxbandit.solvers.pairs import Pairs, leads, listed, one_pair, ordered, sides, where_needed
@@ -63,6 +64,7 @@ class ThresholdRule(StoppingRule):
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
 
+    @on_live_stats
     def __call__(self, setting: Setting, stats: Stats, delta: Array) -> Array:
         pairs, measured = empirical_claims(setting, stats), ~some(unmeasured(setting, stats))
 
@@ -151,6 +153,7 @@ class ConfidenceStopping(ThresholdRule):
 
     monotone = True
 
+    @on_live_stats
     def __call__(self, setting: Setting, stats: Stats, delta: Array) -> Array:
         if not asks_best_arm(setting.question):
             return super().__call__(setting, stats, delta)
