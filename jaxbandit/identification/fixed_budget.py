@@ -101,7 +101,7 @@ class _Elimination(_FixedBudget):
 
     def _current(self, setting: Setting, stats: Stats, phase: _Phase) -> _Phase:
         """The next phase, if this one is done."""
-        pulls = smallest(jnp.where(phase.active, stats.pulls, MAX_COUNT))
+        pulls = smallest(jnp.where(phase.active, stats.pulls, MAX_COUNT)).astype(COUNT)
         is_done = pulls >= phase.quota
 
         def advanced() -> _Phase:
