@@ -13,7 +13,7 @@ from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, known_range
 from jaxbandit.policies.stats import Stats
 from jaxbandit.policies.sums import Sum
-from jaxbandit.policies.traits import rewards_may_be_late
+from jaxbandit.policies.traits import expecting_late_rewards
 from jaxbandit.random.choice import draw_arm
 
 # No draw is this unlikely, but a live update may name any arm.
@@ -49,7 +49,7 @@ class _ImportanceWeighted(StatsPolicy):
     def start(self, setting: Setting) -> _Losses:
         known_range(self, setting)
         memory = self._with_chances(setting, jnp.zeros((), COUNT), Sum.zeros(setting.arms))
-        if not rewards_may_be_late.get():
+        if not expecting_late_rewards.is_on:
             return memory
         counts = jnp.zeros(setting.arms, COUNT)
         return memory._replace(waiting=_Waiting(counts, jnp.ones_like(memory.chances)))

@@ -1,10 +1,9 @@
 """What surrounds every live call: float64 unless it is traced, and arms that go by their names."""
 
-import contextlib
-import contextvars
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -16,6 +15,7 @@ from jaxbandit.core.arrays import MAX_COUNT, Array, float_dtype
 from jaxbandit.core.compat import enable_x64, is_tracing
 from jaxbandit.core.digits import in_float64
 from jaxbandit.core.names import names_of
+from jaxbandit.core.pytree import Record
 from jaxbandit.policies.assumptions import assuming, check_question_is_possible
 from jaxbandit.policies.setting import Setting, with_names
 from jaxbandit.policies.states import (
@@ -27,26 +27,17 @@ from jaxbandit.policies.states import (
     setting_terms,
 )
 from jaxbandit.policies.stats import PolicyState, Stats, settled
-from jaxbandit.policies.traits import policies_in
+from jaxbandit.policies.traits import Switch, policies_in
 
 _MAKING = ("init", "from_totals", "state_from_dict")
 # The built-in methods of these names are compiled, so they take NumPy arrays as they are.
 _COMPILED = ("select", "update", "should_stop", "evidence")
 LIVE_CALLS = frozenset({*_MAKING, *_COMPILED, "probabilities", "recommend", "answer"})
 
-_RECORDS_KEPT = 32
-_latest: dict[tuple[int, ...], tuple] = {}
-_is_as_written = contextvars.ContextVar("is_as_written", default=False)
-
-
-@contextlib.contextmanager
-def as_written() -> Iterator[None]:
-    """Live calls keep JAX's precision and get the very state, as a check of their code needs."""
-    token = _is_as_written.set(True)
-    try:
-        yield
-    finally:
-        _is_as_written.reset(token)
+# Within this, live calls keep JAX's precision and get the very state, as a check of code needs.
+as_written = Switch()
+# Each record with all its digits, since a call may come for every reward.
+_in_float64: weakref.WeakKeyDictionary[Record, Record] = weakref.WeakKeyDictionary()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -119,7 +110,7 @@ def _precisely(
     function: Callable, records: tuple, states: tuple, rest: tuple, options: dict, takes_numpy: bool
 ) -> Any:
     """Unless JAX itself is set to float64, it would round the results, so they are NumPy's."""
-    if _is_as_written.get():
+    if as_written.is_on:
         return function(*records, *states, *rest, **options)
     if is_tracing():
         return function(*records, *jax.tree.map(_for_jax, states), *rest, **options)
@@ -127,21 +118,16 @@ def _precisely(
     with enable_x64(True):
         states = tuple(map(_widened, states))
         states = states if takes_numpy else jax.tree.map(_for_jax, states)
-        result = function(*_with_all_digits(records), *states, *rest, **options)
+        result = function(*map(_with_all_digits, records), *states, *rest, **options)
         if is_set:
             return jax.tree.map(_for_jax, _widened(result))
     return _widened(jax.tree.map(_for_numpy, result))
 
 
-def _with_all_digits(records: tuple) -> tuple:
-    """The latest are kept, since a call may come for every reward."""
-    key = tuple(map(id, records))
-    if (found := _latest.get(key)) is None:
-        if len(_latest) >= _RECORDS_KEPT:
-            _latest.clear()
-        # While the records live, no others can have their ids.
-        found = _latest[key] = records, in_float64(records)
-    return found[1]
+def _with_all_digits(record: Record) -> Record:
+    if (wide := _in_float64.get(record)) is None:
+        wide = _in_float64[record] = in_float64(record)
+    return wide
 
 
 def _widened(state: Any) -> Any:

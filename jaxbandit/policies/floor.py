@@ -12,7 +12,7 @@ from jaxbandit.policies.base import Chance
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
-from jaxbandit.policies.traits import policies_in, rewards_may_be_late, traits
+from jaxbandit.policies.traits import expecting_late_rewards, policies_in, traits
 from jaxbandit.policies.wrapper import Wrapped, Wrapper
 from jaxbandit.random.bits import random_words, to_uniform
 
@@ -38,7 +38,7 @@ class Floor(Wrapper):
         yield (self.floor >= 0) & (self.floor <= 1), "floor must be in [0, 1]", self.floor
 
     def start(self, setting: Setting) -> Wrapped:
-        counts = rewards_may_be_late.get() and not traits(self.policy).takes_late_feedback
+        counts = expecting_late_rewards.is_on and not traits(self.policy).takes_late_feedback
         waiting = jnp.zeros(setting.arms, COUNT) if counts else None
         return Wrapped(Player(self.policy, setting).start(), jnp.asarray(False), waiting)
 

@@ -7,18 +7,29 @@ from typing import Any, NamedTuple
 
 from jaxbandit.core.pytree import Record
 
-# Whether the memory that is being started must keep track of the choices that await a reward.
-rewards_may_be_late = contextvars.ContextVar("rewards_may_be_late", default=False)
+
+class Switch:
+    """Off, but within a `with switch():` block of the same thread."""
+
+    def __init__(self) -> None:
+        self._value = contextvars.ContextVar("switch", default=False)
+
+    @property
+    def is_on(self) -> bool:
+        return self._value.get()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        token = self._value.set(True)
+        try:
+            yield
+        finally:
+            self._value.reset(token)
 
 
-@contextlib.contextmanager
-def expecting_late_rewards() -> Iterator[None]:
-    """For live use. A simulation refuses them where they would matter, and is spared the cost."""
-    token = rewards_may_be_late.set(True)
-    try:
-        yield
-    finally:
-        rewards_may_be_late.reset(token)
+# On while a live state is started, whose memory must keep track of choices that await a reward. A
+# simulation refuses late rewards where that would matter, and is spared the cost.
+expecting_late_rewards = Switch()
 
 
 class Traits(NamedTuple):

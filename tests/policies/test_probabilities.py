@@ -33,7 +33,8 @@ def test_two_beta_posteriors():
     "name", ["Bernoulli", "Gaussian", "Poisson", "Exponential", "UnknownVariance"]
 )
 def test_thompson_on_posteriors_of_very_different_widths(name):
-    rng, setting = np.random.default_rng(0), jb.Setting(3, getattr(jb, name)())
+    family = jb.Gaussian(sigma=1) if name == "Gaussian" else getattr(jb, name)()
+    rng, setting = np.random.default_rng(0), jb.Setting(3, family)
     for _ in range(12):
         n = np.round(3 * 10 ** (rng.random(3) * rng.choice([0.5, 3, 7])))
         mean, v = rng.choice([0.01, 0.5, 0.97]), rng.uniform(0.5, 2, 3)
