@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import jax
@@ -9,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, float_dtype, is_traced, strongly_typed
+from jaxbandit.core.digits import rounded
 
 
 def real_array(name: str, value: Any) -> Array:
@@ -17,10 +20,7 @@ def real_array(name: str, value: Any) -> Array:
         if isinstance(value, jax.Array) and value.dtype == float_dtype():
             return strongly_typed(value)  # under a plain grad, any conversion would compile
         return jnp.asarray(unmasked(name, value), float_dtype())
-    with np.errstate(over="ignore"):
-        array = _numbers(name, value).astype(float_dtype())
-    array.flags.writeable = False
-    return array
+    return rounded(_numbers(name, value), float_dtype())
 
 
 def count_array(name: str, value: Any) -> Array:
@@ -125,8 +125,8 @@ def _numbers(name: str, value: Any) -> np.ndarray:
         array = np.asarray(value)
     except ValueError:
         raise ValueError(f"{name} must be rectangular: its rows differ in length") from None
-    if array.dtype == object and all(type(item) is int for item in array.flat):
-        return array.astype(float)  # integers past 64 bits
+    if array.dtype == object and all(isinstance(item, Real | Decimal) for item in array.flat):
+        return array.astype(float)  # such as a database gives, or integers past 64 bits
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a real number or an array of them, got {value!r}")
     return array
