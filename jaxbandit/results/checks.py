@@ -72,7 +72,7 @@ def doubts(
         pulls, means, valid = map(by_run, (result.pulls, result.means, result.valid))
         if result.delta is not None:
             yield from _capped_runs(result)
-            wrong = by_run(result.stopped & ~result.correct)
+            wrong = by_run(result._wrong)
             yield from _excess_errors(wrong, result.delta.reshape(-1), independent)
     else:
         pulls, means, valid = result.pulls, result._means, result.valid

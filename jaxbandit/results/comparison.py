@@ -29,6 +29,7 @@ class Entry(NamedTuple):
     stderr: float
     reliable: bool
     errors: dict[str, float]  # the error rate and its interval, for identification
+    stop_rate: float
     runs: np.ndarray | None  # the values that were averaged
     instances: int
     # The rest is known once it has met its rivals.
@@ -55,6 +56,7 @@ def entries(source: datasets.Source) -> Iterator[Entry]:
     places = {axis: flat(data[axis]) for axis in axes}
     policies = places.pop("policy", None)
     errors = {error: flat(data[error]) for error in _ERRORS if is_search and error in data}
+    stop_rates = flat(data.get("stop_rate", data[name] * math.nan))
     runs, instances = _runs(data, name, dims), datasets.pooled_instances(data)
     values, reliable = flat(data[name]), flat(datasets.reliability(data))
     if name == "error_rate" and runs is not None:
@@ -74,6 +76,7 @@ def entries(source: datasets.Source) -> Iterator[Entry]:
             stderrs[cell],
             reliable[cell],
             {error: at[cell] for error, at in errors.items()},
+            stop_rates[cell],
             None if runs is None else runs[cell],
             instances,
         )

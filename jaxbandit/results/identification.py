@@ -53,8 +53,13 @@ class IdentificationResult(Result):
 
     @property
     def error_rate(self) -> Array:
-        """The share of wrong answers, those of capped runs included: [*batch]."""
+        """The share of all runs that stopped and were wrong: [*batch]."""
         return self._average(self._wrong, self.valid, self._run_axis).value
+
+    @property
+    def stop_rate(self) -> Array:
+        """The share of runs that stopped: [*batch]. On equal arms, the false positive rate."""
+        return self._average(self.stopped, self.valid, self._run_axis).value
 
     @property
     def simple_regret(self) -> Array:
@@ -91,7 +96,7 @@ class IdentificationResult(Result):
     def to_xarray(self) -> "xarray.Dataset":
         """A labelled copy, with the dimensions batch_0, ..., run, delta or budget, and arm."""
         risk = (self._goal,) * self._has_risk_axis
-        averages = ("mean_stopping_time", "stderr", "error_rate", "simple_regret")
+        averages = ("mean_stopping_time", "stderr", "error_rate", "stop_rate", "simple_regret")
         by_run = ("stopping_time", "stopped", "recommended", "correct", "valid")
         by_arm = ("pulls", "means", "answer")
         variables = {
@@ -104,7 +109,9 @@ class IdentificationResult(Result):
 
     @property
     def _wrong(self) -> Array:
-        return ~namespace(self.correct).asarray(self.correct)
+        """A capped run has made no claim."""
+        xp = namespace(self.correct, self.stopped)
+        return xp.asarray(self.stopped) & ~xp.asarray(self.correct)
 
     @property
     def _has_risk_axis(self) -> bool:
@@ -131,4 +138,4 @@ class IdentificationResult(Result):
         if self.budget is not None:
             return goals | {"error rate": errors, "simple regret": self.simple_regret}
         times = {"stopping time": self.mean_stopping_time, "±": self.stderr}
-        return goals | times | {"error rate": errors}
+        return goals | times | {"error rate": errors, "stop rate": self.stop_rate}

@@ -74,6 +74,7 @@ class Table:
                 self._quantity: entry.value,
                 "stderr": entry.stderr,
                 **entry.errors,
+                **({"stop_rate": entry.stop_rate} if self._at_a_risk else {}),
                 "above_best": entry.excess.value,
                 "above_best_stderr": entry.excess.stderr,
                 "near_best": entry.near_best,
@@ -119,8 +120,10 @@ class Table:
                 numbers.with_error(*entry.excess) if math.isfinite(entry.excess.value) else ""
                 for entry in self._entries
             ]
-        if self._quantity == "mean_stopping_time":
+        if self._at_a_risk:
             columns[_HEADINGS["error_rate"]] = list(map(_error_rate, self._entries))
+            if any(entry.stop_rate < 1 for entry in self._entries):
+                columns["stop rate"] = [numbers.figure(x.stop_rate) for x in self._entries]
         return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
     def _headline(self, entry: Entry) -> str:
@@ -129,6 +132,10 @@ class Table:
         is_rate = self._quantity == "error_rate"
         text = _error_rate(entry) if is_rate else numbers.with_error(entry.value, entry.stderr)
         return markup.Marked(text) if entry.near_best else text
+
+    @property
+    def _at_a_risk(self) -> bool:
+        return self._quantity == "mean_stopping_time"
 
     @property
     def _challengers(self) -> list[Entry]:

@@ -76,6 +76,7 @@ def _stopping_times(result: Any, runs: int) -> dict[str, Any]:
         "mean_stopping_time": mean,
         "stderr": stderr,
         **dict(zip(STOPPING_QUANTILES, np.moveaxis(quantiles, runs, 0))),
+        "stop_rate": result.stop_rate,
         "capped_runs": np.sum(result.valid & ~result.stopped, runs, np.int32),
     }
 

@@ -16,7 +16,7 @@ _TRUTH = {"true_means", "true_sigma"}
 _SHARED = {"stderr", "error_rate", "error_low", "error_high", "simple_regret", "invalid_runs"}
 _OWN = {
     "regret": {"time", "mean_fixed_arm_regret", commitments.MARK},
-    "identification": {"capped_runs", *STOPPING_QUANTILES},
+    "identification": {"stop_rate", "capped_runs", *STOPPING_QUANTILES},
     "budget": set(),
 }
 _BY_RUN = {
