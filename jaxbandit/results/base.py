@@ -89,10 +89,6 @@ class Result:
     def _summary(self) -> dict[str, Array]:
         raise NotImplementedError
 
-    def _remarks(self) -> list[str]:
-        """What a reader of the summary must be told."""
-        return []
-
     @property
     def _instances(self) -> int:
         """How many share the axis of runs."""

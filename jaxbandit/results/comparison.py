@@ -9,7 +9,8 @@ import numpy as np
 import xarray
 
 from jaxbandit.results import datasets
-from jaxbandit.results.estimate import Estimate, average
+from jaxbandit.results.estimate import Estimate, average, unseen_share
+from jaxbandit.results.unseen import FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.solvers.questions import BestArm
 
 # Results at different values of these are not compared, even where they are no axes.
@@ -27,6 +28,7 @@ class Entry(NamedTuple):
     place: dict[str, Any]
     value: float
     stderr: float
+    least_stderr: float  # for what is too rare to show in the runs
     reliable: bool
     errors: dict[str, float]  # the error rate and its interval, for identification
     stop_rate: float
@@ -36,6 +38,7 @@ class Entry(NamedTuple):
     excess: Estimate = Estimate(math.nan, math.nan)
     paired: bool = False
     near_best: bool = False
+    marked: bool = False
 
 
 def entries(source: datasets.Source) -> Iterator[Entry]:
@@ -65,6 +68,12 @@ def entries(source: datasets.Source) -> Iterator[Entry]:
         stderrs = flat(data["stderr"])
     else:
         stderrs = flat((data[name] * (1 - data[name]) / (data.attrs["runs"] - 1)) ** 0.5)
+    least = flat(data.get(LEAST_STDERR, xarray.zeros_like(data[name])))
+    if name == "error_rate":
+        count = data.sizes.get("run") or data.attrs.get("runs", 1)
+        least = unseen_share(np.array(values), count).tolist() if count > 1 else least
+    elif FEW_LOCK_INS in data:
+        least = np.where(flat(data[FEW_LOCK_INS] == 1), stderrs, least).tolist()
     for cell, value in enumerate(values):
         names = [source.label] * bool(source.label)
         if policies is not None and (data.sizes.get("policy", 1) > 1 or not names):
@@ -73,7 +82,8 @@ def entries(source: datasets.Source) -> Iterator[Entry]:
             ", ".join(names) or str(data.attrs.get("policy", "")),
             {axis: at[cell] for axis, at in places.items()},
             value,
-            stderrs[cell],
+            max(stderrs[cell], least[cell]),
+            least[cell],
             reliable[cell],
             {error: at[cell] for error, at in errors.items()},
             stop_rates[cell],
@@ -83,7 +93,11 @@ def entries(source: datasets.Source) -> Iterator[Entry]:
 
 
 def compared(everyone: list[Entry]) -> list[Entry]:
-    """Place by place. An entry with no rival, no value or no trust takes no part."""
+    """Place by place. An entry with no rival, no value or no trust takes no part.
+
+    None is near the best if an untrusted one is lower, or if unseen runs could change the order
+    of those that are. None is marked unless another is beaten.
+    """
     by_place = collections.defaultdict(list)
     for entry in everyone:
         by_place[frozenset(entry.place.items())].append(entry)
@@ -97,7 +111,13 @@ def _against_the_best(rivals: list[Entry]) -> list[Entry]:
     if sum(map(competes, rivals)) < 2:
         return rivals
     best = min(filter(competes, rivals), key=lambda entry: entry.value)
-    return [_against(best, entry) if competes(entry) else entry for entry in rivals]
+    rivals = [_against(best, entry) if competes(entry) else entry for entry in rivals]
+    near = [entry for entry in rivals if entry.near_best]
+    rests_on_unseen = any(0 < entry.stderr <= entry.least_stderr for entry in near)
+    if (rests_on_unseen and len(near) > 1) or any(entry.value < best.value for entry in rivals):
+        return [entry._replace(near_best=False) for entry in rivals]
+    is_tie = len(near) == sum(map(competes, rivals))
+    return [entry._replace(marked=entry.near_best and not is_tie) for entry in rivals]
 
 
 def _against(best: Entry, entry: Entry) -> Entry:
@@ -109,6 +129,7 @@ def _against(best: Entry, entry: Entry) -> Entry:
         paired = (entry.runs.size, entry.instances) == (best.runs.size, best.instances)
         if paired:
             stderr = float(average(entry.runs - best.runs, True, 0, best.instances).stderr)
+            stderr = max(stderr, entry.least_stderr, best.least_stderr)
     excess = entry.value - best.value
     return entry._replace(
         excess=Estimate(excess, stderr), paired=paired, near_best=excess <= 2 * stderr

@@ -9,6 +9,7 @@ import xarray
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.results.export import POOLED
 from jaxbandit.results.regret import RegretResult
+from jaxbandit.results.unseen import FEW_COMMITMENTS
 
 # A result, a rare event's estimate or a sweep's Dataset; or a dict of those by label.
 Results = Any
@@ -57,8 +58,10 @@ def pooled_instances(data: xarray.Dataset) -> int:
 
 
 def reliability(data: xarray.Dataset) -> xarray.DataArray:
-    """False for a rare event's estimate that is in doubt."""
+    """False for a rare event's estimate that is in doubt, and for an error that is too small."""
     values = data[headline(data)]
+    if FEW_COMMITMENTS in data:
+        return (data[FEW_COMMITMENTS] != 1).broadcast_like(values).transpose(*values.dims)
     return data["reliable"] != 0 if "reliable" in data else xarray.ones_like(values, bool)
 
 

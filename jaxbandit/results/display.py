@@ -69,4 +69,4 @@ def _summary(result: Any) -> tuple[dict[tuple, dict[str, Any]], list[str]]:
     }
     hidden = math.prod(shape) - _ROWS_SHOWN
     remarks = [f"... and {hidden} more"] * (hidden > 0) + [POOL_ADVICE] * (result.runs == 1)
-    return rows, remarks + result._remarks()
+    return rows, remarks

@@ -1,5 +1,6 @@
 """Averages over runs, with their errors."""
 
+import functools
 import statistics
 from typing import Any, NamedTuple
 
@@ -10,12 +11,28 @@ from jaxbandit.core.arguments import real_array, require
 from jaxbandit.core.arrays import Array, float_dtype, is_traced, namespace
 from jaxbandit.core.cautions import expecting_nans
 
+# The rule of three: what no run has shown may well have the chance of this many.
+UNSEEN = 3
+
 
 class Estimate(NamedTuple):
     """A Monte Carlo estimate and its standard error."""
 
     value: Any
     stderr: Any
+
+
+def at_least(estimate: Estimate, *errors: Array) -> Estimate:
+    """With a standard error no smaller than these. An unknown one stays so."""
+    xp = namespace(estimate, errors)
+    stderr = functools.reduce(xp.maximum, map(xp.asarray, (estimate.stderr, *errors)))
+    return Estimate(estimate.value, reported(stderr))
+
+
+def unseen_share(rate: Array, runs: int) -> Array:
+    """The standard error of a share of 0 or 1, whose runs have no spread; 0 for any other."""
+    rate = namespace(rate).asarray(rate)
+    return (rate * (1 - rate) == 0) * min(UNSEEN / runs, 0.5)
 
 
 @expecting_nans()

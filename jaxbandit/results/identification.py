@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbandit.core.arrays import COUNT, Array, namespace
 from jaxbandit.results.base import Result, recommended_gaps
-from jaxbandit.results.estimate import Estimate, quantiles
+from jaxbandit.results.estimate import Estimate, at_least, quantiles, unseen_share
 
 if TYPE_CHECKING:
     import xarray
@@ -48,7 +48,8 @@ class IdentificationResult(Result):
     def stderr(self) -> Array:
         """The standard error of `mean_stopping_time`, or under a budget of `error_rate`."""
         if self.budget is not None:
-            return self._average(self._wrong, self.valid, self._run_axis).stderr
+            errors = self._average(self._wrong, self.valid, self._run_axis)
+            return at_least(errors, unseen_share(errors.value, self.runs)).stderr
         return self._average(self.stopping_time, self.stopped, self._run_axis).stderr
 
     @property
@@ -91,7 +92,10 @@ class IdentificationResult(Result):
         else:
             mine, theirs = (xp.asarray(x._wrong, COUNT) for x in (self, other))
         stopped = xp.asarray(self.stopped) & xp.asarray(other.stopped)
-        return self._average(mine - theirs, stopped, self._run_axis)
+        found = self._average(mine - theirs, stopped, self._run_axis)
+        if self.budget is None:
+            return found
+        return at_least(found, *(unseen_share(x.error_rate, x.runs) for x in (self, other)))
 
     def to_xarray(self) -> "xarray.Dataset":
         """A labelled copy, with the dimensions batch_0, ..., run, delta or budget, and arm."""

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbandit.core.arrays import Array, namespace
-from jaxbandit.core.pytree import declares
 from jaxbandit.engine.batch import Batch
 
 _TEXT_BYTES = 512
@@ -17,7 +16,7 @@ class Origin(NamedTuple):
     # [*batch, 4]: what decides an instance's noise. The seed's two words, the place, the first run.
     streams: Array
     text: Array
-    commits: Array  # whether the policy takes the arms in turn, and then keeps to one
+    unused: Any = None  # pickles of earlier releases have a third field
 
     @property
     def seed(self) -> int | list[int]:
@@ -40,5 +39,4 @@ def origin(policy: Any, batch: Batch) -> Origin:
     parts = (*batch.seed, batch.places, batch.first_run)
     xp = namespace(parts)
     words = xp.broadcast_arrays(*(xp.asarray(part).astype(np.uint32) for part in parts))
-    commits = np.asarray(declares(policy, "_commits"), bool)
-    return Origin(xp.stack(words, -1), np.frombuffer(text, np.uint8), commits)
+    return Origin(xp.stack(words, -1), np.frombuffer(text, np.uint8))

@@ -11,9 +11,10 @@ from jaxbandit.core.cautions import expecting_nans
 from jaxbandit.core.compat import enable_x64
 from jaxbandit.engine.skipped_rewards import final_means
 from jaxbandit.engine.tasks.committed import Remainder
-from jaxbandit.results import commitments
 from jaxbandit.results.base import Result, recommended_gaps
-from jaxbandit.results.estimate import Estimate, quantiles
+from jaxbandit.results.estimate import Estimate, at_least, quantiles
+from jaxbandit.results.lock_ins import LockIn
+from jaxbandit.results.unseen import LEAST_STDERR, Seen, least_error, may_lock_in
 
 if TYPE_CHECKING:
     import xarray
@@ -39,6 +40,7 @@ class RegretResult(Result):
     trace: Trace | None
     _means: Array | Remainder
     _fixed_arm_regret: Array | None = None
+    _lock_in: LockIn | None = None
 
     @property
     def means(self) -> Array:
@@ -62,8 +64,12 @@ class RegretResult(Result):
 
     @property
     def stderr(self) -> Array:
-        """The standard error of `mean_regret`: [*batch, P]."""
-        return self._average(self.regret, self._sound, -2).stderr
+        """The standard error of `mean_regret`: [*batch, P].
+
+        For a policy that commits or is greedy, it allows for lock-ins too rare for these runs.
+        """
+        found = self._average(self.regret, self._sound, -2)
+        return at_least(found, self._least_error(found.value)).stderr
 
     @property
     def error_rate(self) -> Array:
@@ -97,16 +103,20 @@ class RegretResult(Result):
         self._require_paired(other, self.times, "times")
         xp = namespace(self, other)
         differences = xp.asarray(self.regret) - xp.asarray(other.regret)
-        return self._average(differences, self._sound & other._sound, -2)
+        found = self._average(differences, self._sound & other._sound, -2)
+        return at_least(found, *(x._least_error(x.mean_regret) for x in (self, other)))
 
     def to_xarray(self, *, means: bool = True) -> "xarray.Dataset":
         """A labelled copy, with the dimensions batch_0, ..., run, time and arm.
 
         Leaving out the empirical `means` saves drawing them for a policy that commits.
         """
+        found = self._average(self.regret, self._sound, -2)
+        least = self._least_error(found.value)
         variables = {
-            "mean_regret": (self.mean_regret, ("time",)),
-            "stderr": (self.stderr, ("time",)),
+            "mean_regret": (found.value, ("time",)),
+            "stderr": (at_least(found, least).stderr, ("time",)),
+            **({LEAST_STDERR: (least, ("time",))} if np.any(least) else {}),
             "error_rate": (self.error_rate, ()),
             "simple_regret": (self.simple_regret, ()),
             "regret": (self.regret, ("run", "time")),
@@ -138,17 +148,19 @@ class RegretResult(Result):
     def _sound(self) -> Array:
         return namespace(self.valid).asarray(self.valid)[..., None]
 
-    @property
-    def _final_regret(self) -> Estimate:
-        return self._average(np.asarray(self.regret)[..., -1], self.valid, -1)
+    def _least_error(self, mean: Array) -> Array:
+        """For the mean regret at the last recorded rounds, as many as it has."""
+        if self._lock_in is None or not may_lock_in(self._lock_in):
+            return np.zeros(mean.shape, mean.dtype)
+        times = namespace(self.times).asarray(self.times)[..., -mean.shape[-1] :]
+        seen = Seen(mean, self.error_rate, self.simple_regret)
+        return least_error(self._lock_in, self.last_arms, times, seen, self.runs, self.pooled)
 
     def _summary(self) -> dict[str, Array]:
-        final = self._final_regret
+        final = self._average(np.asarray(self.regret)[..., -1:], self._sound, -2)
+        value, stderr = np.asarray(at_least(final, self._least_error(final.value)))[..., 0]
         label = f"at round {self._times[-1]}, regret"
-        return {label: final.value, "±": final.stderr, "error rate": self.error_rate}
-
-    def _remarks(self) -> list[str]:
-        return [commitments.remark()] if commitments.rests_on_few(self).any() else []
+        return {label: value, "±": stderr, "error rate": self.error_rate}
 
 
 def played_stats(result: RegretResult) -> tuple[Array, Array]:

@@ -5,9 +5,7 @@ from typing import Any
 
 import pandas
 
-from jaxbandit.core.cautions import ResultWarning, warn
-from jaxbandit.results import commitments, datasets, markup, numbers
-from jaxbandit.results.base import Result
+from jaxbandit.results import datasets, markup, numbers
 from jaxbandit.results.comparison import Entry, compared, entries
 from jaxbandit.results.display import POOL_ADVICE
 
@@ -24,7 +22,7 @@ def table(results: datasets.Results) -> "Table":
     """Final regrets, stopping times or errors, with a row for each policy and place on an axis.
 
     `results` is a dict of results by label, a sweep, an estimate of `jaxbandit.rare`, or one
-    result. Those within two standard errors of the best are marked.
+    result. Those within two standard errors of the best are marked, if they leave any out.
 
     >>> import jaxbandit as jb
     >>> arms, policies = jb.Bernoulli([0.6, 0.5]), {"UCB": jb.UCB(), "MOSS": jb.MOSS()}
@@ -40,28 +38,15 @@ def table(results: datasets.Results) -> "Table":
     axes = dict.fromkeys(axis for entry in everyone for axis in entry.place)
     dims = {dim for source in sources for dim in source.data.dims}
     shown = [x for x in axes if x in dims or len({entry.place.get(x) for entry in everyone}) > 1]
-    remarks = [
-        f"{source.label}: {remark}" if source.label else remark
-        for source in sources
-        for remark in _remarks(source)
-    ]
-    return Table(quantity, shown, everyone, remarks)
-
-
-def _remarks(source: datasets.Source) -> list[str]:
-    if isinstance(source.given, Result):
-        return source.given._remarks()
-    return commitments.remarks_on_cells(source.data, "rare=True")
+    return Table(quantity, shown, everyone)
 
 
 class Table:
     """What `table` returns. It prints as text, and shows as a table in a notebook."""
 
-    def __init__(
-        self, quantity: str, axes: list[str], everyone: list[Entry], remarks: list[str]
-    ) -> None:
+    def __init__(self, quantity: str, axes: list[str], everyone: list[Entry]) -> None:
         self._quantity, self._axes, self._entries = quantity, axes, everyone
-        self._labels, self._remarks = 1 + len(axes), remarks
+        self._labels = 1 + len(axes)
 
     def to_pandas(self) -> pandas.DataFrame:
         """The numbers unrounded, indexed by the policy and the axes."""
@@ -79,6 +64,7 @@ class Table:
                 "above_best_stderr": entry.excess.stderr,
                 "near_best": entry.near_best,
                 "reliable": entry.reliable,
+                "marked": entry.marked,
             }
             for entry in self._entries
         ]
@@ -86,12 +72,10 @@ class Table:
 
     def to_markdown(self) -> str:
         """With the marked values in bold."""
-        self._warn_of_remarks()
         return markup.as_markdown(self._rows(), self._labels)
 
     def to_latex(self) -> str:
         """A tabular for the package booktabs, with the marked values in bold."""
-        self._warn_of_remarks()
         return markup.as_latex(self._rows(), self._labels)
 
     def __repr__(self) -> str:
@@ -100,11 +84,6 @@ class Table:
 
     def _repr_html_(self) -> str:
         return markup.as_html(self._rows(), self._labels, below=self._notes("Bold:"))
-
-    def _warn_of_remarks(self) -> None:
-        """For the forms that have no notes under them."""
-        for remark in self._remarks:
-            warn(ResultWarning(remark, "remark"))
 
     def _rows(self, greek: bool = True) -> list[dict[str, str]]:
         columns = {"policy": [entry.label for entry in self._entries]}
@@ -131,7 +110,7 @@ class Table:
             return f"{numbers.figure(entry.value, 1)} (unreliable)"
         is_rate = self._quantity == "error_rate"
         text = _error_rate(entry) if is_rate else numbers.with_error(entry.value, entry.stderr)
-        return markup.Marked(text) if entry.near_best else text
+        return markup.Marked(text) if entry.marked else text
 
     @property
     def _at_a_risk(self) -> bool:
@@ -143,14 +122,14 @@ class Table:
 
     def _notes(self, mark: str) -> list[str]:
         notes, paired = [], [entry.paired for entry in self._challengers]
-        if paired and any(entry.near_best for entry in self._entries):
+        if paired and any(entry.marked for entry in self._entries):
             how = "paired" if all(paired) else "partly paired" if any(paired) else "unpaired"
             notes.append(f"{mark} within 2 standard errors of the best, by {how} differences")
         if any(math.isnan(entry.value) for entry in self._entries):
             notes.append("A dash stands for runs that are capped or not valid, or not yet computed")
         if any(e.runs is not None and e.runs.size == 1 for e in self._entries):
             notes.append(POOL_ADVICE)
-        return notes + self._remarks
+        return notes
 
 
 def _error_rate(entry: Entry) -> str:

@@ -8,10 +8,13 @@ import numpy as np
 import xarray
 
 from jaxbandit.core.cautions import ResultWarning, warn
-from jaxbandit.results.commitments import MARK
+from jaxbandit.results.unseen import FEW_COMMITMENTS, FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.sweeps.block import Block, Variable
 from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.tasks import headline
+
+# As a flag, NaN would be true.
+_ZERO_IF_ABSENT = ("reliable", FEW_LOCK_INS, FEW_COMMITMENTS, LEAST_STDERR)
 
 
 def describe(cells: Cells) -> dict[str, Any]:
@@ -45,10 +48,10 @@ class Collector:
         self._provenance = collections.defaultdict[str, set](set)
 
     def wants(self, keys: np.ndarray) -> bool:
-        return len(self._places(keys)[0]) > 0
+        return len(self.places(keys)[0]) > 0
 
     def add(self, block: Block) -> None:
-        places, rows = self._places(block.keys)
+        places, rows = self.places(block.keys)
         for name, (dims, values) in block.variables.items():
             if self.keep_runs or "run" not in dims:
                 self._put(name, places, self._on_time_axis(Variable(dims, values[rows]), block))
@@ -72,7 +75,7 @@ class Collector:
         variables = {}
         for name, (own, values) in (self._variables or self._nothing_yet()).items():
             absent = ~(self._given[name] & self.done)
-            if absent.any() and name not in ("reliable", MARK):  # as a flag, NaN would be true
+            if absent.any() and name not in _ZERO_IF_ABSENT:
                 values = _holding_nan(values)
                 values[absent] = np.nan
             variables[name] = (dims + own, values.reshape(shape + values.shape[1:]))
@@ -95,7 +98,7 @@ class Collector:
         names = [headline(task)] + ["stderr"] * (task != "budget")
         return {name: Variable(dims, np.empty((len(self.keys), *shape))) for name in names}
 
-    def _places(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def places(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The unfinished cells that have one of these keys, and which one each has."""
         first, last = (
             np.searchsorted(self.keys, keys, side, self._order) for side in ("left", "right")

@@ -10,10 +10,10 @@ from jaxbandit.core.arrays import float_dtype
 from jaxbandit.core.compat import enable_x64
 from jaxbandit.engine import machine
 from jaxbandit.environments import Environment
-from jaxbandit.results import commitments
 from jaxbandit.results.base import Result
 from jaxbandit.results.estimate import Estimate, average, proportion_interval
 from jaxbandit.results.regret import RegretResult
+from jaxbandit.results.unseen import FEW_LOCK_INS
 
 # Each variable's dimensions after the batch's, and its values.
 Summary = dict[str, tuple[tuple[str, ...], Any]]
@@ -38,7 +38,9 @@ def summarise(result: Any) -> Summary:
 
     found: Summary = {}
     if isinstance(result, RegretResult):
-        curves = _average(result.regret, valid[..., None], runs)
+        regret, stderr = _average(result.regret, valid[..., None], runs)
+        least = result._least_error(regret)
+        curves, few = (regret, np.maximum(stderr, least)), (least > np.asarray(stderr))[..., -1]
         found = {name: (("time",), x) for name, x in zip(("mean_regret", "stderr"), curves)}
         if isinstance(result.problem, Environment):
             fixed = mean(result.against_best_fixed_arm().regret)
@@ -57,8 +59,8 @@ def summarise(result: Any) -> Summary:
     }
     if result.variances is not None:
         found["mean_variances"] = ((*level, "arm"), mean(result.variances))
-    if isinstance(result, RegretResult) and (marked := commitments.rests_on_few(result)).any():
-        found[commitments.MARK] = ((), marked)
+    if isinstance(result, RegretResult) and few.any():
+        found[FEW_LOCK_INS] = ((), few)
     return {name: (dims, np.asarray(x)) for name, (dims, x) in found.items()}
 
 

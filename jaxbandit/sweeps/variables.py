@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxbandit.core.pytree import described_fields
 from jaxbandit.rare import RareEstimate
-from jaxbandit.results import commitments
+from jaxbandit.results.unseen import FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.sweeps.block import Variable
 from jaxbandit.sweeps.summary import LEVEL, STOPPING_QUANTILES, summarise
 from jaxbandit.sweeps.tasks import Task, headline
@@ -15,13 +15,13 @@ _DIMENSIONS = {"policy", "arm", "arm_name", "done", "instance"}
 _TRUTH = {"true_means", "true_sigma"}
 _SHARED = {"stderr", "error_rate", "error_low", "error_high", "simple_regret", "invalid_runs"}
 _OWN = {
-    "regret": {"time", "mean_fixed_arm_regret", commitments.MARK},
+    "regret": {"time", "mean_fixed_arm_regret", FEW_LOCK_INS},
     "identification": {"stop_rate", "capped_runs", *STOPPING_QUANTILES},
     "budget": set(),
 }
 _BY_RUN = {
     *("regret", "stopping_time", "stopped", "correct", "pulls", "means", "recommended", "valid"),
-    *("observed", "trace_arms", "trace_rewards", "run", "round", "answer"),
+    *("observed", "trace_arms", "trace_rewards", "run", "round", "answer", LEAST_STDERR),
 }
 
 
@@ -45,7 +45,7 @@ def cell_variables(result: Any, keep_runs: bool, risks: int) -> dict[str, Variab
             found[f"{prefix}_{name}"] = (("arm",) * by_arm, values)
     if keep_runs:
         for name, variable in result.to_xarray().data_vars.items():
-            if "run" in variable.dims or "round" in variable.dims:
+            if "run" in variable.dims or "round" in variable.dims or name == LEAST_STDERR:
                 dims = [LEVEL if dim == "delta" else dim for dim in variable.dims[len(batch) :]]
                 found[name] = (tuple(dims), variable.values)
     return {

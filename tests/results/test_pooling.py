@@ -166,15 +166,3 @@ def test_exports_carry_the_names_the_seed_and_the_policy(tmp_path):
     rewards = np.ma.masked_where(np.asarray(out.trace.arms) == 0, np.asarray(out.trace.rewards))
     assert_allclose(frame["variances_né $1"], rewards.var(-1), rtol=1e-4)
     assert "&lt;old&gt;" in out._repr_html_() and "<old>" not in out._repr_html_()
-
-
-@pytest.mark.slow
-def test_a_summary_says_when_wrong_commitments_were_too_rare_to_see():
-    def result(pulls):
-        policy = jb.ExploreThenCommit(pulls)
-        return jb.simulate(jb.Gaussian([0.0, -0.5]), policy, horizon=10**7, record=2)
-
-    # A wrong commitment has the chance Φ(−√(n/8)): 7e-6 after 150 pulls each, 0.13 after 10.
-    assert "jb.rare.mean_regret" in str(result(150))
-    assert "jb.rare" not in str(result(10))
-    assert "long: Too few" in str(jb.table({"long": result(150), "short": result(10)}))

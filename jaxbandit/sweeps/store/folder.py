@@ -19,9 +19,11 @@ import numpy as np
 
 from jaxbandit.core.files import write_whole
 from jaxbandit.sweeps.block import KEY, Block
+from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.dataset import Collector
 from jaxbandit.sweeps.store import netcdf
 from jaxbandit.sweeps.store.drive import require_mounted
+from jaxbandit.sweeps.store.outdated import add_earlier
 
 _CHECKSUM_LENGTH = 24
 _CELLS = re.compile(rf"cells-(?P<checksum>[0-9a-f]{{{_CHECKSUM_LENGTH}}})\.nc")
@@ -39,23 +41,33 @@ class Store:
         self._unsaved: list[tuple[str, bytes]] = []
         self._keys: dict[re.Match, np.ndarray] = {}  # of the files that `fill` has opened
 
-    def fill(self, collector: Collector, set_aside: bool) -> None:
-        """Give the collector every stored cell that it wants."""
+    def fill(self, collector: Collector, cells: Cells | None = None) -> None:
+        """Give the collector every stored cell that it wants.
+
+        A sweep, which gives its `cells`, sets damaged files aside and takes no outdated cell.
+        """
+        earlier = []
         for match in self._files(_CELLS):
             if collector.done.all():
                 return
             path = self.path / match.string
             try:
                 with path.open("rb") as stream:
-                    keys = _read_into(collector, stream, match["checksum"])
-                if keys is not None:
-                    self._keys[match] = keys
-                else:
+                    found = _read(collector, stream, match["checksum"])
+                if found is None:
                     _warn(f"{path} is damaged, so its cells count as not yet computed")
-                    if set_aside:
+                    if cells is not None:
                         path.replace(path.with_suffix(".damaged"))
+                    continue
             except FileNotFoundError:
                 continue  # another process has set it aside
+            (self._keys[match], _, is_current), block = found
+            if block is not None and is_current:
+                collector.add(block)
+            elif block is not None:
+                earlier.append(block)
+        for block in earlier:  # last, since a cell that was computed again has the same key
+            add_earlier(block, collector, cells)
 
     def notes(self, wanted: Set[bytes]) -> Iterator[tuple[list[bytes], dict[str, Any]]]:
         """After `fill`: the keys and the notes of each sound file that has one of these keys."""
@@ -136,15 +148,17 @@ class Store:
         write_whole(self.path / name, content)
 
 
-def _read_into(collector: Collector, stream: io.BufferedReader, checksum: str) -> np.ndarray | None:
-    """Returns the file's keys, or None if it is damaged."""
+def _read(
+    collector: Collector, stream: io.BufferedReader, checksum: str
+) -> tuple[netcdf.Header, Block | None] | None:
+    """A file's header, and its cells if the collector wants any. None if it is damaged."""
 
     def is_whole() -> bool:
         stream.seek(0)
         return hashlib.file_digest(stream, "sha256").hexdigest().startswith(checksum)
 
     try:
-        keys, has_runs = netcdf.read_header(stream)
+        header = netcdf.read_header(stream)
     except netcdf.NewerFormat:
         raise
     except Exception:
@@ -152,11 +166,11 @@ def _read_into(collector: Collector, stream: io.BufferedReader, checksum: str) -
         if is_whole():
             raise
         return None
-    if collector.wants(keys) and (has_runs or not collector.keep_runs):
-        if not is_whole():
-            return None
-        collector.add(netcdf.decode(stream, keys, collector.keep_runs))
-    return keys
+    if not collector.wants(header.keys) or (collector.keep_runs and not header.has_runs):
+        return header, None
+    if not is_whole():
+        return None
+    return header, netcdf.decode(stream, header.keys, collector.keep_runs)
 
 
 def _checksum(content: bytes) -> str:

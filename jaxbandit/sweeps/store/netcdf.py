@@ -17,6 +17,8 @@ import numpy as np
 from jaxbandit.sweeps.block import KEY, Block, Variable
 
 FORMAT_VERSION = 1
+# Of what the averages mean. Files of the first version do not give it.
+SUMMARY_VERSION = 2
 # How netCDF-4 marks a dimension that has no coordinates.
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
@@ -28,6 +30,7 @@ class NewerFormat(ValueError):
 class Header(NamedTuple):
     keys: np.ndarray
     has_runs: bool
+    is_current: bool  # in the version of its summaries
 
 
 def require_known_format(version: Any, name: str) -> None:
@@ -46,6 +49,7 @@ def encode(block: Block, notes: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
     with h5py.File(buffer, "w", track_order=True) as file:
         file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["summary_version"] = SUMMARY_VERSION
         file.attrs["provenance"] = json.dumps(block.provenance)
         file.attrs["notes"] = json.dumps(notes)
         scales = {}
@@ -69,7 +73,8 @@ def encode(block: Block, notes: dict[str, Any]) -> bytes:
 def read_header(stream: IO[bytes]) -> Header:
     with h5py.File(stream, "r") as file:
         require_known_format(np.asarray(file.attrs["format_version"]).item(), stream.name)
-        return Header(file["key"][...].view(KEY).ravel(), "run" in file)
+        is_current = file.attrs.get("summary_version", 1) >= SUMMARY_VERSION
+        return Header(file["key"][...].view(KEY).ravel(), "run" in file, bool(is_current))
 
 
 def read_notes(content: bytes) -> dict[str, Any]:
