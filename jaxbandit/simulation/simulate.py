@@ -19,6 +19,7 @@ from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.base import Policy, checked_policy
 from jaxbandit.policies.traits import policies_in
 from jaxbandit.results.checks import warn_of_doubts
+from jaxbandit.results.lock_ins import lock_in
 from jaxbandit.results.origin import origin
 from jaxbandit.results.regret import RegretResult, Trace
 from jaxbandit.results.trace import TraceWithChances
@@ -125,6 +126,7 @@ def play(
         variances=ending.variances,
         _fixed_arm_regret=log.fixed_arm_regret,
         _last_arms=last_arms(batch.problem, batch.horizon),
+        _lock_in=lock_in(policy, batch),
         _origin=origin(policy, batch),
         **plan.report(),
     )
