@@ -13,7 +13,6 @@ from jaxbandit.cli.catalogue import PARTS, POLICIES, build
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.rare import compare_estimates
 from jaxbandit.cli.values import choice, distinct, whole
-from jaxbandit.results import commitments
 from jaxbandit.results.markup import as_text
 from jaxbandit.results.numbers import counted, figure, with_error
 from jaxbandit.sweeps.summary import summarise
@@ -105,8 +104,6 @@ def _report(document: dict[str, Any]) -> str:
     constant, horizon = document["lai_robbins"], document["horizon"]
     parts = [f"{text.heading(document)}\n{counted(horizon, 'round')}, {text.settings(document)}"]
     parts.append(as_text(rows))
-    if marked := [x["policy"] for x in document["results"] if x.get(commitments.MARK)]:
-        parts.append(f"{', '.join(marked)}: {commitments.remark('--rare')}.")
     if constant is not None:
         line = f"{figure(constant)} log T = {figure(float(constant) * math.log(horizon))}"
         parts.append(f"Lai-Robbins line: {line}. It is a limit, and good policies can be below it.")

@@ -13,8 +13,8 @@ from jaxbandit.cli.comparison import pulls_by_name
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.sweep_file import read_sweep
 from jaxbandit.cli.values import choice, noted, whole
-from jaxbandit.results import commitments
 from jaxbandit.results.markup import as_text
+from jaxbandit.results.unseen import FEW_LOCK_INS
 from jaxbandit.sweeps.summary import STOPPING_QUANTILES
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def sweep(given: commands.Sweep) -> None:
     cells = _cells(data)
     times = {"times": data["time"].to_numpy()} if "time" in data.dims else {}
     output.deliver(
-        "\n\n".join([_report(data, cells), *commitments.remarks_on_cells(data, "rare = true")]),
+        _report(data, cells),
         {**data.attrs, "policies": loads(data.attrs["policies"]), **times, "results": cells},
         _curves(data) if given.curves else cells,
         lambda ax: draw and draw(data, ax=ax),
@@ -73,7 +73,7 @@ def _cells(data: "xarray.Dataset") -> list[dict[str, Any]]:
     final = data.sel(time=data["horizon"]).drop_vars("time") if "time" in data.dims else data
     averages = [str(name) for name in final if "run" not in final[name].dims]
     # Last, so that no CSV column moves.
-    averages.sort(key=lambda name: name in (*STOPPING_QUANTILES, commitments.MARK))
+    averages.sort(key=lambda name: name in (*STOPPING_QUANTILES, FEW_LOCK_INS))
     cells = list(_rows(final, dims, [*averages, "arm_name"]))
     if "time" in data.dims:
         for cell, row in zip(cells, _rows(data, dims, _CURVE)):
