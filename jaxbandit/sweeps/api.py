@@ -101,7 +101,7 @@ def sweep(
     cells = Cells(problem, Request(problem, policies, grid, given), UserCode(folder is not None))
     collector = Collector(describe(cells), cells.keys())
     if folder is not None:
-        folder.fill(collector, set_aside=True)
+        folder.fill(collector, cells)
         warn_of_changes(cells, collector, folder)
         try:
             folder.note_sweep(collector.description, collector.keys)
@@ -146,7 +146,7 @@ def load_sweep(store: str | os.PathLike, which: Any = -1) -> Any:
                 f"{folder.path / sweep.string} is damaged: run that sweep again, which will find "
                 "its finished cells"
             )
-        folder.fill(collector, set_aside=False)
+        folder.fill(collector)
         return collector.dataset()
 
     if which == "all":
