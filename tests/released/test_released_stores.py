@@ -35,12 +35,18 @@ def test_keys_are_the_released_ones(writer, title, case):
 @pytest.mark.parametrize(
     "writer, stored", [("built-in", cases.STORED), (cases.PYTHON, cases.USERS_STORED)]
 )
-def test_a_store_resumes_with_no_cell_computed_again(writer, stored, tmp_path):
+def test_a_store_resumes_with_no_right_cell_computed_again(writer, stored, tmp_path):
     store = shutil.copytree(fixture("stores", writer), tmp_path / "store")
     for loaded, case in zip(jb.load_sweep(store, "all"), stored.values(), strict=True):
         resumed = cases.sweep(case, store)
-        assert resumed.simulated_cells == 0
-        assert loaded.done.all() and resumed.equals(loaded)
+        # None of this cell's four runs committed wrongly, so it was stored as 1.2 ± 0.
+        outdated = (loaded.policy == "ExploreThenCommit") & (loaded.stderr == 0).all(
+            loaded.stderr.dims[-1]
+        )
+        assert resumed.simulated_cells == outdated.sum() <= 1
+        assert loaded.done.all() and resumed[list(loaded)].where(~outdated).equals(
+            loaded.where(~outdated)
+        )
 
 
 @pytest.mark.parametrize("writer", ["python3.11", "python3.12", "python3.13"])
