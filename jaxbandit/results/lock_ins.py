@@ -26,10 +26,8 @@ from jaxbandit.policies.randomised import EpsilonGreedy, Softmax
 from jaxbandit.policies.thompson import Thompson
 from jaxbandit.results.tails import Arms, chance_of, squared_scales
 
-# A policy that explores in this share of its rounds leaves a wrong arm too soon to count.
-_ENOUGH_EXPLORATION = 0.05
-# So does one whose bonus, or twice whose temperature, is this share of the noise: the first share
-# while the wrong arm has had few pulls, and the second after that.
+# A policy soon leaves a wrong arm if its σ, or twice its temperature, is this share of the noise:
+# the first share while that arm has had few pulls, and the second after that.
 _ENOUGH_OPTIMISM, _FEW_PULLS = (0.25, 0.9), 64
 # A discounted count falls to 1e-9, where its arm is unseen again, in 21 / (1 − discount) rounds.
 _FORGETTING = 21
@@ -54,38 +52,37 @@ class Wrapping(NamedTuple):
 
 
 class Neglect(NamedTuple):
-    """A poor first reward shuts the best arm out. An infinite `sigma` says that none does."""
+    """A poor first reward shuts the best arm out, unless the policy explores enough."""
 
-    sigma: Array = math.inf
+    sigma: Array = 0.0
     temperature: Array = 0.0
     least_mean: Array = -math.inf  # that the policy settles for
 
     def layers(self, arms: Arms, wrapping: Wrapping, pulls: Array, horizon: Array) -> Layers:
         """For each count of `pulls`, the chance that an arm gets more."""
         xp, count = namespace(self, arms, horizon), arms.gaps.shape[-1]
-        m, lengths = pulls[:-1], np.diff(pulls, axis=0)
+        m = pulls[:-1]
         known = xp.maximum(m - wrapping.delay - wrapping.every + 1, 1)
         enough = np.where(m < _FEW_PULLS, *_ENOUGH_OPTIMISM) * arms.noise
         is_greedy = xp.maximum(self.sigma, 2 * self.temperature) < enough
-        bonus = xp.where(is_greedy, self.sigma, 0) * xp.sqrt(2 * np.log(m)) * (1 - known**-0.5)
+        bonus = self.sigma * xp.sqrt(2 * np.log(m)) * (1 - known**-0.5)
         margin = bonus + self.temperature * np.log(m)
         score = arms.overtaking(margin, known, 1)
         # The better arms can also fall behind after their first pull, if the gap is small.
         later = 1 + 2 * arms.noise / xp.maximum(arms.gaps * score, arms.noise / 8)
-        escape = wrapping.floor * known * -xp.expm1(-(arms.overtaking(0, np.inf, 1) ** 2) / 2)
+        escape = wrapping.floor * known * -xp.expm1(-(arms.overtaking(0, known, 1) ** 2) / 2)
         chances = chance_of(score) * later * xp.exp(-escape)
         shortfall = self.least_mean - arms.means
         chances = xp.minimum(chances, chance_of(arms.above.averaged(known).score(shortfall)))
-        stays = (shortfall < arms.gaps / 4) & (count * wrapping.floor < _ENOUGH_EXPLORATION)
+        stays = (shortfall < arms.gaps / 4) & (m < wrapping.longest)
         chances = xp.where(is_greedy & stays, chances, 0)
-        return Layers(chances, m + count - 1, xp.clip(wrapping.longest - m, 0, lengths))
+        return Layers(chances, m + count - 1, np.diff(pulls, axis=0))
 
     def exploration(self, arms: Arms, wrapping: Wrapping) -> Array:
         """Each arm's chance in a round in which the means are known."""
         xp = namespace(self, arms)
         warm = xp.where(self.temperature > 0, xp.exp(-arms.gaps / self.temperature), 0)
-        is_rare = arms.gaps.shape[-1] * wrapping.floor < _ENOUGH_EXPLORATION
-        return xp.where(xp.isfinite(self.sigma) & is_rare, warm + wrapping.floor, 0)
+        return warm + wrapping.floor
 
 
 class FixedCommitment(NamedTuple):
@@ -97,7 +94,7 @@ class FixedCommitment(NamedTuple):
         arrived = xp.maximum((start - wrapping.delay) // every, 1) * every
         known = xp.minimum(arrived, wrapping.remembered) // count
         score = arms.overtaking(0, xp.maximum(known, 1), xp.maximum(known, 1))
-        return Layers(chance_of(xp.where(known > 0, score, 0)), start, np.inf)
+        return Layers(chance_of(xp.where(known > 0, score, 0)), start, np.full((1, 1), np.inf))
 
     def exploration(self, arms: Arms, wrapping: Wrapping) -> Array:
         return wrapping.floor
@@ -148,25 +145,32 @@ class LockIn(NamedTuple):
     first_arms: Family | None  # of arms that change
 
 
-def lock_in(policy: Any, batch: Batch) -> LockIn:
-    """Policies that do not commit all give one pytree."""
-    first_arms = last_arms(batch.problem, 1)
-    family, delay = first_arms or batch.problem, batch.options.delay
+def lock_in(policy: Any, batch: Batch) -> LockIn | None:
+    """None for a kind of policy that is not known to lock in."""
+    delay = batch.options.delay
     if isinstance(delay, Family):  # most rewards have arrived by then
         delay = 2 * delay.means.max(-1)
     wrapping = Wrapping(0 if delay is None else delay, batch.options.feedback_every)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        found = _unwrapped(policy, wrapping, family, None, batch.horizon)
 
     def broadcast(x: Array) -> Array:
         xp = namespace(x)
         return xp.broadcast_to(xp.asarray(x, float_dtype()), batch.shape)
 
-    return LockIn(*jax.tree.map(broadcast, found), first_arms)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        policy, assumed, wrapping = _unwrapped(policy, None, wrapping, batch.arms)
+        if isinstance(policy, ExploreThenCommit):
+            way: Any = FixedCommitment(policy.pulls_per_arm)
+        elif isinstance(policy, AdaptiveETC | SequentialETC | IdentifyThenCommit):
+            family = last_arms(batch.problem, 1) or batch.problem
+            way = _commitment(policy, assumed, family, batch.horizon)
+        elif (way := _neglect(policy, assumed)) is None:
+            return None
+    return LockIn(*jax.tree.map(broadcast, (way, wrapping)), last_arms(batch.problem, 1))
 
 
-def _unwrapped(policy: Any, around: Wrapping, arms: Family, assumed: Any, horizon: int) -> tuple:
-    assumed = assumed if policy.family is None else policy.family
+def _unwrapped(policy: Any, assumed: Any, around: Wrapping, arms: int) -> tuple:
+    """The policy that decides, the family that it assumes, and what lies around it."""
+    assumed = policy.family or assumed
     if isinstance(policy, Floor):
         around = around._replace(floor=around.floor + policy.floor)
     elif isinstance(policy, SlidingWindow):
@@ -175,36 +179,38 @@ def _unwrapped(policy: Any, around: Wrapping, arms: Family, assumed: Any, horizo
         remembered = 1 / (1 - policy.discount)
         around = around._replace(remembered=remembered, longest=_FORGETTING * remembered)
     elif isinstance(policy, Strategy) and policy.sampling is not None:
-        return _unwrapped(policy.sampling, around, arms, assumed, horizon)
+        return _unwrapped(policy.sampling, assumed, around, arms)
     elif isinstance(policy, EpsilonGreedy):
-        return Neglect(0.0), around._replace(floor=around.floor + policy.epsilon / arms.arms)
+        return policy, assumed, around._replace(floor=around.floor + policy.epsilon / arms)
     else:
-        return _way(policy, arms, assumed, horizon), around
-    return _unwrapped(policy.policy, around, arms, assumed, horizon)
+        return policy, assumed, around
+    return _unwrapped(policy.policy, assumed, around, arms)
 
 
-def _way(policy: Any, arms: Family, assumed: Any, horizon: int) -> Any:
-    if isinstance(policy, ExploreThenCommit):
-        return FixedCommitment(policy.pulls_per_arm)
-    if isinstance(policy, AdaptiveETC | SequentialETC):
-        variance = _variance(policy, assumed or arms)
-        if isinstance(policy, AdaptiveETC):
-            return SequentialCommitment(adaptive=4 * variance)
-        xp = namespace(policy, variance)
-        level = variance * xp.log(horizon * policy.gap**2 / variance)
-        return SequentialCommitment(fixed=xp.where(level > 0, level, 0) / policy.gap)
-    if isinstance(policy, IdentifyThenCommit):
-        return _identification(policy, policy.strategy.family or assumed, arms, horizon)
-    if isinstance(policy, Greedy | Softmax):
-        return Neglect(0.0, policy.temperature if isinstance(policy, Softmax) else 0.0)
+def _neglect(policy: Any, assumed: Any) -> Neglect | None:
+    if isinstance(policy, Greedy | EpsilonGreedy):
+        return Neglect()
+    if isinstance(policy, Softmax):
+        return Neglect(temperature=policy.temperature)
     if isinstance(policy, KnownGap | Potential):
         width = policy.gap if isinstance(policy, KnownGap) else policy.epsilon
-        return Neglect(0.0, least_mean=policy.best_mean - width / 2)
+        return Neglect(least_mean=policy.best_mean - width / 2)
     has_sigma = isinstance(policy, UCB | MOSS) and policy.sigma is not None
     reads_sigma = isinstance(policy, UCB | MOSS | KLUCB | IMED | Thompson)
     if has_sigma or (reads_sigma and isinstance(assumed, Gaussian)):
-        return Neglect(_variance(policy, assumed) ** 0.5)
-    return Neglect()
+        return Neglect(sigma=_variance(policy, assumed) ** 0.5)
+    return None
+
+
+def _commitment(policy: Any, assumed: Any, arms: Family, horizon: int) -> SequentialCommitment:
+    if isinstance(policy, IdentifyThenCommit):
+        return _identification(policy, policy.strategy.family or assumed, arms, horizon)
+    variance = _variance(policy, assumed or arms)
+    if isinstance(policy, AdaptiveETC):
+        return SequentialCommitment(adaptive=4 * variance)
+    xp = namespace(policy, variance)
+    level = variance * xp.log(horizon * policy.gap**2 / variance)
+    return SequentialCommitment(fixed=xp.where(level > 0, level, 0) / policy.gap)
 
 
 def _identification(policy: Any, assumed: Any, arms: Family, horizon: int) -> SequentialCommitment:

@@ -11,7 +11,7 @@ _TEXT_BYTES = 512
 
 
 class Origin(NamedTuple):
-    """Arrays, so that results of any seed and policy are one pytree, and can be pickled."""
+    """Arrays, so that the seed and the policy are no part of the pytree's structure."""
 
     # [*batch, 4]: what decides an instance's noise. The seed's two words, the place, the first run.
     streams: Array

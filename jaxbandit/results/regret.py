@@ -14,7 +14,7 @@ from jaxbandit.engine.tasks.committed import Remainder
 from jaxbandit.results.base import Result, recommended_gaps
 from jaxbandit.results.estimate import Estimate, at_least, quantiles
 from jaxbandit.results.lock_ins import LockIn
-from jaxbandit.results.unseen import LEAST_STDERR, Seen, least_error, may_lock_in
+from jaxbandit.results.unseen import LEAST_STDERR, Seen, least_error
 
 if TYPE_CHECKING:
     import xarray
@@ -136,9 +136,9 @@ class RegretResult(Result):
         return self._dataset(variables, coords)
 
     @property
-    def _times(self) -> np.ndarray:
+    def _times(self) -> Array:
         """`times` without the axes that an outer vmap adds."""
-        return np.asarray(self.times).reshape(-1, self.times.shape[-1])[0]
+        return namespace(self.times).asarray(self.times).reshape(-1, self.times.shape[-1])[0]
 
     @property
     def _lost(self) -> Array:
@@ -150,9 +150,9 @@ class RegretResult(Result):
 
     def _least_error(self, mean: Array) -> Array:
         """For the mean regret at the last recorded rounds, as many as it has."""
-        if self._lock_in is None or not may_lock_in(self._lock_in):
+        if self._lock_in is None:
             return np.zeros(mean.shape, mean.dtype)
-        times = namespace(self.times).asarray(self.times)[..., -mean.shape[-1] :]
+        times = self._times[-mean.shape[-1] :]
         seen = Seen(mean, self.error_rate, self.simple_regret)
         return least_error(self._lock_in, self.last_arms, times, seen, self.runs, self.pooled)
 

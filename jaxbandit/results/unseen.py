@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbandit.core.arrays import Array, is_traced, namespace
+from jaxbandit.core.arrays import Array, namespace
 from jaxbandit.core.cautions import expecting_nans
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps
@@ -26,6 +26,8 @@ FEW_COMMITMENTS = "few_wrong_commitments"
 
 # Numbers of pulls, each about 1.4 times the last.
 _PULLS = np.unique(np.round(2 ** np.arange(0, 32, 0.5)))[:, None]
+# A greedy policy that explores in this share of its rounds leaves a wrong arm too soon to count.
+_ENOUGH_EXPLORATION = 0.05
 # A smaller share of the mean is lost to its rounding.
 _ROUNDING = np.finfo(np.float32).eps
 
@@ -38,11 +40,6 @@ class Seen(NamedTuple):
     simple_regret: Array
 
 
-def may_lock_in(lock_in: LockIn) -> bool:
-    way = lock_in.way
-    return not isinstance(way, Neglect) or is_traced(way) or bool(np.isfinite(way.sigma).any())
-
-
 @expecting_nans()
 def least_error(
     lock_in: LockIn, arms: Family, times: Array, seen: Seen, runs: int, pooled: bool = False
@@ -51,16 +48,20 @@ def least_error(
     if (xp := namespace(lock_in, arms, times, seen)) is np:
         lock_in, arms, times, seen = jax.device_get((lock_in, arms, times, seen))
     mean = seen.mean_regret
-    # An outer vmap gives the times the first of the batch's axes.
-    times = times.reshape(*times.shape[:-1], *(1,) * (mean.ndim - times.ndim), -1)
+    is_exempt = xp.asarray(runs == 1)  # whose error is unknown
+    if isinstance(lock_in.way, Neglect):
+        explores = arms.arms * lock_in.wrapping.floor >= _ENOUGH_EXPLORATION
+        is_exempt = is_exempt | _shows_enough(seen, arms, runs)
+        is_exempt = is_exempt | (explores.all(-1) if pooled else explores)
+    if xp is np and is_exempt.all():
+        return np.zeros_like(mean)
     with np.errstate(all="ignore"):
         error = _least_error(lock_in, arms, times, mean, runs, pooled)
         if lock_in.first_arms is not None:
             first = _least_error(lock_in, lock_in.first_arms, times, mean, runs, pooled)
             error = xp.maximum(error, first)
-        if isinstance(lock_in.way, Neglect):
-            error = xp.where(_shows_enough(seen, arms, runs)[..., None], 0, error)
-        return xp.where(error > _ROUNDING * abs(mean), error, 0).astype(mean.dtype)
+        is_exempt = is_exempt[..., None] | (error <= _ROUNDING * abs(mean))
+    return xp.where(is_exempt, 0, error).astype(mean.dtype)
 
 
 def _shows_enough(seen: Seen, arms: Family, runs: int) -> Array:
@@ -79,13 +80,12 @@ def _least_error(
 ) -> Array:
     xp, arms = namespace(lock_in, family, times, mean), ranked_arms(family)
     way, wrapping = jax.tree.map(lambda x: x[..., None, None], lock_in[:2])
-    horizon, count = times.max().astype(mean.dtype), arms.gaps.shape[-1]
+    horizon, count = times[-1].astype(mean.dtype), arms.gaps.shape[-1]
     pulls = _PULLS if xp is not np else _PULLS[: np.searchsorted(_PULLS[:, 0], horizon) + 2]
 
     def together(x: Array, combine: Any) -> Array:
-        """One number for each layer, [*batch, L], which pooled instances share."""
-        x = xp.broadcast_to(x, np.broadcast_shapes(np.shape(x), (*arms.noise.shape[:-2], 1, 1)))
-        return combine(x[..., 0], -2) if pooled else x[..., 0]
+        """Pooled instances share their layers: [..., L]."""
+        return combine(x[..., 0], -2) if pooled and x.ndim > 2 else x[..., 0]
 
     def error_of(chances: Array, costs: Array) -> Array:
         """Of a run's having one of these costs, by the chance of each cost or more: [*batch, L]."""
@@ -101,8 +101,8 @@ def _least_error(
         return xp.sum(xp.diff(costs, prepend=0) * _error_of_share(or_more, runs), -1)
 
     def rounds_by(starts: Array, lengths: Array, errors: Array) -> Array:
-        rounds = xp.clip(times[..., None] - starts[..., None, :], 0, lengths[..., None, :])
-        return xp.sum(rounds * errors[..., None, :], -1)
+        rounds = xp.clip(times[:, None] - starts[..., None, :], 0, lengths[..., None, :])
+        return (rounds @ errors[..., None])[..., 0]
 
     layers: Layers = way.layers(arms, wrapping, pulls, horizon)
     errors = error_of(layers.chances, arms.gaps * xp.maximum(1 - count * wrapping.floor, 0))
@@ -124,8 +124,8 @@ def _least_error(
 def _error_of_share(chance: Array, runs: int) -> Array:
     """Of the runs in which something happens, whose chance is at most this.
 
-    If it is unlikely that any run shows it, the error is its chance. If a few should, the error is a
-    little below the binomial's. Whatever the chance, it need not pass that of `UNSEEN` runs.
+    If it is unlikely that any run shows it, the error is its chance. If a few should, the error is
+    a little below the binomial's. Whatever the chance, it need not pass that of `UNSEEN` runs.
     """
     xp = namespace(chance)
     chance = xp.minimum(chance, 0.5)

@@ -108,6 +108,11 @@ def binomial_commitment(best, other, pulls):
     return stats.binom.pmf(wins, pulls, best) @ ahead
 
 
+class Undeclared(jb.Family):
+    def sample(self, key):
+        return self.means + jax.random.normal(key)
+
+
 FAR = jb.Gaussian([0.0, -4.0])
 # That the best arm's first reward is below the other's mean, which shuts it out for good.
 SHUT_OUT = stats.norm.cdf(-4)
@@ -126,6 +131,7 @@ LOCK_INS = {
     "a window": (FAR, jb.SlidingWindow(jb.Greedy(), 1000), SHUT_OUT / 1000, 4),
     "no discount": (FAR, jb.Discounted(jb.Greedy(), 1), SHUT_OUT, 4),
     "too low a best mean": (FAR, jb.KnownGap(-4, 4), SHUT_OUT, 4),
+    "a user's family": (Undeclared([0.0, -3.0]), jb.Greedy(), stats.norm.cdf(-3), 3),
     "a third arm": (jb.Gaussian([0, -1e-6, -0.8]), ETC, 1.3e-6, 0.8),
     "Bernoulli": (jb.Bernoulli([0.7, 0.3]), ETC, COINS, 0.4),
     "Poisson": (jb.Poisson([2.0, 1.0]), ETC, stats.skellam.cdf(-1, 100, 50), 1),
@@ -154,6 +160,7 @@ def test_rewards_that_come_late_do_not_inform_a_commitment():
     [
         *((FAR, x) for x in (jb.UCB(), jb.UCB(1), jb.EpsilonGreedy(), jb.KnownGap(0, 4))),
         *((jb.Gaussian([0.0, -30.0]), x) for x in (jb.Greedy(), jb.AdaptiveETC())),
+        (Undeclared([0.0, -3.0]), jb.UCB(1)),
         (jb.Gaussian([0.0, 0.0]), jb.Greedy()),
         (jb.Gaussian([0.0, -1.0], 0), jb.Greedy()),
         (jb.Bernoulli([1.0, 0.0]), jb.Greedy()),
@@ -182,7 +189,7 @@ def test_the_error_is_the_same_under_jit_and_vmap(case):
 @pytest.mark.slow
 def test_greedy_on_arms_far_apart():
     out = jb.simulate(FAR, jb.Greedy(), horizon=10**5)
-    assert out.mean_regret[-1] < 4.1 and out.stderr[-1] / 4 < 7.3 - 4.1 < 4 * out.stderr[-1]
+    assert out.mean_regret[-1] < 4.1 and out.stderr[-1] / 10 < 7.3 - 4.1 < 4 * out.stderr[-1]
 
 
 class Swapping(jb.Environment):

@@ -10,7 +10,7 @@ from jaxbandit.core.cautions import warn
 from jaxbandit.engine.batch import Batch, Options
 from jaxbandit.environments.base import last_arms
 from jaxbandit.results.lock_ins import lock_in
-from jaxbandit.results.unseen import FEW_COMMITMENTS, Seen, least_error
+from jaxbandit.results.unseen import FEW_COMMITMENTS, LEAST_STDERR, Seen, least_error
 from jaxbandit.sweeps.block import Block, Variable
 from jaxbandit.sweeps.cells import CALL, POLICY, PROBLEM, Cells
 from jaxbandit.sweeps.dataset import Collector
@@ -42,17 +42,16 @@ def _with_stop_rate(block: Block, runs: int) -> Block:
 def _still_right(block: Block, cells: Cells, places: np.ndarray, rows: np.ndarray) -> Block:
     """Of these rows, which hold the cells at `places`, those that would be the same today."""
     found = {name: values[rows] for name, (_, values) in block.variables.items()}
+    variables = {name: Variable(dims, found[name]) for name, (dims, _) in block.variables.items()}
+    variables.pop(FEW_COMMITMENTS, None)
     outdated = _counts_capped_runs(found)
     if cells.request.task.name == "regret":
-        seen = Seen(*(found[name] for name in Seen._fields))
-        outdated = np.any(_least_errors(cells, places, seen) > found["stderr"], -1)
-    rows = rows[~outdated]
-    variables = {
-        name: Variable(dims, values[rows])
-        for name, (dims, values) in block.variables.items()
-        if name != FEW_COMMITMENTS
-    }
-    return block._replace(keys=block.keys[rows], variables=variables)
+        least = _least_errors(cells, places, Seen(*(found[name] for name in Seen._fields)))
+        outdated = np.any(least > found["stderr"], -1)
+        if cells.request.keep_runs and least.any():
+            variables[LEAST_STDERR] = Variable(("time",), least)
+    kept = {name: Variable(dims, values[~outdated]) for name, (dims, values) in variables.items()}
+    return block._replace(keys=block.keys[rows[~outdated]], variables=kept)
 
 
 def _warn_if_outdated(block: Block, rows: np.ndarray) -> None:
@@ -79,5 +78,7 @@ def _least_errors(cells: Cells, places: np.ndarray, seen: Seen) -> np.ndarray:
     problem = cells.problems.stacked(contents[:, PROBLEM])
     policy = cells.policies.stacked(contents[:, POLICY])
     batch = Batch(problem, policy, options, horizon=call["horizon"])
+    if (way := lock_in(policy, batch)) is None:
+        return np.zeros_like(seen.mean_regret)
     arms = last_arms(batch.problem, batch.horizon) or batch.problem
-    return least_error(lock_in(policy, batch), arms, call["record"], seen, batch.runs)
+    return least_error(way, arms, call["record"], seen, batch.runs)
