@@ -1,7 +1,7 @@
 """The ways in which built-in policies lock in on a wrong arm, and their chances.
 
-A record's numbers have the batch's shape. Its `layers` reads them as [*batch, 1, 1], against
-[*batch, L, K] for L spans of rounds.
+Each way cuts the cost of a lock-in into L layers, one for each span of rounds, and bounds the
+chance of each. Its numbers have the batch's shape, and its methods get them as [*batch, 1, 1].
 """
 
 import math
@@ -161,11 +161,12 @@ def lock_in(policy: Any, batch: Batch) -> LockIn | None:
         if isinstance(policy, ExploreThenCommit):
             way: Any = FixedCommitment(policy.pulls_per_arm)
         elif isinstance(policy, AdaptiveETC | SequentialETC | IdentifyThenCommit):
-            family = last_arms(batch.problem, 1) or batch.problem
+            family: Any = last_arms(batch.problem, 1) or batch.problem
             way = _commitment(policy, assumed, family, batch.horizon)
         elif (way := _neglect(policy, assumed)) is None:
             return None
-    return LockIn(*jax.tree.map(broadcast, (way, wrapping)), last_arms(batch.problem, 1))
+    way, wrapping = jax.tree.map(broadcast, (way, wrapping))
+    return LockIn(way, wrapping, last_arms(batch.problem, 1))
 
 
 def _unwrapped(policy: Any, assumed: Any, around: Wrapping, arms: int) -> tuple:

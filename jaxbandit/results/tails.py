@@ -132,7 +132,7 @@ def _bounded(variance: Array, below: Array, above: Array) -> tuple[Side, Side]:
     return Side(variance, below / 3, below), Side(variance, above / 3, above)
 
 
-def _spread_of_data(data: Empirical) -> tuple[Array, Array, Array]:
+def _spread_of_data(data: Any) -> tuple[Array, Array, Array]:
     """Each arm's variance, and how far its values reach below and above its mean."""
     xp, first = namespace(data), data.first.ravel()
     order = xp.argsort(first)

@@ -192,6 +192,17 @@ def test_greedy_on_arms_far_apart():
     assert out.mean_regret[-1] < 4.1 and out.stderr[-1] / 10 < 7.3 - 4.1 < 4 * out.stderr[-1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", [jb.Bernoulli, jb.Gaussian, jb.Poisson])
+def test_the_default_thresholds_are_no_lower_than_the_bound_takes_them(family):
+    arms, strategy = family([0.6, 0.4]), jb.UniformSampling()
+    way = without_lock_ins(arms, jb.IdentifyThenCommit(strategy, delta=0.5))._lock_in.way
+    setting = jb.Setting(2, arms.family, delta=0.5)
+    for n in (1, 100, 10**5):
+        threshold = strategy.evidence(setting, strategy.from_totals(setting, [n, n], [n, 0]))[1]
+        assert threshold + 1e-4 > way.evidence + min(np.log(way.growth * n), 8)
+
+
 class Swapping(jb.Environment):
     def at(self, t):
         return jb.Gaussian(jnp.where(t < 500, jnp.array([0.0, -3.0]), jnp.array([-9.0, 0.0])))

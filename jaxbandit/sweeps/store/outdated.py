@@ -4,6 +4,8 @@ Their runs are right, so their keys have not changed. But `error_rate` counted c
 was no `stop_rate`, and `stderr` left out rare lock-ins.
 """
 
+from typing import Any
+
 import numpy as np
 
 from jaxbandit.core.cautions import warn
@@ -80,5 +82,5 @@ def _least_errors(cells: Cells, places: np.ndarray, seen: Seen) -> np.ndarray:
     batch = Batch(problem, policy, options, horizon=call["horizon"])
     if (way := lock_in(policy, batch)) is None:
         return np.zeros_like(seen.mean_regret)
-    arms = last_arms(batch.problem, batch.horizon) or batch.problem
+    arms: Any = last_arms(batch.problem, batch.horizon) or batch.problem
     return least_error(way, arms, call["record"], seen, batch.runs)
