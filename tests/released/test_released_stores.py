@@ -29,8 +29,14 @@ def test_a_store_resumes_with_no_cell_computed_again(tmp_path):
     store = shutil.copytree(STORES / "built-in", tmp_path / "store")
     for loaded, case in zip(jb.load_sweep(store, "all"), cases.STORED.values(), strict=True):
         resumed = cases.sweep(case, store)
-        assert resumed.simulated_cells == 0
-        assert loaded.done.all() and resumed.equals(loaded)
+        # None of this cell's four runs committed wrongly, so it was stored as 1.2 ± 0.
+        outdated = (loaded.policy == "ExploreThenCommit") & (loaded.stderr == 0).all(
+            loaded.stderr.dims[-1]
+        )
+        assert resumed.simulated_cells == outdated.sum() <= 1
+        assert loaded.done.all() and resumed[list(loaded)].where(~outdated).equals(
+            loaded.where(~outdated)
+        )
 
 
 def test_a_store_opens_with_all_that_its_sweeps_returned():
