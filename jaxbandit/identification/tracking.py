@@ -119,6 +119,8 @@ class TrackAndStop(_Tracking):
         one_of("tracking", self.tracking, ("D", "C"))
         if self.tracking == "C" and self.exploration == "gk16":
             raise ValueError("C-tracking forces no pulls, so it would ignore exploration")
+        if self.tracking == "C":  # one key in a store, whether or not that was stated
+            vars(self).update(exploration="sqrt")
 
     def start(self, setting: Setting) -> _Tracker:
         owed = jnp.zeros(setting.arms, float_dtype()) if self.tracking == "C" else None

@@ -22,6 +22,7 @@ from jaxbandit.sweeps.block import KEY
 from jaxbandit.sweeps.choices import is_function
 from jaxbandit.sweeps.grid import at_point, noting_point
 from jaxbandit.sweeps.request import Request, numerics
+from jaxbandit.sweeps.revisions import cell_revisions
 from jaxbandit.sweeps.table import Table
 from jaxbandit.sweeps.user_code import Code, code_of
 from jaxbandit.user_code.fingerprint import fingerprint
@@ -91,6 +92,11 @@ class Cells:
             numbered = _numbered(request.calls[call], self.problems.examples[form])
             return _digest(self._calls[call] | _keyed(numbered) | fixed)
 
+        @functools.cache
+        def revisions(problem: int, policy: int) -> bytes:
+            return "".join(self._revisions(problem, policy)).encode()
+
+        policy_forms = self.policies.form_of(self.contents[:, POLICY]).tolist()
         problems = _form_digests(self.problems, self._problem_code)
         policies = _form_digests(self.policies, self._policy_code)
         deltas = np.zeros(1) if request.deltas is None else request.deltas
@@ -104,6 +110,7 @@ class Cells:
                 self.policies.identity(policy, policies),
                 f"{instance} {float(deltas[risk])}".encode(),
                 traces[code],
+                revisions(forms[cell], policy_forms[cell]),
             )
             keys[cell] = hashlib.sha256(b"".join(parts)).hexdigest()[: KEY.itemsize]
         return keys
@@ -153,6 +160,9 @@ class Cells:
             form = int(table.form_of(entries[0]))
             numbers = [zlib.crc32(table.keyed_numbers(entry)) for entry in entries.tolist()]
             found[part] = _source(codes[form], numbers, table.forms[form].revisions)
+        found["policy"]["revisions"] += self._revisions(
+            self.problems.form_of(contents[0, PROBLEM]), self.policies.form_of(contents[0, POLICY])
+        )
         return found
 
     def policy_label(self, cell: int) -> Any:
@@ -160,6 +170,10 @@ class Cells:
 
     def policy_title(self, cell: int) -> str:
         return f"policy {self.policy_label(cell)!r}"
+
+    def _revisions(self, problem_form: Any, policy_form: Any) -> tuple[str, ...]:
+        problem, policy = self.problems.examples[problem_form], self.policies.examples[policy_form]
+        return cell_revisions(self.request.task, problem, policy)
 
     def _trace_code(self) -> tuple[list[Code | None], np.ndarray]:
         """Once for each form of problem, of policy and of call. Gives each cell's place in them."""

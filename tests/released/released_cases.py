@@ -42,17 +42,17 @@ POLICIES = {
     "IMED": jb.IMED(),
     "KnownGap": jb.KnownGap(best_mean=0.7, gap=0.4),
     "Potential": jb.Potential(best_mean=0.7, epsilon=0.1),
-    "IdentifyThenCommit": jb.IdentifyThenCommit(),
+    "IdentifyThenCommit": jb.IdentifyThenCommit(jb.TrackAndStop(exploration="sqrt")),
 }
 RULES = {
     "LikelihoodStopping": jb.LikelihoodStopping(),
     "ConfidenceStopping": jb.ConfidenceStopping(),
 }
 STRATEGIES = {
-    "TrackAndStop": jb.TrackAndStop(),
+    "TrackAndStop": jb.TrackAndStop(exploration="sqrt"),
     "TrackAndStop, C": jb.TrackAndStop(tracking="C"),
     "TrackAndStop, gk16": jb.TrackAndStop(exploration="gk16"),
-    "BestChallenger": jb.BestChallenger(),
+    "BestChallenger": jb.BestChallenger(exploration="sqrt"),
     "TopTwo": jb.TopTwo(beta=0.4),
     "KLLUCB": jb.KLLUCB(),
     "Racing": jb.Racing(),

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import released_cases as cases
 import xarray
 
 import jaxbandit as jb
+from jaxbandit.sweeps.revisions import cell_revisions
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -25,18 +27,50 @@ def test_keys_are_the_released_ones(title):
     assert changed == CORRECTED.get(title, set())
 
 
-def test_a_store_resumes_with_no_cell_computed_again(tmp_path):
+def test_a_store_resumes_with_no_right_cell_computed_again(tmp_path):
     store = shutil.copytree(STORES / "built-in", tmp_path / "store")
-    for loaded, case in zip(jb.load_sweep(store, "all"), cases.STORED.values(), strict=True):
-        resumed = cases.sweep(case, store)
-        # None of this cell's four runs committed wrongly, so it was stored as 1.2 ± 0.
-        outdated = (loaded.policy == "ExploreThenCommit") & (loaded.stderr == 0).all(
-            loaded.stderr.dims[-1]
-        )
-        assert resumed.simulated_cells == outdated.sum() <= 1
-        assert loaded.done.all() and resumed[list(loaded)].where(~outdated).equals(
-            loaded.where(~outdated)
-        )
+    loaded, resumed = jb.load_sweep(store, 0), cases.sweep(cases.STORED["regret"], store)
+    # None of this cell's four runs committed wrongly, so it was stored as 1.2 ± 0.
+    outdated = (loaded.policy == "ExploreThenCommit") & (loaded.stderr == 0).all("time")
+    assert resumed.simulated_cells == outdated.sum() == 1
+    assert loaded.done.all()
+    assert resumed[list(loaded)].where(~outdated).equals(loaded.where(~outdated))
+
+
+def test_cells_of_the_former_default_threshold_are_computed_again(tmp_path):
+    store = shutil.copytree(STORES / "built-in", tmp_path / "store")
+    loaded = jb.load_sweep(store, 1)
+    with pytest.warns(UserWarning, match="4 of 4 cells.*has corrected the results"):
+        resumed = cases.sweep(cases.STORED["identification"], store)
+    assert loaded.done.all() and (resumed.stopping_time.mean() < loaded.stopping_time.mean())
+
+
+UNKNOWN, MANY = jb.UnknownVariance(), jb.Bernoulli([0.5] + [0.1] * 32)
+
+
+@pytest.mark.parametrize(
+    ("problem", "policy", "size", "is_revised"),
+    [
+        (cases.NORMALS, jb.TopTwo(), "delta", True),
+        (cases.NORMALS, jb.TopTwo(), "budget", False),
+        (cases.NORMALS, jb.TopTwo(threshold="mixture"), "delta", False),
+        (cases.NORMALS, jb.TopTwo(stopping=jb.ConfidenceStopping()), "delta", True),
+        (cases.NORMALS, jb.KLLUCB(stopping=jb.ConfidenceStopping("mixture")), "delta", True),
+        (cases.NORMALS, jb.IdentifyThenCommit(jb.UniformSampling()), "horizon", True),
+        (cases.COINS, jb.TopTwo(family=jb.Gaussian(sigma=0.5)), "delta", True),
+        (cases.COINS, jb.Floor(jb.Thompson(), 0.1, family=UNKNOWN), "horizon", True),
+        (cases.NORMALS, jb.UniformSampling(family=UNKNOWN), "delta", False),
+        (MANY, jb.TrackAndStop(exploration="gk16"), "delta", True),
+        (MANY, jb.TopTwo(), "delta", False),
+    ],
+)
+def test_which_cells_are_revised(problem, policy, size, is_revised):
+    task = SimpleNamespace(size=size, is_rare=False)
+    assert bool(cell_revisions(task, problem, policy)) == is_revised
+
+
+def test_rare_cells_are_revised():
+    assert cell_revisions(SimpleNamespace(size="horizon", is_rare=True), cases.COINS, jb.UCB())
 
 
 def test_a_store_opens_with_all_that_its_sweeps_returned():
