@@ -10,14 +10,16 @@ from jaxbandit.core.arrays import Array, is_traced
 from jaxbandit.core.cautions import ResultWarning, warn
 from jaxbandit.core.pytree import is_built_in
 from jaxbandit.engine.tasks.committed import Remainder
-from jaxbandit.families import Family
+from jaxbandit.families import Family, UnknownVariance
 from jaxbandit.families.batching import per_instance
+from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.policies.base import Policy
 from jaxbandit.results.base import invalid_runs
 from jaxbandit.results.drift import contradicted_means
 from jaxbandit.results.estimate import proportion_interval
 from jaxbandit.results.identification import IdentificationResult
 from jaxbandit.results.precision import coarse_means
+from jaxbandit.results.tails import constant_arms
 from jaxbandit.solvers.game import Game
 from jaxbandit.solvers.questions import Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
@@ -26,6 +28,19 @@ from jaxbandit.user_code.compiled import jit
 def warn_of_doubts(result: Any, policy: Policy, **options: Any) -> None:
     for doubt in doubts(result, policy, **options):
         warn(doubt)
+
+
+def require_varying_arms(problem: Family, strategy: Any) -> None:
+    """Equal rewards show no variance, so a rule that must learn it would never stop."""
+    if not isinstance(strategy.family, UnknownVariance) or is_traced(problem):
+        return
+    if isinstance(strategy._stopping_rule(), ThresholdRule):
+        for *instance, arm in np.argwhere(constant_arms(problem)).tolist():
+            name = problem.names[arm] if problem.names else arm
+            raise ValueError(
+                f"arm {name!r}{f' of instance {instance}' * bool(instance)} is constant, so under "
+                "UnknownVariance no run could stop: assume a range, with Bounded(low, high)"
+            )
 
 
 def warn_of_ties(problem: Family, question: Question | None, max_rounds: int) -> None:

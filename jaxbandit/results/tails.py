@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -88,6 +89,12 @@ def ranked_arms(family: Family) -> Arms:
     by_arm = ranked(by_arm)
     noise = xp.sqrt(below.variance[..., :1]) if sides else by_arm[..., -1:] / 20
     return Arms(ranked(family.means), by_arm, below, above, noise)
+
+
+def constant_arms(family: Family) -> np.ndarray:
+    """For each of these concrete arms, whether its rewards are known to be all equal."""
+    sides, means = _sides(jax.device_get(family)), np.asarray(family.means)
+    return (np.inf if sides is None else sides[0].variance ** 0.5) <= np.spacing(abs(means))
 
 
 def _sides(family: Any) -> tuple[Side, Side] | None:

@@ -22,7 +22,7 @@ from jaxbandit.identification.strategy import checked_for, one_trajectory_serves
 from jaxbandit.policies.assumptions import assumed_families
 from jaxbandit.policies.base import Policy
 from jaxbandit.results.base import recommended_gaps
-from jaxbandit.results.checks import warn_of_doubts, warn_of_ties
+from jaxbandit.results.checks import require_varying_arms, warn_of_doubts, warn_of_ties
 from jaxbandit.results.identification import IdentificationResult
 from jaxbandit.results.origin import origin
 from jaxbandit.simulation.run import run
@@ -129,6 +129,7 @@ def search(
         order = namespace(delta).argsort(-delta.reshape(-1))
         shape = (1, -1) if one_trajectory_serves_all_risks(strategy) else (-1, 1)
         batch = batch_of(max_rounds, delta.reshape(-1)[order].reshape(shape))
+        require_varying_arms(problem, strategy)
         if tolerance is None:
             warn_of_ties(problem, question, max_rounds)
         found, plan = _at_risks(batch, observe, order, delta.shape)

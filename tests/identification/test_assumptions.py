@@ -87,6 +87,20 @@ def test_many_poor_arms_cost_few_pulls():
         assert np.all(identify(problem, strategy, 0.05, runs=32).mean_stopping_time < 2500)
 
 
+@pytest.mark.parametrize(
+    ("problem", "arm"),
+    [
+        (jb.Empirical({"new": [4, 6], "old": [0.1] * 3}), "'old'"),
+        (jb.Empirical.from_counts([0, 7], [[1, 1], [0, 5]]), "1"),
+        (jb.Gaussian([0, 1], sigma=[[1, 1], [0, 1]]), r"0 of instance \[1\]"),
+        (jb.Bernoulli([0.5, 0]), "1"),
+    ],
+)
+def test_an_unknown_variance_names_a_constant_arm(problem, arm):
+    with pytest.raises(ValueError, match=f"arm {arm} is constant"):
+        jb.identify(problem, UNKNOWN, delta=0.05)
+
+
 def test_a_range_keeps_the_risk_on_nearly_tied_data():
     problem = jb.Empirical.from_counts([-1, 1, 3], [[5000, 0, 5001], [1, 0, 1], [1, 8, 1]])
     out = identify_capped(problem, jb.TopTwo(variant="eb-tc", family=jb.Bounded(-1, 3)), 0.5, 2000)
