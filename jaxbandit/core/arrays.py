@@ -107,10 +107,17 @@ def map_rows(function: Callable[[Any], Any], stacked: Any) -> Any:
 
 
 def last_not_above(table: Array, first: Array, size: int, x: Array) -> Array:
-    """The last place among `size` rising entries from `first` on whose entry is at most `x`."""
+    """The last place among `size` rising entries from `first` on whose entry is at most `x`.
+
+    Long numbers come as lists of their parts, the most significant first.
+    """
     place = jnp.asarray(first, COUNT)
     while size > 1:
-        further = place + size // 2
-        place = jnp.where(table.at[further].get(mode="clip") <= x, further, place)
+        further, reached = place + size // 2, None
+        for column, part in zip(jax.tree.leaves(table)[::-1], jax.tree.leaves(x)[::-1]):
+            entry = column.at[further].get(mode="clip")
+            is_below = entry <= part
+            reached = is_below if reached is None else jnp.where(entry == part, reached, is_below)
+        place = jnp.where(reached, further, place)
         size -= size // 2
     return place

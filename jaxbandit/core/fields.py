@@ -53,8 +53,11 @@ def converted_parameters(name: str, tree: Any) -> Any:
     def is_numbers(node: Any) -> bool:
         return isinstance(node, list) and all(np.isscalar(x) or is_numbers(x) for x in node)
 
+    def is_record(node: Any) -> bool:
+        return hasattr(node, "_leaf_names")  # it has chosen its own precision
+
     def converted(leaf: Any) -> Any:
-        if not is_array_part(leaf) or is_traced(leaf):
+        if is_record(leaf) or not is_array_part(leaf) or is_traced(leaf):
             return leaf
         is_own = type(leaf) is np.ndarray and leaf.base is None and not leaf.flags.writeable
         is_fixed = isinstance(leaf, jax.Array) or is_own or has_more_digits(leaf)
@@ -68,7 +71,9 @@ def converted_parameters(name: str, tree: Any) -> Any:
             return floats
         return count_array(name, leaf) if kind.itemsize == 8 else np.array(leaf)
 
-    return jax.tree.map(converted, tree, is_leaf=lambda node: bool(is_numbers(node) and node))
+    return jax.tree.map(
+        converted, tree, is_leaf=lambda node: is_record(node) or bool(is_numbers(node) and node)
+    )
 
 
 def _warn_of_single_column(name: str, value: Any) -> None:

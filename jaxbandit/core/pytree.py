@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, require
-from jaxbandit.core.arrays import Array, is_traced, known_value
+from jaxbandit.core.arrays import Array, float_dtype, is_traced, known_value
 from jaxbandit.core.conditions import Condition
-from jaxbandit.core.digits import given_digits, has_more_digits, rounded
+from jaxbandit.core.digits import given_digits, has_more_digits, in_float64, rounded
 from jaxbandit.core.fields import (
     check_overrides,
     check_structure,
@@ -44,6 +44,8 @@ class Record:
     """
 
     _leaf_names: tuple[str, ...]
+    # Whether float32 would make other numbers of its own. A transformation keeps this.
+    _lost_in_float32 = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -136,12 +138,22 @@ class Record:
 
     def _check(self) -> None:
         """Raise for bad concrete fields. Built-in subclasses add checks of their options."""
+        if float_dtype() == np.float32 and not is_traced(self) and self._is_blurred():
+            vars(self).update(vars(in_float64(self)))
         known = map_own(known_value, self)
         for holds, message, values in known.conditions():
             require(holds, f"{type(self).__name__}: {message}", values)
         for name, leaf, _ in numeric_fields(known):
             require(leaf == leaf, f"{type(self).__name__}: {name} must not be NaN")
         _ = self.batch_shape
+
+    def _is_blurred(self) -> bool:
+        """Whether float32 is too coarse for these concrete numbers, which then stay in float64."""
+        return False
+
+    def _needs_float64(self) -> bool:
+        """Whether a call with this record must run in float64."""
+        return any(getattr(leaf, "dtype", None) == "f8" for leaf in jax.tree.leaves(self))
 
     def _flatten(self) -> tuple[list[Any], Any]:
         names, shared = self._leaf_names, _parameter_names(type(self))  # type: ignore[arg-type]
@@ -151,6 +163,7 @@ class Record:
         ]
         rest = [(f.name, getattr(self, f.name)) for f in fields_of(self) if f.name not in names]
         rest += [("names", labels)] if (labels := names_of(self)) else []
+        rest += [("_lost_in_float32", True)] * self._lost_in_float32
         return leaves, (names, tuple(rest))
 
     @classmethod
@@ -281,8 +294,10 @@ def advising(*records: Record) -> Iterator[None]:
 
 def _show(value: Any) -> str:
     if isinstance(value, np.ndarray | jax.Array) and not is_traced(value):
+        # Outside x64 mode, float64 marks numbers that differ in their late digits.
+        digits = "{:.15g}" if value.dtype == np.float64 != float_dtype() else "{:g}"
         text = np.array2string(
-            np.asarray(value), separator=", ", threshold=20, formatter={"all": "{:g}".format}
+            np.asarray(value), separator=", ", threshold=20, formatter={"all": digits.format}
         )
         return " ".join(text.split())
     if isinstance(value, dict | list | tuple) and any(map(np.ndim, jax.tree.leaves(value))):

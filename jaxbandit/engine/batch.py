@@ -18,11 +18,18 @@ from jaxbandit.engine.round import Lane
 from jaxbandit.environments import Problem
 from jaxbandit.environments.base import reward_limits
 from jaxbandit.environments.feedback import checked_feedback
+from jaxbandit.families import Gaussian
 from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.precision import is_resolved
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
 from jaxbandit.policies.base import Policy
 from jaxbandit.policies.traits import traits
 from jaxbandit.random.streams import run_words, seed_words
+
+_UNRESOLVED = (
+    "the best means are so far from 0 that even float64 loses their gaps and their noise: subtract "
+    "a constant from them"
+)
 
 
 class Batch:
@@ -69,6 +76,9 @@ class Batch:
         self._sound = (self.first_run >= 0) & (self.first_run <= MAX_COUNT - (self.runs - 1))
         for holds, message, values in range_conditions(policy, *reward_limits(problem)):
             self._sound = self._sound & require(holds, message, values)
+        if isinstance(problem, Gaussian):
+            resolved = is_resolved(self.problem.means, self.problem.sigma)
+            self._sound = self._sound & require(resolved, _UNRESOLVED)
         self.places = np.arange(math.prod(own), dtype=COUNT).reshape(own)
         if options.places is not None:
             self.places = options.places

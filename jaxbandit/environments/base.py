@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.arrays import COUNT, Array, is_traced
 from jaxbandit.core.blame import explained
 from jaxbandit.core.forking import require_own_jax
 from jaxbandit.core.lanes import each_lane, map_own, separated
 from jaxbandit.core.names import names_of
-from jaxbandit.core.pytree import Record, map_fields, numeric_fields, with_fields
+from jaxbandit.core.pytree import Record, is_built_in, map_fields, numeric_fields, with_fields
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import Family
 from jaxbandit.families.batching import broadcast_fields, checked_problem, per_instance
@@ -44,6 +44,14 @@ class Environment(Record):
     def names(self) -> tuple[str, ...] | None:
         """The names of the arms that `at` gives, or else the labels of its per-arm fields."""
         return self._outline().names
+
+    def _needs_float64(self) -> bool:
+        """Its fields do not say where its means lie, so the first round is looked at."""
+        if (is_wide := super()._needs_float64()) or is_built_in(self) or is_traced(self):
+            return is_wide
+        require_own_jax()
+        arms = _first_arms(self)
+        return not is_traced(arms) and jax.device_get(arms)._is_blurred()
 
     @explained()
     def _outline(self) -> Family:
@@ -97,7 +105,7 @@ def reward_limits(problem: Problem) -> tuple[Array, Array]:
         return arms.reward_range
     # An outline has no numbers, so a user's environment is asked for its first round.
     if isinstance(arms.values, jax.ShapeDtypeStruct):
-        arms = _batch_at(broadcast_fields(problem, problem.batch_shape, problem.arms), COUNT(0))
+        arms = _first_arms(problem)
     return arms.data_range
 
 
@@ -106,6 +114,10 @@ def last_arms(problem: Problem, horizon: int) -> Family | None:
     if isinstance(problem, Family):
         return None
     return _batch_at(problem, COUNT(horizon - 1))
+
+
+def _first_arms(problem: Any) -> Family:
+    return _batch_at(broadcast_fields(problem, problem.batch_shape, problem.arms), COUNT(0))
 
 
 @jit

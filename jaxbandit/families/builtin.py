@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbandit import random
 from jaxbandit.core.arrays import Array
@@ -18,6 +19,7 @@ from jaxbandit.families.solvers.builtin import (
     GaussianSolvers,
     PoissonSolvers,
 )
+from jaxbandit.random.bits import RARE
 
 
 class Bernoulli(Family):
@@ -40,6 +42,13 @@ class Bernoulli(Family):
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
+
+    @property
+    def _noise(self) -> Array:
+        return 0.5
+
+    def _key_revision(self) -> int:
+        return self.means is not None and _any_rare(np.minimum(self.means, 1 - self.means))
 
 
 class Gaussian(Family):
@@ -68,6 +77,10 @@ class Gaussian(Family):
 
     @property
     def scale(self) -> Array:
+        return self.sigma
+
+    @property
+    def _noise(self) -> Array:
         return self.sigma
 
     def conditions(self) -> Iterator[Condition]:
@@ -100,6 +113,13 @@ class Poisson(Family):
     def variance(self, mean: Array) -> Array:
         return mean
 
+    @property
+    def _noise(self) -> Array:
+        return abs(self.means) ** 0.5
+
+    def _key_revision(self) -> int:
+        return self.means is not None and _any_rare(self.means)
+
 
 class Exponential(Family):
     """Exponential rewards, given by their `means`, of shape [*batch, K], not by their rates.
@@ -122,11 +142,19 @@ class Exponential(Family):
     def variance(self, mean: Array) -> Array:
         return mean**2
 
+    @property
+    def _noise(self) -> Array:
+        return self.means
+
     def admits(self, mean: Array) -> Array:
         return super().admits(mean) & (mean > 0)
 
     def _admitted(self) -> str:
         return "finite and positive, not NaN"
+
+
+def _any_rare(chances: Array) -> bool:
+    return bool(np.any((chances > 0) & (chances < RARE)))
 
 
 FAMILIES: dict[str, type[Family]] = {

@@ -12,6 +12,7 @@ from jaxbandit.core.arguments import count, require
 from jaxbandit.core.arms import at_arm, one_hot, total
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, choose_tree, float_dtype
 from jaxbandit.core.conditions import Condition
+from jaxbandit.core.digits import given_digits
 from jaxbandit.core.pytree import static
 from jaxbandit.policies.base import Chance
 from jaxbandit.policies.player import Player
@@ -24,6 +25,8 @@ from jaxbandit.policies.wrapper import Wrapped, Wrapper
 LONGEST_WINDOW = 2**24
 # An arm whose discounted count has sunk to this is unseen again.
 _FORGOTTEN = 1e-9
+# In float32, a smaller 1 − discount could be off by over 0.4%.
+_LEAST_FORGETTING = 2**-17
 
 
 class _Forgetting(Wrapper):
@@ -182,6 +185,10 @@ class Discounted(_Forgetting):
             "discount must be in (0, 1]",
             self.discount,
         )
+
+    def _is_blurred(self) -> bool:
+        forgetting = 1 - given_digits(self.discount)
+        return bool(np.any((forgetting > 0) & (forgetting < _LEAST_FORGETTING)))
 
     def _empty(self, arms: int, variances: bool) -> _Faded:
         return _Faded(Sum.zeros(arms), Sum.zeros(arms), Spread.zeros(arms) if variances else None)

@@ -10,6 +10,9 @@ from jaxbandit.core.arrays import Array, as_float, float_dtype
 
 Words = tuple[Array, Array]
 
+# One word gives a chance to within 2⁻³³, which is over 0.01% of a chance below this.
+RARE = 2.0**-20
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
@@ -71,3 +74,9 @@ def offset_tie_bits(key: Array, offset: Array) -> Array:
 def to_uniform(word: Array) -> Array:
     """A number strictly inside (0, 1), which keeps all 32 bits where it is small."""
     return jnp.minimum((as_float(word) + 0.5) * 2.0**-32, 1 - np.finfo(float_dtype()).epsneg)
+
+
+def to_position(words: Words, is_rare: Array) -> Array:
+    """A uniform draw from [0, 2³²]. For a rare event, the second word gives it a fraction."""
+    fraction = as_float((words[1] >> 1).astype(jnp.int32)) * 2.0**-31
+    return as_float(words[0]) + jnp.where(is_rare, fraction, 0.5)

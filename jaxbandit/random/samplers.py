@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxbandit.core.arguments import unmasked
 from jaxbandit.core.arrays import Array, as_float, float_dtype, polynomial
 from jaxbandit.core.targets import not_unrolled
-from jaxbandit.random.bits import Words, random_words, to_uniform
+from jaxbandit.random.bits import RARE, Words, random_words, to_position, to_uniform
 from jaxbandit.random.gamma import log_gamma_ratio
 
 _SINE = [(-1) ** i / math.factorial(2 * i + 1) for i in range(6)]
@@ -33,10 +33,12 @@ def exponential(key: Array, shape: tuple[int, ...] = ()) -> Array:
 
 
 def bernoulli(key: Array, mean: Array) -> Array:
-    """Booleans. All 32 bits are compared, since 24 cannot draw a mean of 1e-8."""
+    """Booleans, which are true with the chance `mean`."""
     mean = _parameter("mean", mean)
-    word = random_words(key, mean.shape)[0]
-    return (as_float(word) + 0.5 < mean * 2.0**32) | (mean >= 1)
+    # Near 1, float32 could not hold a position's fraction.
+    chance = mean if mean.dtype == jnp.float32 else jnp.minimum(mean, 1 - mean)
+    position = to_position(random_words(key, mean.shape), chance < RARE)
+    return (position < mean * 2.0**32) | (mean >= 1)
 
 
 def gamma(key: Array, shape: Array, *, at_least_one: bool = False) -> Array:
@@ -80,7 +82,8 @@ def poisson(key: Array, mean: Array) -> Array:
     """Poisson draws, as floats."""
     mean = _parameter("mean", mean)
     words = random_words(key, mean.shape)
-    small = _small_poisson(to_uniform(words[0]), jnp.minimum(mean, _SMALL_POISSON_MEAN))
+    u = jnp.where(mean < RARE, to_position(words, True) * 2.0**-32, to_uniform(words[0]))
+    small = _small_poisson(u, jnp.minimum(mean, _SMALL_POISSON_MEAN))
     large = _large_poisson(_normal_pair(words)[0], jnp.maximum(mean, _SMALL_POISSON_MEAN))
     return jnp.where(mean < _SMALL_POISSON_MEAN, small, large)
 

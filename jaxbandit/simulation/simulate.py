@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import count, count_array, flag, require, unmasked
 from jaxbandit.core.arrays import COUNT, is_traced
+from jaxbandit.core.precision import precise
 from jaxbandit.engine.batch import Batch, Options
 from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
@@ -87,6 +88,7 @@ def simulate(
     )
 
 
+@precise
 def play(
     problem: Problem,
     policy: Policy,

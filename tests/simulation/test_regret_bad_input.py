@@ -115,15 +115,13 @@ def test_a_problem_rebuilt_by_a_pytree_operation_is_checked_again():
 
 
 @pytest.mark.parametrize("means", [[1e6, 1e6 + 0.1], [0.5, 0.5 + 1e-9]])
-def test_a_gap_that_float32_spoils_is_warned_of(means):
-    with pytest.warns(RuntimeWarning, match="float32 turns a gap") as caught:
-        jb.Gaussian(means)
-    assert caught[0].filename == __file__
+def test_a_gap_that_float32_would_spoil_is_kept(means):
+    assert jb.Gaussian(means).means.tolist() == means
 
 
 @pytest.mark.parametrize(
     "means", [[1000, 1000.01], [0.3, 0.1 + 0.2], [0, 1e-20], [[0.5, 0.5 + 1e-9], [0.1, 0.2]]]
 )
-def test_harmless_rounding_is_not(means):
+def test_harmless_rounding_gives_no_warning(means):
     with warnings.catch_warnings(action="error"):
         np.testing.assert_allclose(jb.Gaussian(means).means, means, rtol=1e-7)

@@ -1,0 +1,84 @@
+"""Whether floats are fine enough for a problem. Distances are counted in spacings of floats."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandit.core.arrays import Array, is_traced, namespace
+from jaxbandit.core.digits import given_digits, in_float64
+
+# Rounding may move a gap by 0.1%. Among more numbers than this, some lie that close by chance.
+_LEAST_GAP, _FEW_NUMBERS = 2**10, 64
+# A smaller share of a mean is itself a rounding error, such as that of 0.1 + 0.2 from 0.3.
+_NO_GAP = 1e-13
+# Of a reward's noise. Arms that tie are pulled until their means are known far better than that.
+_LEAST_NOISE, _LEAST_NOISE_IN_A_TIE = 2**12, 2**16
+# Below both of these, a run would show mostly rounding.
+_LOST_GAP, _LOST_NOISE = 2**5, 2**4
+
+
+def _spacing(x: Array, dtype: Any = np.float32) -> Array:
+    """Of floats near x. It is NaN past their range."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return namespace(x).spacing(abs(x).astype(dtype))
+
+
+@np.errstate(all="ignore")  # bad means are refused later
+def is_blurred(family: Any) -> bool:
+    """Whether float32 is too coarse for these concrete arms, in any instance."""
+    family = in_float64(family)
+    means, noise = np.broadcast_arrays(np.atleast_1d(family.means), family._noise)
+    order = np.argsort(means)
+    means, noise = (np.take_along_axis(x, order, -1) for x in (means, noise))
+    step = _spacing(means)
+
+    def any_close(distances: Array, numbers: int) -> bool:
+        least = _LEAST_GAP * min(_FEW_NUMBERS / numbers, 1) * step
+        return bool(np.any((distances > _NO_GAP * abs(means)) & (distances < least)))
+
+    marks = [means[..., -1:], *_ends(family)]
+    to_next = np.diff(means, append=np.inf)
+    least_noise = np.where(to_next < step, _LEAST_NOISE_IN_A_TIE, _LEAST_NOISE) * step
+    return (
+        bool(np.any((noise > 0) & (noise < least_noise)))
+        or any_close(to_next, means.size * means.shape[-1])
+        or any(any_close(abs(means - mark), means.size) for mark in marks)
+    )
+
+
+@np.errstate(all="ignore")
+def loses_gaps(family: Any) -> bool:
+    """Whether these means are in float64, and float32 would move a gap among them by over 1%."""
+    means = family.means
+    if not isinstance(means, np.ndarray) or means.dtype != np.float64:
+        return False
+    ends = np.full((*means.shape[:-1], len(_ends(family))), _ends(family))
+    given = np.sort(np.concatenate([np.atleast_1d(means), ends], -1))
+    gaps, rounded = np.diff(given), np.diff(given.astype(np.float32))
+    return bool(np.any((gaps > _NO_GAP * abs(given[..., 1:])) & (abs(rounded / gaps - 1) > 0.01)))
+
+
+def _ends(family: Any) -> list[float]:
+    return [end for end in family.reward_range if isinstance(end, int | float)]
+
+
+def is_narrow(low: Array, high: Array) -> bool:
+    """Whether float32 is too coarse for a range of rewards."""
+    low, high = given_digits(low), given_digits(high)
+    return bool(np.any((low < high) & (high - low < _LEAST_NOISE * _spacing(high))))
+
+
+def is_resolved(means: Array, noise: Array) -> Array:
+    """For each instance, whether the precision that its means have can show the best arms."""
+    return (_compiled_is_resolved if is_traced(means, noise) else _is_resolved)(means, noise)
+
+
+def _is_resolved(means: Array, noise: Array) -> Array:
+    best = means.max(axis=-1, keepdims=True)
+    step = _spacing(best, means.dtype)
+    lost = (best - means < _LOST_GAP * step) & (noise > 0) & (noise < _LOST_NOISE * step)
+    return lost.sum(axis=-1) < 2
+
+
+_compiled_is_resolved = jax.jit(_is_resolved)
