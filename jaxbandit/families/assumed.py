@@ -9,6 +9,7 @@ from jaxbandit.core.conditions import Condition, finite
 from jaxbandit.core.pytree import per_arm
 from jaxbandit.families.base import Family
 from jaxbandit.families.divergence import bernoulli_kl
+from jaxbandit.families.precision import is_narrow
 from jaxbandit.families.solvers import solved_by
 from jaxbandit.families.solvers.builtin import BoundedSolvers
 
@@ -55,6 +56,9 @@ class Bounded(Assumption):
     def conditions(self) -> Iterator[Condition]:
         yield from finite(low=self.low, high=self.high)
         yield self.low < self.high, "high must be above low", self.high
+
+    def _is_blurred(self) -> bool:
+        return is_narrow(self.low, self.high)
 
     @solved_by(BoundedSolvers)
     def kl(self, p: Array, q: Array) -> Array:

@@ -8,11 +8,12 @@ import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, is_table
 from jaxbandit.core.arms import at_arm
-from jaxbandit.core.arrays import Array, is_traced
+from jaxbandit.core.arrays import Array, float_dtype, is_traced
 from jaxbandit.core.conditions import Condition
 from jaxbandit.core.fields import per_arm
 from jaxbandit.core.pytree import Record, advising, map_fields, numeric_fields, with_fields
-from jaxbandit.families.mistakes import warn_of_one_armed_batch, warn_of_rounded_gaps
+from jaxbandit.families.mistakes import warn_of_one_armed_batch
+from jaxbandit.families.precision import is_blurred, loses_gaps
 
 F = TypeVar("F", bound="Family")
 
@@ -91,16 +92,25 @@ class Family(Record):
     def _convert_fields(self) -> None:
         given = self.means
         super()._convert_fields()
-        if self.means is not None and not is_traced(self.means) and self.means.size > 1:
-            warn_of_rounded_gaps(self, np.asarray(given, float))
-            if not is_table(given):  # which has had its own warning
-                warn_of_one_armed_batch(self)
+        # A table has had its own warning.
+        if self.means is not None and not is_traced(self.means) and not is_table(given):
+            warn_of_one_armed_batch(self)
+
+    def _is_blurred(self) -> bool:
+        return self.means is not None and is_blurred(self)
+
+    @property
+    def _noise(self) -> Array:
+        """About how far rewards stray. Where nothing says, about as far as the means differ."""
+        return np.ptp(self.means) or 1
 
     def _check(self) -> None:
         if self.means is not None and np.size(self.means) == 0:
             raise ValueError(f"{type(self).__name__}: means is empty, so there are no arms")
         self._per_arm_shape()
         super()._check()
+        if float_dtype() == np.float32 and loses_gaps(self):
+            vars(self)["_lost_in_float32"] = True
 
     def _per_arm_shape(self) -> tuple[int, ...]:
         with advising(self):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import Array, namespace
+from jaxbandit.core.arrays import Array, is_traced, namespace
 from jaxbandit.core.cautions import silenced
 from jaxbandit.core.forking import require_own_jax
 from jaxbandit.core.lanes import each_lane, map_own
@@ -34,6 +34,11 @@ def checked_problem(problem: Any) -> Family:
         raise problem.refusal()
     if problem.means is None:
         raise ValueError(f"problem has no means: write {type(problem).__name__}([0.6, 0.4])")
+    if problem._lost_in_float32 and is_traced(problem.means) and problem.means.dtype == np.float32:
+        raise ValueError(
+            "as an argument of jit, vmap or grad, the problem is rounded to float32, which cannot "
+            "hold the gaps of its means: close over it, or turn on jax_enable_x64"
+        )
     # A pytree operation, such as an optimiser's update, rebuilds it without its checks.
     with silenced():
         return problem.replace()

@@ -9,6 +9,7 @@ import numpy as np
 from jaxbandit.core.arguments import count, risks
 from jaxbandit.core.arrays import COUNT, Array, is_traced, namespace
 from jaxbandit.core.cautions import expecting_nans
+from jaxbandit.core.precision import precise
 from jaxbandit.engine.batch import Batch, Options
 from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
@@ -89,6 +90,7 @@ def identify(
     )
 
 
+@precise
 def search(
     problem: Family,
     strategy: Policy,
