@@ -13,7 +13,7 @@ from jaxbandit.core.names import labelled_rows
 from jaxbandit.core.pytree import with_fields
 from jaxbandit.environments.histograms import counts_by_value
 from jaxbandit.families import Family
-from jaxbandit.random.bits import random_words
+from jaxbandit.random.bits import RARE, random_words
 
 _LAST_WORD = 2**32 - 1
 
@@ -35,6 +35,8 @@ class Empirical(Family):
     values: Array = parameters(default=None, kw_only=True, repr=False)
     # For a histogram: the least of the 2³² random words that picks each value, [arms, V].
     cutoffs: Array = parameters(default=None, kw_only=True, repr=False)
+    # Where a value is rare: the cutoffs' next 32 bits.
+    fine_cutoffs: Array = parameters(default=None, kw_only=True, repr=False)
     first: int | None = per_arm(default=None, kw_only=True, repr=False)
     size: int | None = per_arm(default=None, kw_only=True, repr=False)
 
@@ -59,7 +61,7 @@ class Empirical(Family):
         first = (sizes.cumsum() - sizes).reshape(shape)
         vars(self).update(
             means=means,
-            values=xp.concatenate(data),
+            values=xp.concatenate([*map(_as_given, rows, data)]),
             first=first,
             size=sizes.reshape(shape),
             names=names,
@@ -93,12 +95,9 @@ class Empirical(Family):
             xp.sum(xp.where(sound, counts, np.nan) * _as_given(given[0], values), -1)
             / sums[..., -1]
         )
-        cutoffs = xp.minimum((sums - counts) / sums[..., -1:] * 2.0**32, float(_LAST_WORD))
-        cutoffs = cutoffs.astype(np.uint32).reshape(-1, len(values))
-        first: Array = np.arange(0, cutoffs.size, len(values)).reshape(means.shape)
-        return with_fields(
-            cls(means=means, values=values, cutoffs=cutoffs, first=first), names=names
-        )
+        tables = _cutoffs(counts.reshape(-1, len(values)), sums.reshape(-1, len(values)))
+        first: Array = np.arange(0, counts.size, len(values)).reshape(means.shape)
+        return with_fields(cls(means=means, values=values, first=first, **tables), names=names)
 
     @classmethod
     def from_frame(cls, frame: Any, *, arm: str, reward: str) -> Self:
@@ -117,16 +116,15 @@ class Empirical(Family):
         return cls({name: rewards.infer_objects().to_numpy() for name, rewards in groups.items()})
 
     def sample(self, key: Array) -> Array:
-        word = random_words(key)[0]
+        word, fine_word = random_words(key)
         if self.cutoffs is None:
             place = self.first + _below(word, self.size)
         else:
-            # No word reaches the last cutoff, which empty bins at the end share.
-            word, bins = jnp.minimum(word, np.uint32(_LAST_WORD - 1)), len(self.values)
-            place = (
-                last_not_above(jnp.asarray(self.cutoffs).ravel(), self.first, bins, word)
-                - self.first
-            )
+            # No draw reaches the last cutoff, which empty bins at the end share.
+            words = [word] if self.fine_cutoffs is None else [word, fine_word]
+            words[-1] = jnp.minimum(words[-1], np.uint32(_LAST_WORD - 1))
+            tables = [jnp.ravel(x) for x in (self.cutoffs, self.fine_cutoffs) if x is not None]
+            place = last_not_above(tables, self.first, len(self.values), words) - self.first
         return jnp.asarray(self.values).at[place].get(mode="clip")
 
     def replace(self, **changes: Any) -> Self:
@@ -141,7 +139,22 @@ class Empirical(Family):
 
     @property
     def family(self) -> Self:
-        return with_fields(super().family, values=None, cutoffs=None, first=None, size=None)
+        data = dict.fromkeys(("values", "cutoffs", "fine_cutoffs", "first", "size"))
+        return with_fields(super().family, **data)
+
+    @property
+    def _noise(self) -> Array:
+        return np.ptp(self.values) / 2
+
+
+def _cutoffs(counts: Array, sums: Array) -> dict[str, Array]:
+    xp, totals = namespace(counts), sums[..., -1:]
+    exact = (sums - counts) / totals * 2.0**32
+    whole = xp.minimum(exact, float(_LAST_WORD)).astype(np.uint32)
+    if is_traced(counts) or not np.any((counts > 0) & (counts < RARE * totals)):
+        return {"cutoffs": whole}
+    fine = np.minimum((exact - whole) * 2.0**32, _LAST_WORD).astype(np.uint32)
+    return {"cutoffs": whole, "fine_cutoffs": fine}
 
 
 def _rewards(data: Any, title: str) -> Array:
@@ -165,7 +178,7 @@ def _title(names: tuple[str, ...] | None, arm: int) -> str:
 
 
 def _as_given(given: Any, checked: Array) -> Array:
-    """In float64, so that sums are accurate, and a gap that rounding loses is noticed."""
+    """In float64, so that sums are accurate, and no digits are lost."""
     return checked if is_traced(checked) else np.asarray(given, float)
 
 

@@ -122,11 +122,6 @@ def test_variances_are_kept_on_request():
     np.testing.assert_allclose(out.variances, rewards.var(axis=1), 1e-5)
 
 
-def test_a_gap_that_rounding_loses_is_noticed():
-    with pytest.warns(RuntimeWarning, match="turns a gap of 1 "):
-        jb.Empirical([[1e8, 1e8 + 1], [1e8 + 1, 1e8 + 2]])
-
-
 class Binarised(jb.Policy):
     inner: jb.Policy
 
