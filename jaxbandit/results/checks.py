@@ -18,7 +18,6 @@ from jaxbandit.results.base import invalid_runs
 from jaxbandit.results.drift import contradicted_means
 from jaxbandit.results.estimate import proportion_interval
 from jaxbandit.results.identification import IdentificationResult
-from jaxbandit.results.precision import coarse_means
 from jaxbandit.solvers.game import Game
 from jaxbandit.solvers.questions import Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
@@ -81,7 +80,6 @@ def doubts(
     pulls = pulls if valid.all() else pulls * valid[..., None]
     if forces_root_t(policy):
         yield from _forced_pulls(pulls)
-    yield from coarse_means(result.last_arms, getattr(result, "question", None), pulls, tolerance)
     if isinstance(result.problem, Family) and not is_built_in(result.problem):
         yield from contradicted_means(result.problem, pulls, means)
 

@@ -10,7 +10,6 @@ from regret_support import simulated
 import jaxbandit as jb
 from jaxbandit.results.checks import _excess_errors
 from jaxbandit.results.drift import contradicted_means
-from jaxbandit.results.precision import coarse_means
 
 
 def warnings_of(call):
@@ -22,12 +21,6 @@ def warnings_of(call):
 
 def identified(problem, strategy, delta):
     return warnings_of(lambda: jb.identify(problem, strategy, delta=delta, runs=64, progress=False))
-
-
-@pytest.mark.parametrize(("shift", "kinds"), [(0, []), (100, ["precision"]), (1000, ["precision"])])
-def test_means_too_far_from_zero_for_their_gap(shift, kinds):
-    problem = jb.Gaussian([shift + 2**-13, shift], sigma=2**-10)
-    assert list(identified(problem, jb.TrackAndStop(), 0.05)) == kinds
 
 
 @pytest.mark.parametrize(("sigma", "kinds"), [(30, ["errors"]), (1, [])])
@@ -98,24 +91,3 @@ def test_a_range_lets_one_run_contradict_its_means():
     problem, pulls = Shares([0.6, 1e-6]), np.array([[1000, 1000]])
     assert not list(contradicted_means(problem, pulls, np.array([[0.56, 0]])))
     assert "arm 0 average 0.4," in str(*contradicted_means(problem, pulls, np.array([[0.4, 0]])))
-
-
-def precision_doubts(problem, question=None):
-    return list(coarse_means(problem, question, np.full((1, 4, problem.arms), 30_000), None))
-
-
-@pytest.mark.parametrize("shift", [0, 1000])
-def test_precision_is_judged_at_the_pairs_of_the_question(shift):
-    problem = jb.Gaussian(shift + np.array([2**-6, 2**-13, 0]), sigma=2**-10)
-    assert not precision_doubts(problem)
-    assert not precision_doubts(problem, jb.AboveThreshold(shift + 2**-7))
-    for question in (jb.TopArms(2), jb.AboveThreshold(shift + 2**-6 + 2**-13)):
-        assert len(precision_doubts(problem, question)) == bool(shift)
-
-
-@pytest.mark.parametrize(("shift", "gap", "count"), [(1000, 2**-13, 1), (0, 2**-13, 0), (0, 0, 0)])
-def test_the_range_of_data_bounds_their_noise(shift, gap, count):
-    data = shift + 2**-10 * np.array([-1.0, 1.0])
-    problem = jb.Empirical([data + gap, data])
-    found = warnings_of(lambda: jb.identify(problem, jb.Uniform(), budget=64, runs=4))
-    assert list(found) == ["precision"] * count
