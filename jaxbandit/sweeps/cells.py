@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT
+from jaxbandit.core.digits import in_float64
+from jaxbandit.core.precision import needs_float64
 from jaxbandit.core.pytree import Record
 from jaxbandit.environments import Problem, checked_any_problem
 from jaxbandit.families import Family
@@ -50,13 +52,27 @@ class Cells:
         self._require_used(request.used.union(*named))
 
         contents = np.zeros((*request.shape, 5), COUNT)
-        self._problem_of, shown = self._build(self.problems, problem, named[0], titles[0])
+        is_wide: list[bool] = []  # of each problem: whether it runs in float64
+
+        def add_problem(record: Any) -> int:
+            is_wide.append(needs_float64(record))
+            return self.problems.add(in_float64(record) if is_wide[-1] else record)
+
+        def add_policy(record: Any) -> int:
+            entry = self.policies.add(record)
+            if any(is_wide):  # those cells take the next entry, which has the given digits
+                self.policies.add(in_float64(record))
+            return entry
+
+        self._problem_of, shown = self._build(add_problem, problem, named[0], titles[0])
+        wide = np.array(is_wide)[self._problem_of]
         contents[..., PROBLEM] = self._problem_of
         policies = {}
         for number, source in enumerate(zip(request.policies, named[1:], titles[1:])):
-            entries, policies[labels[number]] = self._build(self.policies, *source)
-            contents[number, ..., POLICY] = entries
-        contents[..., CALL] = request.call_of
+            entries, policies[labels[number]] = self._build(add_policy, *source)
+            contents[number, ..., POLICY] = entries + wide
+        contents[..., CALL] = request.call_of + wide * len(request.calls)
+        request.calls += [*map(in_float64, request.calls)] * any(is_wide)
         if not request.shared.get("common_noise", True) and named[0]:
             contents[..., INSTANCE] = self._over(named[0], _instance_number)
         if request.deltas is not None:
@@ -155,7 +171,7 @@ class Cells:
             )
 
     def _build(
-        self, table: Table, source: Any, names: list[str], title: str
+        self, add: Callable[[Any], int], source: Any, names: list[str], title: str
     ) -> tuple[np.ndarray, str]:
         """The table's entries over the grid, and a description of the first."""
         shown: list[str] = []
@@ -163,7 +179,7 @@ class Cells:
         def entry(point: dict[str, Any]) -> int:
             with noting_point(title, point):
                 record = source(**point) if is_function(source) else source
-                number = table.add(record)
+                number = add(record)
             if not shown:
                 shown.append(f"{record!r}{at_point(point)}")
             return number
