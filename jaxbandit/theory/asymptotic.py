@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arguments import flag, require, risks
 from jaxbandit.core.arrays import Array
+from jaxbandit.core.precision import precise
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps
 from jaxbandit.solvers.allocation import characteristic_time, optimal_allocation
@@ -41,6 +42,7 @@ def lai_robbins_pulls(problem: Family) -> Array:
     return evaluate("lai_robbins_pulls", _pull_rates, problem)
 
 
+@precise
 def sample_complexity(
     problem: Family, delta: Any, *, question: Question | None = None, simplified: bool = False
 ) -> Array:
@@ -62,6 +64,7 @@ def two_gaussian_constants(problem: Family) -> TwoGaussianConstants:
     return evaluate("two_gaussian_constants", _two_gaussian_constants, problem)
 
 
+@precise
 def commitment_ratio(problem: Family) -> Array:
     """ρ = T* Σ w*_a Δ_a / `lai_robbins`: [*batch].
 

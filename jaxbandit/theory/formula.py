@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
 from jaxbandit.core.arrays import Array, is_traced
+from jaxbandit.core.precision import precise
 from jaxbandit.core.pytree import conditions_hold
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.families.batching import broadcast_fields, checked_problem
@@ -67,6 +68,7 @@ class Instance:
         return jnp.sum(term(jnp.where(self.worse, self.gaps, borrowed)), where=self.worse)
 
 
+@precise
 def evaluate(
     name: str, formula: Callable[..., Any], problem: Any, *options: Any, **numbers: Any
 ) -> Any:
