@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arguments import count_array, one_of, real_array, require, risks
 from jaxbandit.core.arrays import Array, is_traced, namespace
+from jaxbandit.core.precision import precise
 from jaxbandit.engine.guards import held_fixed
 from jaxbandit.environments import Problem, checked_any_problem
 from jaxbandit.families import Family
@@ -25,6 +26,7 @@ from jaxbandit.solvers.questions import Question
 _for_descent = contextvars.ContextVar("for_descent", default=False)
 
 
+@precise
 def expected_regret(
     problem: Problem,
     policy: Policy,
@@ -76,6 +78,7 @@ def expected_regret(
     return _mean(Regret(statistic, fixed), records, options, _methods(method, policy_method), step)
 
 
+@precise
 def expected_stopping_time(
     problem: Family,
     strategy: Strategy,

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxbandit.core.arms import at_arm, every, first_best, largest, smallest, total
 from jaxbandit.core.arrays import Array, float_dtype
+from jaxbandit.core.precision import precise
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem, per_instance
 from jaxbandit.solvers.challengers import with_leader, without_leader
@@ -40,6 +41,7 @@ class Allocation(NamedTuple):
     residual: Array  # [*batch]: the relative violation of the optimality conditions
 
 
+@precise
 def optimal_allocation(
     problem: Family, *, question: Question | None = None, tolerance: Any = 0
 ) -> Allocation:

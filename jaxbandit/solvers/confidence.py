@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
 from jaxbandit.core.arrays import Array
+from jaxbandit.core.precision import precise
 from jaxbandit.core.pytree import map_fields
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem
@@ -15,6 +16,7 @@ from jaxbandit.families.solvers import solvers_of
 from jaxbandit.user_code.compiled import jit
 
 
+@precise
 def kl(problem: Family, q: Array) -> Array:
     """d(problem.means, q), arm by arm.
 
@@ -48,6 +50,7 @@ def _with_argument(problem: Any, name: str, value: Any) -> tuple[Family, Array]:
     return problem, value
 
 
+@precise
 def _checked_bound(problem: Family, level: Array, upper: bool) -> Array:
     problem, level = _with_argument(problem, "level", level)
     require(level >= 0, "level must not be negative or NaN", level)
