@@ -11,6 +11,7 @@ from jaxbandit.core.arguments import broadcast_named, count, flag, real_array, r
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.cautions import ResultWarning, silenced, warn
 from jaxbandit.core.lanes import map_own
+from jaxbandit.core.precision import precise
 from jaxbandit.core.pytree import Record, advising
 from jaxbandit.engine.options import Options
 from jaxbandit.engine.progress import progress_bar
@@ -33,6 +34,7 @@ _RUNS = 20_000
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}"
 
 
+@precise
 def error_probability(
     problem: Family,
     strategy: Policy,
@@ -81,6 +83,7 @@ def error_probability(
     return dataclasses.replace(estimate, _asked=asked_attributes(question, tolerance))
 
 
+@precise
 def regret_tail(
     problem: Family,
     policy: Policy,
@@ -115,6 +118,7 @@ def regret_tail(
     return _estimate("regret_tail", event, records, options, proposals, "above", levels)
 
 
+@precise
 def mean_regret(
     problem: Family,
     policy: Policy,

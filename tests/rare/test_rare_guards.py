@@ -78,9 +78,12 @@ def test_an_unreliable_estimate_says_so(options, doubt):
     assert "UNRELIABLE" in str(found) and "±" not in str(found)
 
 
-def test_coarse_sums_are_doubted():
-    with pytest.warns(RuntimeWarning, match="too coarse"):
-        jb.rare.error_probability(jb.Gaussian([1e5, 1e5 - 0.5]), jb.Uniform(), budget=400)
+def test_means_far_from_zero_give_the_estimate_of_those_near_it():
+    near, far = (
+        jb.rare.error_probability(jb.Gaussian([x, x - 0.5]), jb.Uniform(), budget=400)
+        for x in (0, 1e7)
+    )
+    assert far.reliable and abs(far.value - near.value) < near.stderr
 
 
 def test_a_regret_that_cannot_vary_is_exact_and_not_above_itself():
