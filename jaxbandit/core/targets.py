@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from jax.ad_checkpoint import checkpoint_name
 
 # True while a fused kernel is traced. JAX keeps those traces apart from the ones for XLA.
 in_kernel = jax.make_user_context(False)
@@ -29,6 +30,11 @@ def not_unrolled(function: Callable, *arguments: Any) -> Any:
         return function(*arguments)
 
     return jax.jit(not_unrolled)(*arguments) if in_kernel.value else function(*arguments)
+
+
+def never_whole(x: Any) -> Any:
+    """A random float that is about to be rounded. A kernel need not match XLA's last digit."""
+    return checkpoint_name(x, "never_whole") if in_kernel.value else x
 
 
 @contextlib.contextmanager

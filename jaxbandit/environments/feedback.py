@@ -12,6 +12,7 @@ from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, Array, float_dtype
 from jaxbandit.core.conditions import Condition
 from jaxbandit.core.fields import static
 from jaxbandit.core.pytree import Record
+from jaxbandit.core.targets import never_whole
 from jaxbandit.environments.base import reward_limits
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import Family
@@ -177,7 +178,7 @@ def drawn_arrival(feedback: Feedback, words: Words, arm: Array, t: Array, horizo
     drawn = jnp.asarray(
         one_arm(feedback.drawn, arm).sample(stream_key(words, _STREAM, t)), float_dtype()
     )
-    delay = jnp.clip(drawn.astype(COUNT), 0, feedback.delay)
+    delay = jnp.clip(never_whole(drawn).astype(COUNT), 0, feedback.delay)
     # In this order, no sum overflows where the reward does arrive.
     in_time, arrival = delay < horizon - t, t + 1 + delay
     if feedback.every is not None:

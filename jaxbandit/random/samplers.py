@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arguments import unmasked
 from jaxbandit.core.arrays import Array, as_float, float_dtype, polynomial
-from jaxbandit.core.targets import not_unrolled
+from jaxbandit.core.targets import never_whole, not_unrolled
 from jaxbandit.random.bits import RARE, Words, random_words, to_position, to_uniform
 from jaxbandit.random.gamma import log_gamma_ratio
 
@@ -141,5 +141,5 @@ def _large_poisson(z: Array, mean: Array) -> Array:
     root, square = jnp.sqrt(mean), z * z
     correction = polynomial(square, (-8 / 405, 7 / 810, 1 / 270)) / root - z * (2 + square) / 72
     guess = mean + (root * z + (2 + square) / 6 + correction / root)
-    k = jnp.maximum(jnp.floor(guess + 0.5), 1)
+    k = jnp.maximum(jnp.floor(never_whole(guess + 0.5)), 1)
     return jnp.where(log_gamma_ratio(-z, k) <= jnp.log1p((mean - k) / k), k, k - 1)

@@ -1,14 +1,56 @@
-"""The scan engine's own mapping over lanes gives what `jax.vmap` gives."""
+"""The scan engine's own mapping over lanes gives what plain JAX gives."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fused_cases import CASES
+from fused_harness import assert_same, reference, sample
+from test_fused_random_programs import random_block, random_program
 
+from jaxbandit.core.compat import enable_x64
 from jaxbandit.engine.drivers.layout import map_last
 
 LANES = 7
 SIZES = dict(zip("abcdez", (2, 3, 4, 5, 6, 0)))
+
+
+def mapped(function, *arguments):
+    def last(ones, arguments):
+        results = map_last(
+            function, ones, *jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), arguments)
+        )
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), results)
+
+    ones = np.ones(len(jax.tree.leaves(arguments)[0]), "f4")
+    return jax.jit(last, compiler_options={"xla_backend_optimization_level": 0})(ones, arguments)
+
+
+def cost(name):
+    if name in ("one entry", "indexing", "control", "whole numbers"):
+        return pytest.mark.slow
+    return pytest.mark.exhaustive
+
+
+# XLA's own reductions of large arrays can lose a NaN.
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=cost(x)) for x in CASES if x != "long float reductions"]
+)
+def test_the_compilers_cases(name):
+    case = CASES[name]
+    with enable_x64(case.x64):
+        expected = reference(case.function, *case.arguments)
+        assert_same(mapped(case.function, *case.arguments), expected, case.tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=cost(x)) for x in (1, 2, 3))])
+def test_the_compilers_random_programs(seed):
+    def both(numbers, state):
+        return random_program(seed, 60)(numbers), random_block(seed, 2)(state)
+
+    start = sample(seed, "i4", 8), ([sample(i, "i4", 40) for i in range(3)], sample(3, "i4"))
+    assert_same(mapped(both, *start), reference(both, *start))
 
 
 def whole_numbers(random, axes, *more):

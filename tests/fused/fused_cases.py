@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from fused_harness import Case, between, pairs, sample, tame
+from fused_harness import LANES, Case, between, pairs, sample, tame
 from fused_long_cases import LONG_CASES
 from jax import lax, random
 from jax.ad_checkpoint import checkpoint_name
@@ -158,6 +158,37 @@ def indexing(m, i, new):
     return results
 
 
+def one_entry(v, i, new):
+    """Every way to read or change one entry, or a few."""
+    narrow = i[0].astype("u1")
+    results = {"dynamic": (v[narrow], lax.dynamic_update_slice(v, new[None], [narrow]))}
+    for mode in ("clip", "fill", "promise_in_bounds"):
+        for number, place in enumerate([i[0], i[0].astype("i1"), i[:2].astype("u4"), -1]):
+            options = {"mode": mode, "wrap_negative_indices": number != 1}
+            at, shared = v.at[place], jnp.arange(len(v), dtype=v.dtype).at[place]
+            results[f"{mode} {number}"] = (
+                [at.get(**options), shared.get(**options), shared.set(new, **options)],
+                [getattr(at, op)(new, **options) for op in ("set", "add", "max")],
+                at.apply(lambda x: 2 * x + 1, **options),
+            )
+        numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
+        results[f"{mode} narrow"] = lax.scatter(v, i[:1].astype("i1"), new, numbers, mode=mode)
+    return results
+
+
+def whole_numbers(n):
+    """The last digit of each of these floats decides its floor and its ceiling."""
+    x, power = n.astype(float), (2 ** (n % 31)).astype(float)
+    exact = {
+        "log2": (jnp.log2(power), jnp.log(power) / jnp.log(2.0)),
+        "log10": jnp.log10((10 ** (n % 10)).astype(float)),
+        "quotient": (7 * n / 7, 41 * n / 41, 49 * n / 49, n * n / n),
+        "root": (jnp.sqrt(n * n), (n * n) ** 0.5, (n * n) ** 1.5),
+        "power": (jnp.exp2(x % 24), 2.0 ** (x % 31), 10.0 ** (x % 10), 3.0 ** (x % 15)),
+    }
+    return jax.tree.map(lambda y: (jnp.floor(y), jnp.ceil(y), y.astype("i4")), exact)
+
+
 def collatz(n):
     """How many steps it takes to reach 1. From 0 it never does."""
     step = lambda s: (jnp.where(s[0] % 2, 3 * s[0] + 1, s[0] // 2), s[1] + 1)  # noqa: E731
@@ -230,6 +261,7 @@ def samplers(words, p):
 
 
 _places = np.where(between(0, 0, 5, 3), between(1, -6, 7, 3), sample(2, "i4", 3))
+_counts = np.arange(1, LANES + 1, dtype="i4")
 _words = sample(3, "u4", 2)
 
 CASES = {
@@ -248,6 +280,9 @@ CASES = {
     ),
     "sorting": Case(sorting, [sample(0, "f4", 2, 5), sample(1, "i4", 2, 5)]),
     "indexing": Case(indexing, [tame(sample(0, "f4", 3, 4)), _places, tame(sample(1, "f4", 3))]),
+    "one entry": Case(one_entry, [sample(0, "i4", 4), _places, sample(1, "i4")]),
+    "whole numbers": Case(whole_numbers, [_counts]),
+    "64-bit whole numbers": Case(whole_numbers, [_counts.astype("i8")], x64=True),
     "control": Case(control, [between(0, 1, 40), sample(1, "i4", 6)]),
     "keys": Case(keys, [_words, sample(1, "i4")]),
     "64-bit keys": Case(keys, [_words, sample(1, "i8")], x64=True),

@@ -52,7 +52,8 @@ def evaluate(function, *arguments, target="cpu"):
 
 def reference(function, *arguments):
     """Lane by lane, since XLA's reductions of large arrays on a CPU can lose a NaN."""
-    mapped = partial(jax.lax.map, lambda lane: function(*lane))
+    # Without the barrier, XLA adds the lane's number to an index in that index's own dtype.
+    mapped = partial(jax.lax.map, lambda lane: function(*jax.lax.optimization_barrier(lane)))
     return jax.jit(mapped, compiler_options={"xla_backend_optimization_level": 0})(arguments)
 
 

@@ -72,6 +72,7 @@ def indexing(v, m, i, many):
             m.at[i[0], i[1]].set(1, mode=mode).at[i[2]].add(i, mode=mode),
             m.at[:, i[0]].set(v, mode=mode).at[i[1]].set(i, mode=mode),
             v.at[many].max(v, mode=mode),
+            v.at[i[0]].apply(lambda x: 2 * x + 1, mode=mode, wrap_negative_indices=False),
             [getattr(v.at[i], op)(i, mode=mode) for op in ("subtract", "mul", "min")],
         )
     return results

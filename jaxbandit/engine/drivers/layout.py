@@ -22,7 +22,9 @@ from jax.extend.core import ClosedJaxpr, Literal
 
 from jaxbandit.core.arrays import Array
 
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_CALLS = {"jit": "jaxpr"} | dict.fromkeys(
+    ("closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
+)
 _ELEMENTWISE = {
     *("add", "sub", "mul", "div", "rem", "max", "min", "pow", "select_n", "clamp"),
     *("eq", "ne", "lt", "le", "gt", "ge"),
@@ -61,6 +63,16 @@ def _product_with_shared(
     if shared_side == 0:
         return product
     return jnp.moveaxis(product, range(len(outputs)), range(-1 - len(outputs), -1))
+
+
+def _sets_one_entry(eqn: Any) -> bool:
+    """`apply` is a scatter too, with a function."""
+    return (
+        eqn.primitive.name == "scatter"
+        and eqn.params["update_jaxpr"] is None
+        and [var.aval.shape for var in eqn.invars[1:]] == [(1,), ()]
+        and eqn.invars[0].aval.ndim == 1
+    )
 
 
 @dataclasses.dataclass
@@ -113,7 +125,7 @@ class _Mapper:
         elif name in _ELEMENTWISE:
             shape = eqn.outvars[0].aval.shape
             result = bind(*(self._spread(x, var.aval, shape) for x, var in zip(args, eqn.invars)))
-        elif name == "scatter" and [var.aval.ndim for var in eqn.invars] == [1, 1, 0]:
+        elif _sets_one_entry(eqn):
             result = self._set_one_entry(eqn, args)
         elif name == "dot_general" and None in axes and not params["dimension_numbers"][1][0]:
             result = _product_with_shared([x.array for x in args], axes.index(None), **params)
@@ -142,6 +154,8 @@ class _Mapper:
         row, place, value = (
             self._spread(x, v.aval, v.aval.shape) for x, v in zip(args, eqn.invars)
         )
+        if place.dtype.itemsize < 4:  # too narrow to number the lanes
+            place = place.astype(jnp.int32)
         places = jnp.stack([place[0], jnp.arange(self.lanes, dtype=place.dtype)], axis=-1)
         axes = jax.lax.ScatterDimensionNumbers((), (0, 1), (0, 1))
         return jax.lax.scatter(

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..graph import Value, apply, fma, select
 from ..scalars import clamp, convert, copy_sign, is_nan, minimum, sqrt
-from .polynomials import Fit, taylor
+from .polynomials import Fit, horner, taylor
 
 LN2 = math.log(2)
 _EXACT_LN2 = sum(Fraction(1, k << k) for k in range(1, 120))
@@ -92,9 +92,49 @@ def expm1(x: Value) -> Value:
     return 2 * fma(half, fma(r * r, _EXP_TAIL(r), r), half - 0.5)
 
 
+def _two_sum(x: Value, y: Value) -> tuple[Value, Value]:
+    """x + y, and its rounding error (Knuth)."""
+    total = x + y
+    part = total - x
+    return total, (x - (total - part)) + (y - part)
+
+
+def _long_log(x: Value) -> tuple[Value, Value]:
+    """As a sum of two floats. For x = 2ᵉ m it is e log 2 + 2 atanh(s), with s = (m − 1)/(m + 1)."""
+    exponent, bits = _exponent(x)
+    f = (x.view("i") - bits).view("f") - 1
+    s = f / (2 + f)
+    s_error = fma(-s, f, f - 2 * s) / (2 + f)
+    tail = s * s * s * horner(s * s, [2 / k for k in range(3, 27, 2)])
+    ln2 = float(x.dtype.type(LN2))
+    whole = exponent * ln2
+    whole_error = fma(exponent, float(_EXACT_LN2 - Fraction(ln2)), fma(exponent, ln2, -whole))
+    high, error = _two_sum(whole, 2 * s)
+    return _two_sum(high, error + whole_error + fma(s_error, 2 / (1 - s * s), tail))
+
+
+def nearest_log(x: Value) -> Value:
+    """Like the next, it nearly always gives the nearest float, as XLA does in exact cases."""
+    return _log_edges(x, _long_log(x)[0])
+
+
+def nearest_exp(x: Value, error: Value) -> Value:
+    """Of x + error."""
+    half, ln2 = _exp_parts(x)[0], float(x.dtype.type(LN2))
+    n = _exponent(half)[0] + 1
+    r, error = _two_sum(fma(n, -ln2, x), fma(n, float(Fraction(ln2) - _EXACT_LN2), error))
+    one, lost = _two_sum(x.like(1), r)
+    near = half * (2 * (one + fma(r * r, _EXP_TAIL(r), fma(error, one, lost))))
+    return select(abs(x) < -np.finfo(x.dtype).minexp * LN2 - 1, near, exp(x))
+
+
 def _positive_power(x: Value, y: Value) -> Value:
-    """Goes through float64 and base 2, so float32 results and powers of 2 come out exact."""
-    return convert(exp2(convert(y, _DOUBLE) * log2(convert(x, _DOUBLE))), x.dtype)
+    """With digits to spare, so that a result which a float can hold comes out exact."""
+    if x.dtype != _DOUBLE:
+        return convert(exp2(convert(y, _DOUBLE) * log2(convert(x, _DOUBLE))), x.dtype)
+    high, low = _long_log(x)
+    product = y * _log_edges(x, high)
+    return nearest_exp(product, fma(y, low, fma(y, high, -product)))
 
 
 def power(x: Value, y: Value) -> Value:

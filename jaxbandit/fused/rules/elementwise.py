@@ -70,12 +70,36 @@ _SCALAR: dict[str, Callable[..., Value]] = {
 }
 
 
-def _map(function: Callable[..., Value], site: Site, *operands: Array, **_: Any) -> Array:
-    return each(function, *operands)
+def _is_constant(x: Value) -> bool:
+    """Also where only LLVM will fold it."""
+    parts, seen = [x], {x}
+    for part in parts:
+        if part.op != "constant" and (part.loops or not part.args):
+            return False
+        parts += [arg for arg in part.args if arg not in seen]
+        seen.update(part.args)
+    return True
 
 
-for _name, _function in _SCALAR.items():
-    lowers(_name, long_too=True)(partial(_map, _function))
+def _divide_as_xla(x: Value, y: Value) -> Value:
+    return x * (1 / y) if _is_constant(y) and not _is_constant(x) else x / y
+
+
+# For floats that go on to be rounded to whole numbers.
+_AS_XLA: dict[str, Callable[..., Value]] = {
+    "div": _divide_as_xla,
+    "log": exponentials.nearest_log,
+    "exp": lambda x: exponentials.nearest_exp(x, x.like(0)),
+    "exp2": lambda x: exponentials.nearest_exp(x * exponentials.LN2, x.like(0)),
+}
+
+
+def _map(name: str, site: Site, *operands: Array, **_: Any) -> Array:
+    return each(_AS_XLA[name] if name in _AS_XLA and site.rounded[0] else _SCALAR[name], *operands)
+
+
+for _name in _SCALAR:
+    lowers(_name, long_too=True)(partial(_map, _name))
 
 
 @lowers("convert_element_type", long_too=True)

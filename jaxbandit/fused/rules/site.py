@@ -27,6 +27,7 @@ from ..graph import Graph, Value, fma
 from ..limits import Unsupported
 from ..long.array import Long, is_long
 from ..long.memory import table
+from .whole_numbers import rounded_later
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
@@ -66,6 +67,7 @@ class Site:
         Value  # false in lanes whose result will be thrown away, which must not keep loops going
     )
     results: Sequence[Any] = ()  # the abstract values that the equation returns
+    rounded: tuple[bool, ...] = ()  # for each, whether a rounding to a whole number depends on it
 
     @property
     def graph(self) -> Graph:
@@ -98,11 +100,13 @@ class Site:
             return self._literal(atom.val, atom.aval) if isinstance(atom, Literal) else known[atom]
 
         products = _single_use_products(jaxpr)
+        rounded = rounded_later(jaxpr, self.rounded)
         for eqn in jaxpr.eqns:
             name = eqn.primitive.name
             if name not in RULES:
                 raise Unsupported(f"the fused engine does not support the primitive '{name}'")
-            site = Site(self.active, [var.aval for var in eqn.outvars])
+            flags = tuple(var in rounded for var in eqn.outvars)
+            site = Site(self.active, [var.aval for var in eqn.outvars], flags)
             for aval in site.results:
                 element_type(aval)
             results: Any = _contract(eqn, products, read)
