@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, Array, as_float
+from jaxbandit.core.targets import never_whole
 from jaxbandit.policies.chances import shares
 
 _TABLE, _PIECES, _HALVINGS = 512, 64, 24
@@ -41,7 +42,7 @@ def chances_of_largest(laws: Laws) -> Array:
     def log_distributions(cuts: Array) -> Array:
         offsets = (unit * jnp.sinh(cuts)[:, None] - centres) / widths
         place = jnp.clip((jnp.arcsinh(offsets) / spans + 1) * (_TABLE / 2), 0, _TABLE)
-        row = jnp.minimum(place.astype(COUNT), _TABLE - 1)
+        row = jnp.minimum(never_whole(place).astype(COUNT), _TABLE - 1)
         below, above = (jnp.take_along_axis(table, r, 0, mode="clip") for r in (row, row + 1))
         return jnp.log(jnp.maximum(below + (above - below) * (place - row), _TINY))
 
