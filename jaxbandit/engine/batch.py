@@ -23,6 +23,7 @@ from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.families.precision import is_resolved
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
 from jaxbandit.policies.base import Policy
+from jaxbandit.policies.forgetting import within_horizon
 from jaxbandit.policies.traits import traits
 from jaxbandit.random.streams import run_words, seed_words
 
@@ -88,7 +89,7 @@ class Batch:
         self.places = np.broadcast_to(self.places, inner)
         self._records = [
             None if x is None else broadcast_fields(without_names(x), inner, self.arms)
-            for x in (problem, policy, feedback, question)
+            for x in (problem, within_horizon(policy, horizon), feedback, question)
         ]
         self._risks, self._tolerance, self._inner = risks, tolerance, inner
 

@@ -7,11 +7,13 @@ from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import Array
 from jaxbandit.engine import machine, self_test, streaks
 from jaxbandit.engine.batch import Batch
+from jaxbandit.engine.drivers.base import LARGE_STATE
 from jaxbandit.engine.drivers.fused import FusedDriver
 from jaxbandit.engine.drivers.scan import BLOCK_ROUNDS, scan_driver
 from jaxbandit.engine.execute import try_out
 from jaxbandit.engine.plan import Plan, plan_for, usable_cores
 from jaxbandit.engine.tasks.base import Task
+from jaxbandit.engine.tracing import footprint
 
 ENGINES = ("auto", "scan", "fused")
 ENGINE_VARIABLE = "JAXBANDIT_ENGINE"
@@ -21,6 +23,7 @@ ENGINE_VARIABLE = "JAXBANDIT_ENGINE"
 # arithmetic this many times the kernel's. Both are estimates.
 _LAUNCHES_IN_ARMS, _SCAN_OVER_FUSED = 100, 4
 _TRIAL_ROUNDS = 512
+_FEW_RECORDS = 1000
 
 
 def make_plan(task: Task, batch: Batch, times: Array) -> Plan:
@@ -44,7 +47,14 @@ def make_plan(task: Task, batch: Batch, times: Array) -> Plan:
     if task.observe is not None and len(times) * BLOCK_ROUNDS <= times[-1]:
         # Inside an XLA loop it would be evaluated in every round.
         driver = dataclasses.replace(driver, records_inside=False)
-    return plan_for(task, driver, batch, times, devices)._replace(reason=reason)
+    plan = plan_for(task, driver, batch, times, devices)
+    lane, records = footprint(plan.shapes), max(len(times), getattr(task, "traced_rounds", 0))
+    if records > _FEW_RECORDS and lane.state_bytes - lane.result_bytes > LARGE_STATE:
+        # Each record between two loops would copy the state.
+        plan = plan_for(
+            task, dataclasses.replace(driver, records_inside=True), batch, times, devices
+        )
+    return plan._replace(reason=reason)
 
 
 def _fused_plan(

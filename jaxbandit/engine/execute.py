@@ -21,7 +21,7 @@ from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.plan import Plan
 from jaxbandit.engine.progress import progress_bar
-from jaxbandit.engine.tracing import Shapes
+from jaxbandit.engine.tracing import Shapes, footprint
 from jaxbandit.user_code.compiled import code_version
 
 # Long enough to hide the cost of a call, short enough that Ctrl-C feels immediate.
@@ -96,7 +96,10 @@ class _HostLoop:
         self.compiled = plan.shapes.compiled
         self.firsts = range(0, batch.lanes, plan.size)
         self.shares = np.zeros(len(self.firsts))
-        self.first_chunk = max(_FIRST_CHUNK_ARM_ROUNDS // (plan.size * batch.arms), 1)
+        # A round may touch all that a run keeps.
+        lane = footprint(plan.shapes)
+        width = max(batch.arms, (lane.state_bytes - lane.result_bytes) // 1024)
+        self.first_chunk = max(_FIRST_CHUNK_ARM_ROUNDS // (plan.size * width), 1)
         self.cancelled = threading.Event()
         # JAX's context managers are local to a thread.
         self.x64, self.device = float_dtype() == np.float64, jax.config.values["jax_default_device"]
@@ -169,19 +172,25 @@ class _HostLoop:
         start, advance, finish = self.compiled
         first, size = self.firsts[number], self.plan.size
         state, lanes = start(self.batch.piece(first, size), self.times)
-        next_start = None
-        while not self.cancelled.is_set():
+        next_start = overhead = None
+
+        def timed(rounds: int) -> tuple:
             began = time.perf_counter()
-            state, progress = advance(state, lanes, self.times, COUNT(rounds))
-            progress = jax.device_get(progress)
-            growth = min(_CHUNK_SECONDS / (time.perf_counter() - began), 8)
+            played, progress = advance(state, lanes, self.times, COUNT(rounds))
+            return played, jax.device_get(progress), time.perf_counter() - began
+
+        while not self.cancelled.is_set():
+            state, progress, seconds = timed(rounds)
             self.shares[number] = np.mean(progress.done / progress.total)
             if progress.finished.all():
                 results = jax.device_get(finish(state, lanes, self.times))
                 for whole, part in zip(jax.tree.leaves(self.results), jax.tree.leaves(results)):
                     whole[first : first + size] = part[: self.batch.lanes - first]
                 break
-            rounds = int(np.clip(rounds * growth, 1, MAX_COUNT))
+            if overhead is None and seconds > _CHUNK_SECONDS / 4:
+                overhead = timed(0)[2]  # a call copies the state, however few its rounds
+            growth = min(max(_CHUNK_SECONDS, 4 * (overhead or 0)) / seconds, 8)
+            rounds = int(np.clip(np.ceil(rounds * growth), 1, MAX_COUNT))
             # Later chunks may be long only because runs have stopped or committed.
             next_start = next_start or rounds
         return next_start or rounds

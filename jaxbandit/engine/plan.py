@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jaxbandit.core.arrays import MAX_COUNT, Array
 from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.drivers.base import Driver
+from jaxbandit.engine.drivers.base import LARGE_STATE, Driver
 from jaxbandit.engine.guards import check_closed_over
 from jaxbandit.engine.tasks.base import Task
 from jaxbandit.engine.tracing import Findings, Footprint, Shapes, findings, footprint, shapes_of
@@ -45,18 +45,23 @@ def plan_for(task: Task, driver: Driver, batch: Batch, times: Array, devices: tu
 
     group = math.lcm(driver.lane_group(batch.arms), task.lanes_together)
 
-    def sized(most: int) -> tuple[Shapes, Footprint]:
+    def sized(most: int, group: int) -> tuple[Shapes, Footprint]:
         size = _piece_size(batch.lanes, most * len(devices), workers, group * len(devices))
         shapes = shapes_of(task, devices, batch.piece(0, 1), size, times)
         return shapes, footprint(shapes)
 
     shapes, lane = sized(
-        driver.piece_lanes(batch.arms, task.lanes_end_together) if on_cpu else 2**20
+        driver.piece_lanes(batch.arms, task.lanes_end_together) if on_cpu else 2**20, group
     )
     machine.require_memory(lane.result_bytes * batch.lanes, "the result")
-    machine.require_memory(lane.state_bytes * group, "the runs in progress")
-    if shapes.size * lane.state_bytes > budget * len(devices):
-        shapes, _ = sized(budget // lane.state_bytes)
+    machine.require_memory(lane.state_bytes * task.lanes_together, "a run in progress")
+    if lane.state_bytes > LARGE_STATE:
+        # No lanes just to fill a vector. A worker holds a few copies of its piece.
+        fitting = machine.host_bytes() // (16 * workers * lane.state_bytes)
+        wanted = math.ceil(batch.lanes / (workers * len(devices)))
+        group = math.lcm(max(min(group, fitting, wanted), 1), task.lanes_together)
+    if shapes.size * lane.state_bytes > budget * len(devices) or lane.state_bytes > LARGE_STATE:
+        shapes, _ = sized(min(budget // lane.state_bytes, shapes.size // len(devices)), group)
     found = findings(shapes)
     check_closed_over(found.tracers, batch.is_traced)
     return Plan(task, shapes, devices, workers, found)

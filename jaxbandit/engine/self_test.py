@@ -57,7 +57,9 @@ def again_if_a_kernel_fails(job: Callable[[], T]) -> T:
     failures = len(_failures)
     try:
         return job()
-    except Exception:  # XLA wraps a kernel's error in one of its own
+    except Exception as error:  # XLA wraps a kernel's error in one of its own
+        if "KeyboardInterrupt" in str(error):  # Ctrl-C, while XLA launched it from this thread
+            raise KeyboardInterrupt from None
         if len(_failures) == failures:
             raise
         return job()

@@ -15,13 +15,14 @@ from jaxbandit.core.pytree import Record
 from jaxbandit.core.targets import never_whole
 from jaxbandit.environments.base import reward_limits
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Family
+from jaxbandit.families import FAMILIES, Family
 from jaxbandit.families.base import one_arm
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.random.bits import Words
 from jaxbandit.random.streams import stream_key
 
 _NOBODY = -1
+_SHORT_QUEUE = 2**12
 # A queue has this many unused places. Then the compiler keeps it in memory, and the queues of
 # neighbouring runs do not fall on one set of the cache.
 _SPARE = FEW_ARMS + 1
@@ -75,7 +76,20 @@ def checked_feedback(
         if every == 1:
             return None
         return Feedback(every, places=_places(every, horizon) if one_by_one else 0)
+    # Short queues keep the length that `max_delay` gives them, and so share a compilation.
+    most = min(most, max(_reach(delay if drawn is None else drawn), _SHORT_QUEUE))
     return Feedback(every if every > 1 else None, delay, drawn, _places(most + every, horizon))
+
+
+def _reach(delay: Any) -> int:
+    """No delay is longer. A draw from 32 bits stays within 23 standard deviations of its mean."""
+    if isinstance(delay, int):
+        return delay
+    if is_traced(delay) or type(delay) not in (*FAMILIES.values(), Empirical):
+        return MAX_COUNT
+    if isinstance(delay, Empirical):
+        return _longest(delay)
+    return int(min(float(np.max(delay.means + 23 * delay._noise)) + 64, MAX_COUNT))
 
 
 def _checked_delays(delays: Any, arms: int) -> Family:

@@ -13,7 +13,7 @@ from jaxbandit.core.arms import at_arm, one_hot, total
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, choose_tree, float_dtype
 from jaxbandit.core.conditions import Condition
 from jaxbandit.core.digits import given_digits
-from jaxbandit.core.pytree import static
+from jaxbandit.core.pytree import is_built_in, static, with_fields
 from jaxbandit.policies.base import Chance
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting
@@ -141,6 +141,16 @@ class SlidingWindow(_Forgetting):
 
     def _recent(self, own: _Window) -> Stats:
         return own.recent
+
+
+def within_horizon(policy: Any, horizon: int) -> Any:
+    """The same decisions, with no window far longer than the run. A user's class may read it."""
+    if type(policy) is SlidingWindow:
+        # Horizons that are alike share a compilation.
+        return with_fields(policy, window=min(policy.window, 1 << max(horizon.bit_length(), 12)))
+    if isinstance(policy, Wrapper) and is_built_in(policy):
+        return with_fields(policy, policy=within_horizon(policy.policy, horizon))
+    return policy
 
 
 def _without(stats: Stats, arm: Array, reward: Array) -> Stats:

@@ -14,6 +14,8 @@ Step = Callable[[Any, Any], Any]
 
 # So that vector loops have no remainder.
 LANE_GROUP = 16
+# The bytes of a lane above which copies of its state cost more than its rounds.
+LARGE_STATE = 2**16
 
 
 class Log(NamedTuple):
@@ -86,6 +88,12 @@ def counting(step: Step, running: Step | None, state: Any, rounds: Array) -> tup
 
 def lanes_of(state: Any) -> int:
     return len(jax.tree.leaves(state)[0])
+
+
+def lane_bytes(state: Any) -> int:
+    """Of one lane, without its logs."""
+    parts = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Log))
+    return sum(x.size * x.dtype.itemsize // len(x) for x in parts if not isinstance(x, Log))
 
 
 def masked_by(condition: Array, changed: Any, state: Any) -> Any:

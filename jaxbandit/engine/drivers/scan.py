@@ -8,7 +8,15 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array
 from jaxbandit.core.lanes import each_lane, separated
-from jaxbandit.engine.drivers.base import Driver, Step, counting, lanes_of, masked_by
+from jaxbandit.engine.drivers.base import (
+    LARGE_STATE,
+    Driver,
+    Step,
+    counting,
+    lane_bytes,
+    lanes_of,
+    masked_by,
+)
 from jaxbandit.engine.drivers.layout import map_last
 
 # The host waits for an accelerator once in this many rounds.
@@ -36,9 +44,10 @@ class ScanDriver(Driver):
     ) -> Any:
         ones = jnp.full(lanes_of(state), rounds >= 0, jnp.float32)
         own, shared, joined = separated(inputs)
+        is_large = lane_bytes(state) > LARGE_STATE
         state, own = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), (state, own))
 
-        def over_lanes(function: Step, state: Any) -> Any:
+        def over_lanes(function: Any, state: Any) -> Any:
             return map_last(lambda now, own: function(now, joined(own, shared)), ones, state, own)
 
         def masked(state: Any, inputs: Any) -> Any:
@@ -52,11 +61,23 @@ class ScanDriver(Driver):
                 return done < rounds
             return (done < rounds) & jnp.any(over_lanes(running, state))
 
-        _, state = jax.lax.while_loop(
-            unfinished,
-            lambda loop: (loop[0] + 1, over_lanes(masked, loop[1])),
-            (jnp.zeros((), COUNT), state),
-        )
+        def to_next_stop(loop: tuple) -> tuple:
+            """All lanes play unmasked until one more stops. The others then go back."""
+            done, before = loop
+            live = over_lanes(running, before)
+            done, after = jax.lax.while_loop(
+                lambda now: (now[0] < rounds) & jnp.all(over_lanes(running, now[1]) | ~live),
+                lambda now: (now[0] + 1, over_lanes(step, now[1])),
+                loop,
+            )
+            return done, jax.tree.map(lambda new, old: jnp.where(live, new, old), after, before)
+
+        def one_round(loop: tuple) -> tuple:
+            return loop[0] + 1, over_lanes(masked, loop[1])
+
+        # A mask would copy a large state in every round.
+        body = to_next_stop if running is not None and is_large else one_round
+        _, state = jax.lax.while_loop(unfinished, body, (jnp.zeros((), COUNT), state))
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), state)
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxbandit.core.arguments import is_risk
 from jaxbandit.core.arrays import COUNT, Array
 from jaxbandit.core.lanes import each_lane, map_own
-from jaxbandit.engine.drivers.base import Log
+from jaxbandit.engine.drivers.base import Log, lane_bytes
 from jaxbandit.engine.round import Ending, Lane, Run, conclusion, play_round, start_run
 from jaxbandit.engine.tasks.base import Progress, Task, repeated
 from jaxbandit.identification.evidence import empirical_answer
@@ -61,6 +61,8 @@ class StoppingTask(Task):
     def advance(self, state: _Search, lanes: Lane, times: Array, rounds: Array) -> tuple:
         count, risks = lanes.risks.shape
         tile, block = self.driver.tiling(count, lanes.problem.arms)
+        # A block copies the state, so it takes rounds enough to outweigh that.
+        block = max(block, lane_bytes(state) // (64 * lanes.problem.arms))
 
         def play_block(loop: tuple) -> tuple:
             left, state = loop
