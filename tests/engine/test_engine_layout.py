@@ -9,10 +9,16 @@ from fused_harness import assert_same, reference, sample
 from test_fused_random_programs import random_block, random_program
 
 from jaxbandit.core.compat import enable_x64
+from jaxbandit.engine.drivers import layout
 from jaxbandit.engine.drivers.layout import map_last
 
 LANES = 7
 SIZES = dict(zip("abcdez", (2, 3, 4, 5, 6, 0)))
+
+
+@pytest.fixture(autouse=True)
+def long_as_in_the_compiler(monkeypatch):
+    monkeypatch.setattr(layout, "_LONG", 32)
 
 
 def mapped(function, *arguments):

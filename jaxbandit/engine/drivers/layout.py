@@ -7,6 +7,9 @@ Mapping a jaxpr one equation at a time avoids them.
 XLA also copies cheap operations into every kernel that uses them, so a run's random draw would be
 hashed again for each arm. It never copies a division. Dividing by a 1 that it cannot see is exact,
 and makes it store the value.
+
+A long array must change in place, or each round would copy it. So in a branch or a loop its writes
+are masked, and not the array. And XLA is shown that each write comes after the reads before it.
 """
 
 import collections
@@ -33,6 +36,7 @@ _ELEMENTWISE = {
 _STORED_BY_XLA = {"div", "sqrt", "rsqrt", "log", "log1p", "exp", "expm1", "while", "scan"}
 # The longest chains that are cheaper to repeat than to store: for each arm, and for each user.
 _CHEAP_TO_SPREAD, _CHEAP_TO_SHARE = 2, 6
+_LONG = 1024  # elements in a lane
 
 
 def map_last(function: Callable, ones: Array, *args: Any) -> Any:
@@ -75,16 +79,33 @@ def _sets_one_entry(eqn: Any) -> bool:
     )
 
 
+def _can_drop(scatter: Any) -> bool:
+    """Whether an index of −1 can stand for no write."""
+    indices, mode = scatter.invars[1].aval, scatter.params["mode"]
+    return indices.size > 0 and indices.dtype.kind == "i" and mode != jax.lax.GatherScatterMode.CLIP
+
+
 @dataclasses.dataclass
 class _Value:
     array: Array  # with lanes if it has one more axis than its variable
     depth: int = 0  # operations since a stored value
     fits_float: bool = False  # for an integer
+    # Of a long array: the one from which it differs in active lanes only, and what was read of it.
+    origin: "_Value | None" = None
+    reads: list[Array] = dataclasses.field(default_factory=list)
+
+    def comes_from(self, other: "_Value") -> bool:
+        return self is other or (self.origin is not None and self.origin.comes_from(other))
 
 
 class _Mapper:
-    def __init__(self, ones: Array) -> None:
-        self.ones, self.lanes = ones, len(ones)
+    """Where a lane is not `active`, its results will be thrown away."""
+
+    def __init__(self, ones: Array, active: Array | None = None) -> None:
+        self.ones, self.lanes, self.active = ones, len(ones), active
+
+    def within(self, active: Array) -> "_Mapper":
+        return _Mapper(self.ones, active if self.active is None else active & self.active)
 
     def evaluate(self, closed: ClosedJaxpr, args: Sequence[_Value]) -> list[_Value]:
         """The results, all with lanes."""
@@ -116,8 +137,20 @@ class _Mapper:
         if name == "cond" and params.get("branches_platforms"):
             branches = dict(zip(params["branches_platforms"], params["branches"]))
             return self._inline(branches.get(("cpu",), params["branches"][-1]), args[1:])
+        if name == "cond" and any(var.aval.size > _LONG for var in eqn.outvars):
+            return self._cond(eqn, args)
         if name == "while":
             return self._while(eqn, args)
+        first = eqn.invars[0].aval if args else None
+        if first is not None and first.size > _LONG and jnp.ndim(args[0].array) > first.ndim:
+            if name.startswith("scatter") and _can_drop(eqn):
+                return [self._write(eqn, *args)]
+            if name in ("gather", "dynamic_slice"):
+                return [self._read(eqn, args)]
+        return self._primitive(eqn, args)
+
+    def _primitive(self, eqn: Any, args: list[_Value]) -> list[_Value]:
+        name, params = eqn.primitive.name, eqn.params
         axes = [-1 if jnp.ndim(x.array) > v.aval.ndim else None for x, v in zip(args, eqn.invars)]
         bind = functools.partial(eqn.primitive.bind, **params)
         if -1 not in axes:
@@ -162,25 +195,68 @@ class _Mapper:
             row, places, value, axes, unique_indices=True, mode=eqn.params["mode"]
         )
 
+    def _read(self, eqn: Any, args: list[_Value]) -> _Value:
+        (value,) = self._primitive(eqn, args)
+        if jnp.issubdtype(value.array.dtype, jnp.number):
+            ones = jnp.broadcast_to(self.ones.astype(value.array.dtype), value.array.shape)
+            value = _Value(jax.lax.div(value.array, ones))
+            args[0].reads.append(value.array)
+        return value
+
+    def _write(self, eqn: Any, old: _Value, indices: _Value, new: _Value) -> _Value:
+        kept = self.ones > 0 if self.active is None else self.active
+        for read in old.reads:
+            kept &= (self.ones > 0) | (read == 0).reshape(-1, self.lanes).any(axis=0)
+        aval = eqn.invars[1].aval
+        places = jnp.where(kept, self._spread(indices, aval, aval.shape), -1)
+        dropping = {"mode": jax.lax.GatherScatterMode.FILL_OR_DROP, "indices_are_sorted": False}
+        eqn = eqn.replace(params=eqn.params | dropping)
+        return _Value(self._primitive(eqn, [old, _Value(places), new])[0].array, origin=old)
+
+    def _cond(self, eqn: Any, args: list[_Value]) -> list[_Value]:
+        branches, (index, *operands) = eqn.params["branches"], args
+        which = jnp.clip(self._spread(index, eqn.invars[0].aval, ()), 0, len(branches) - 1)
+        # Copies, so that an origin is one within the branch.
+        own = [dataclasses.replace(x, origin=None) for x in operands]
+        results = [self.within(which == i)._inline(x, own) for i, x in enumerate(branches)]
+
+        def chosen(aval: Any, *cases: _Value) -> _Value:
+            for operand, copy in zip(operands, own):
+                changed = [case for case in cases if case is not copy]
+                if len(changed) < 2 and all(case.comes_from(copy) for case in changed):
+                    return dataclasses.replace(*changed, origin=operand) if changed else operand
+            arrays = [self._spread(case, aval, aval.shape) for case in cases]
+            return _Value(jax.lax.select_n(jnp.broadcast_to(which, arrays[0].shape), *arrays))
+
+        return [chosen(var.aval, *cases) for var, *cases in zip(eqn.outvars, *results)]
+
     def _while(self, eqn: Any, args: list[_Value]) -> list[_Value]:
-        params = eqn.params
+        params, avals = eqn.params, [var.aval for var in eqn.outvars]
         split, start = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
-        def call(part: str, consts: list[_Value], carry: list[Array]) -> list[Array]:
-            # Copies, so that no value stored inside the loop is used after it.
-            inputs = [_Value(array) for array in (*(x.array for x in consts), *carry)]
-            return [value.array for value in self.evaluate(params[part], inputs)]
+        def copies(values: list[_Value]) -> list[_Value]:
+            """So that no value stored inside the loop is used after it."""
+            return [_Value(x.array) for x in values]
 
         def running(carry: list[Array]) -> Array:
-            return call("cond_jaxpr", args[:split], carry)[0]
+            inputs = [*copies(args[:split]), *map(_Value, carry)]
+            goes_on = self.evaluate(params["cond_jaxpr"], inputs)[0].array
+            return goes_on if self.active is None else goes_on & self.active
 
         def step(carry: list[Array]) -> list[Array]:
-            stepped, active = call("body_jaxpr", args[split:start], carry), running(carry)
-            return [jnp.where(active, new, old) for new, old in zip(stepped, carry)]
+            active, old = running(carry), [*map(_Value, carry)]
+            inputs = [*copies(args[split:start]), *old]
+            new = _Mapper(self.ones, active)._inline(params["body_jaxpr"], inputs)
+            return [
+                x.array
+                if x.comes_from(before)
+                else jnp.where(active, self._spread(x, aval, aval.shape), before.array)
+                for x, before, aval in zip(new, old, avals)
+            ]
 
-        first = [self._spread(x, v.aval, v.aval.shape) for x, v in zip(args[start:], eqn.outvars)]
+        first = [self._spread(x, aval, aval.shape) for x, aval in zip(args[start:], avals)]
         last = jax.lax.while_loop(lambda carry: jnp.any(running(carry)), step, first)
-        return [_Value(array) for array in last]
+        return [_Value(array, origin=before) for array, before in zip(last, args[start:])]
 
     def _spread(self, value: _Value, aval: Any, shape: tuple[int, ...]) -> Array:
         """The array with the shape [*shape, lanes]."""

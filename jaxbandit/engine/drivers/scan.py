@@ -47,12 +47,14 @@ class ScanDriver(Driver):
         is_large = lane_bytes(state) > LARGE_STATE
         state, own = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), (state, own))
 
-        def over_lanes(function: Any, state: Any) -> Any:
+        def over_lanes(function: Step, state: Any) -> Any:
             return map_last(lambda now, own: function(now, joined(own, shared)), ones, state, own)
 
         def masked(state: Any, inputs: Any) -> Any:
             if running is None:
                 return step(state, inputs)
+            if is_large:  # in a branch, the layout masks the writes and not the whole array
+                return jax.lax.cond(running(state, inputs), step, lambda x, _: x, state, inputs)
             return masked_by(running(state, inputs), step(state, inputs), state)
 
         def unfinished(loop: tuple) -> Array:
@@ -61,23 +63,11 @@ class ScanDriver(Driver):
                 return done < rounds
             return (done < rounds) & jnp.any(over_lanes(running, state))
 
-        def to_next_stop(loop: tuple) -> tuple:
-            """All lanes play unmasked until one more stops. The others then go back."""
-            done, before = loop
-            live = over_lanes(running, before)
-            done, after = jax.lax.while_loop(
-                lambda now: (now[0] < rounds) & jnp.all(over_lanes(running, now[1]) | ~live),
-                lambda now: (now[0] + 1, over_lanes(step, now[1])),
-                loop,
-            )
-            return done, jax.tree.map(lambda new, old: jnp.where(live, new, old), after, before)
-
-        def one_round(loop: tuple) -> tuple:
-            return loop[0] + 1, over_lanes(masked, loop[1])
-
-        # A mask would copy a large state in every round.
-        body = to_next_stop if running is not None and is_large else one_round
-        _, state = jax.lax.while_loop(unfinished, body, (jnp.zeros((), COUNT), state))
+        _, state = jax.lax.while_loop(
+            unfinished,
+            lambda loop: (loop[0] + 1, over_lanes(masked, loop[1])),
+            (jnp.zeros((), COUNT), state),
+        )
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), state)
 
 
