@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbandit.core.arrays import COUNT, Array, is_traced
 from jaxbandit.engine import machine
@@ -21,7 +22,9 @@ def final_means(rest: Remainder, engine: str) -> Array:
     """The empirical means at the horizon, for runs along any number of axes."""
     shape = rest.arm.shape
     rest = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(shape) :]), rest)
-    return again_if_a_kernel_fails(lambda: _drawn(rest, engine)).reshape(*shape, -1)
+    means = again_if_a_kernel_fails(lambda: _drawn(rest, engine)).reshape(*shape, -1)
+    # A float64 result is in NumPy, since JAX would round it.
+    return np.asarray(means) if isinstance(rest.arm, np.ndarray) and not is_traced(means) else means
 
 
 def _drawn(rest: Remainder, engine: str) -> Array:

@@ -60,9 +60,9 @@ class FusedDriver(Driver):
 
         own, shared, joined = separated(arguments)
         # On a GPU, XLA gives each element a thread. Users' code stays there too: a costly table is
-        # made once for all lanes, and a schedule such as ceil(log T) rounds as under `scan`.
+        # made once for all lanes.
         if self.target == "cpu" and code_version.value is None:
-            with contextlib.suppress(fused.Unsupported):
+            with contextlib.suppress(fused.Unsupported):  # a library's function, as `observe`
                 return fused.each(
                     lambda own, shared: function(*joined(own, shared)),
                     own,
