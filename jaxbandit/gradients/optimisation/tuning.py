@@ -12,6 +12,7 @@ import optax
 from jaxbandit.core.arguments import count
 from jaxbandit.core.arrays import Array, choose_tree
 from jaxbandit.core.cautions import warn
+from jaxbandit.core.precision import precise
 from jaxbandit.core.pytree import Record, conditions_hold
 from jaxbandit.environments import Problem
 from jaxbandit.families.batching import broadcast_fields
@@ -35,6 +36,7 @@ class TunedPolicy(NamedTuple):
     history: dict[str, Any]  # "value": [steps]; "arguments": each one's values, [steps, ...]
 
 
+@precise
 def tune(
     problem: Problem | Callable[[Array], Problem],
     policy: Policy,
