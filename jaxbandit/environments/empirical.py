@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import real_array, require, suggestion
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, is_traced, last_not_above, namespace
+from jaxbandit.core.digits import given_digits
 from jaxbandit.core.fields import parameters, per_arm
 from jaxbandit.core.names import labelled_rows
 from jaxbandit.core.pytree import with_fields
@@ -144,7 +145,7 @@ class Empirical(Family):
 
     @property
     def _noise(self) -> Array:
-        return np.ptp(self.values) / 2
+        return np.ptp(given_digits(self.values)) / 2
 
 
 def _cutoffs(counts: Array, sums: Array) -> dict[str, Array]:
