@@ -113,7 +113,8 @@ def last_not_above(table: Array, first: Array, size: int, x: Array) -> Array:
     """
     place = jnp.asarray(first, COUNT)
     while size > 1:
-        further, reached = place + size // 2, None
+        further = place + size // 2
+        reached: Array = None
         for column, part in zip(jax.tree.leaves(table)[::-1], jax.tree.leaves(x)[::-1]):
             entry = column.at[further].get(mode="clip")
             is_below = entry <= part

@@ -37,6 +37,8 @@ def given_digits(array: Any) -> np.ndarray:
     """Concrete numbers in float64, as they were before `rounded`."""
     if (owner := _owner(array)) is None:
         return np.asarray(array, float)
+    if array.base is owner and (array.shape, array.strides) == (owner.shape, owner.strides):
+        return owner.given
     offset, strides = array.ctypes.data - owner.ctypes.data, [2 * step for step in array.strides]
     return np.ndarray(array.shape, float, owner.given, 2 * offset, strides)
 

@@ -77,7 +77,7 @@ class Batch:
         self._sound = (self.first_run >= 0) & (self.first_run <= MAX_COUNT - (self.runs - 1))
         for holds, message, values in range_conditions(policy, *reward_limits(problem)):
             self._sound = self._sound & require(holds, message, values)
-        if isinstance(problem, Gaussian):
+        if isinstance(self.problem, Gaussian):
             resolved = is_resolved(self.problem.means, self.problem.sigma)
             self._sound = self._sound & require(resolved, _UNRESOLVED)
         self.places = np.arange(math.prod(own), dtype=COUNT).reshape(own)

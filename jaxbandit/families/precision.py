@@ -3,10 +3,11 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import Array, is_traced, namespace
-from jaxbandit.core.digits import given_digits, in_float64
+from jaxbandit.core.arrays import Array, is_traced
+from jaxbandit.core.digits import given_digits
 
 # Rounding may move a gap by 0.1%. Among more numbers than this, some lie that close by chance.
 _LEAST_GAP, _FEW_NUMBERS = 2**10, 64
@@ -20,31 +21,29 @@ _LOST_GAP, _LOST_NOISE = 2**5, 2**4
 
 def _spacing(x: Array, dtype: Any = np.float32) -> Array:
     """Of floats near x. It is NaN past their range."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return namespace(x).spacing(abs(x).astype(dtype))
+    return (np if isinstance(x, np.ndarray | np.generic) else jnp).spacing(abs(x).astype(dtype))
 
 
 @np.errstate(all="ignore")  # bad means are refused later
 def is_blurred(family: Any) -> bool:
     """Whether float32 is too coarse for these concrete arms, in any instance."""
-    family = in_float64(family)
-    means, noise = np.broadcast_arrays(np.atleast_1d(family.means), family._noise)
-    order = np.argsort(means)
-    means, noise = (np.take_along_axis(x, order, -1) for x in (means, noise))
-    step = _spacing(means)
+    means = np.atleast_1d(given_digits(family.means))
+    rising, size = np.sort(means), means.size
+    to_next = rising[..., 1:] - rising[..., :-1]
 
-    def any_close(distances: Array, numbers: int) -> bool:
-        least = _LEAST_GAP * min(_FEW_NUMBERS / numbers, 1) * step
-        return bool(np.any((distances > _NO_GAP * abs(means)) & (distances < least)))
+    def any_close(distances: Array, near: Array, numbers: int) -> bool:
+        least = _LEAST_GAP * min(_FEW_NUMBERS / numbers, 1) * _spacing(near)
+        return bool(((distances > _NO_GAP * abs(near)) & (distances < least)).any())
 
-    marks = [means[..., -1:], *_ends(family)]
-    to_next = np.diff(means, append=np.inf)
-    least_noise = np.where(to_next < step, _LEAST_NOISE_IN_A_TIE, _LEAST_NOISE) * step
-    return (
-        bool(np.any((noise > 0) & (noise < least_noise)))
-        or any_close(to_next, means.size * means.shape[-1])
-        or any(any_close(abs(means - mark), means.size) for mark in marks)
-    )
+    marks = np.concatenate([rising[..., -1:], _ends(family)], -1)
+    if any_close(abs(means[..., None] - marks[..., None, :]), means[..., None], size):
+        return True
+    if any_close(to_next, rising[..., 1:], size * means.shape[-1]):
+        return True
+    has_ties = (to_next < _spacing(rising[..., 1:])).any(axis=-1, keepdims=True)
+    least = np.where(has_ties, _LEAST_NOISE_IN_A_TIE, _LEAST_NOISE) * _spacing(means)
+    noise = family._noise
+    return bool(((noise > 0) & (noise < least)).any())
 
 
 @np.errstate(all="ignore")
@@ -53,16 +52,18 @@ def loses_gaps(family: Any) -> bool:
     means = family.means
     if not isinstance(means, np.ndarray) or means.dtype != np.float64:
         return False
-    ends = np.full((*means.shape[:-1], len(_ends(family))), _ends(family))
-    given = np.sort(np.concatenate([np.atleast_1d(means), ends], -1))
+    given = np.sort(np.concatenate([np.atleast_1d(means), _ends(family)], -1))
     gaps, rounded = np.diff(given), np.diff(given.astype(np.float32))
     return bool(np.any((gaps > _NO_GAP * abs(given[..., 1:])) & (abs(rounded / gaps - 1) > 0.01)))
 
 
-def _ends(family: Any) -> list[float]:
-    return [end for end in family.reward_range if isinstance(end, int | float)]
+def _ends(family: Any) -> np.ndarray:
+    """Of each instance's range."""
+    ends = [end for end in family.reward_range if isinstance(end, int | float)]
+    return np.full((*family.means.shape[:-1], len(ends)), ends, float)
 
 
+@np.errstate(all="ignore")
 def is_narrow(low: Array, high: Array) -> bool:
     """Whether float32 is too coarse for a range of rewards."""
     low, high = given_digits(low), given_digits(high)
@@ -74,6 +75,7 @@ def is_resolved(means: Array, noise: Array) -> Array:
     return (_compiled_is_resolved if is_traced(means, noise) else _is_resolved)(means, noise)
 
 
+@np.errstate(all="ignore")
 def _is_resolved(means: Array, noise: Array) -> Array:
     best = means.max(axis=-1, keepdims=True)
     step = _spacing(best, means.dtype)

@@ -60,7 +60,8 @@ def test_bernoulli(mean):
 @pytest.mark.parametrize(("mean", "ones"), [(0, 0), (1e-8, 43), (1, 100)])
 def test_bernoulli_uses_all_32_bits(mean, ones, monkeypatch):
     """43 of the 2³² words are a share of 1e-8."""
-    monkeypatch.setattr(samplers, "random_words", lambda *_: [np.arange(100, dtype=np.uint32)])
+    words = np.arange(100, dtype=np.uint32), np.uint32(2**31)
+    monkeypatch.setattr(samplers, "random_words", lambda *_: words)
     assert np.sum(jb.random.bernoulli(None, mean)) == ones
 
 
