@@ -1,9 +1,35 @@
 """What a policy asks of whoever plays it, with everything inside it taken into account."""
 
+import contextlib
+import contextvars
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jaxbandit.core.pytree import Record
+
+
+class Switch:
+    """Off, but within a `with switch():` block of the same thread."""
+
+    def __init__(self) -> None:
+        self._value = contextvars.ContextVar("switch", default=False)
+
+    @property
+    def is_on(self) -> bool:
+        return self._value.get()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        token = self._value.set(True)
+        try:
+            yield
+        finally:
+            self._value.reset(token)
+
+
+# On while a live state is started, whose memory must keep track of choices that await a reward. A
+# simulation refuses late rewards where that would matter, and is spared the cost.
+expecting_late_rewards = Switch()
 
 
 class Traits(NamedTuple):

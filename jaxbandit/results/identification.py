@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbandit.core.arrays import COUNT, Array, namespace
 from jaxbandit.results.base import Result, recommended_gaps
-from jaxbandit.results.estimate import Estimate, quantiles
+from jaxbandit.results.estimate import Estimate, at_least, quantiles, unseen_share
 
 if TYPE_CHECKING:
     import xarray
@@ -48,13 +48,19 @@ class IdentificationResult(Result):
     def stderr(self) -> Array:
         """The standard error of `mean_stopping_time`, or under a budget of `error_rate`."""
         if self.budget is not None:
-            return self._average(self._wrong, self.valid, self._run_axis).stderr
+            errors = self._average(self._wrong, self.valid, self._run_axis)
+            return at_least(errors, unseen_share(errors.value, self.runs)).stderr
         return self._average(self.stopping_time, self.stopped, self._run_axis).stderr
 
     @property
     def error_rate(self) -> Array:
-        """The share of wrong answers, those of capped runs included: [*batch]."""
+        """The share of all runs that stopped and were wrong: [*batch]."""
         return self._average(self._wrong, self.valid, self._run_axis).value
+
+    @property
+    def stop_rate(self) -> Array:
+        """The share of runs that stopped: [*batch]. On equal arms, the false positive rate."""
+        return self._average(self.stopped, self.valid, self._run_axis).value
 
     @property
     def simple_regret(self) -> Array:
@@ -86,12 +92,15 @@ class IdentificationResult(Result):
         else:
             mine, theirs = (xp.asarray(x._wrong, COUNT) for x in (self, other))
         stopped = xp.asarray(self.stopped) & xp.asarray(other.stopped)
-        return self._average(mine - theirs, stopped, self._run_axis)
+        found = self._average(mine - theirs, stopped, self._run_axis)
+        if self.budget is None:
+            return found
+        return at_least(found, *(unseen_share(x.error_rate, x.runs) for x in (self, other)))
 
     def to_xarray(self) -> "xarray.Dataset":
         """A labelled copy, with the dimensions batch_0, ..., run, delta or budget, and arm."""
         risk = (self._goal,) * self._has_risk_axis
-        averages = ("mean_stopping_time", "stderr", "error_rate", "simple_regret")
+        averages = ("mean_stopping_time", "stderr", "error_rate", "stop_rate", "simple_regret")
         by_run = ("stopping_time", "stopped", "recommended", "correct", "valid")
         by_arm = ("pulls", "means", "answer")
         variables = {
@@ -104,7 +113,9 @@ class IdentificationResult(Result):
 
     @property
     def _wrong(self) -> Array:
-        return ~namespace(self.correct).asarray(self.correct)
+        """A capped run has made no claim."""
+        xp = namespace(self.correct, self.stopped)
+        return xp.asarray(self.stopped) & ~xp.asarray(self.correct)
 
     @property
     def _has_risk_axis(self) -> bool:
@@ -131,4 +142,4 @@ class IdentificationResult(Result):
         if self.budget is not None:
             return goals | {"error rate": errors, "simple regret": self.simple_regret}
         times = {"stopping time": self.mean_stopping_time, "±": self.stderr}
-        return goals | times | {"error rate": errors}
+        return goals | times | {"error rate": errors, "stop rate": self.stop_rate}
