@@ -12,7 +12,6 @@ from jaxbandit.core.pytree import is_built_in
 from jaxbandit.engine.tasks.committed import Remainder
 from jaxbandit.families import Family
 from jaxbandit.families.batching import per_instance
-from jaxbandit.policies.base import Policy
 from jaxbandit.results.base import invalid_runs
 from jaxbandit.results.drift import contradicted_means
 from jaxbandit.results.estimate import proportion_interval
@@ -22,8 +21,8 @@ from jaxbandit.solvers.questions import Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
 
 
-def warn_of_doubts(result: Any, policy: Policy, **options: Any) -> None:
-    for doubt in doubts(result, policy, **options):
+def warn_of_doubts(result: Any, independent: bool = False) -> None:
+    for doubt in doubts(result, independent):
         warn(doubt)
 
 
@@ -50,9 +49,7 @@ def _ties(games: Game) -> Array:
     return per_instance(lambda game: has_ties(game.question, game.problem.means), games)
 
 
-def doubts(
-    result: Any, policy: Policy, *, tolerance: Array = None, independent: bool = False
-) -> Iterator[ResultWarning]:
+def doubts(result: Any, independent: bool = False) -> Iterator[ResultWarning]:
     """At most one of each kind. `independent` says that no two instances share their noise."""
     if is_traced(result):
         return

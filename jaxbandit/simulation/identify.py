@@ -157,7 +157,7 @@ def search(
         **plan.report(),
     )
     independent = not options.common_noise and batch.problem.batch_shape == problem.batch_shape
-    warn_of_doubts(result, strategy, tolerance=tolerance, independent=independent)
+    warn_of_doubts(result, independent)
     return as_jax_arrays(result)
 
 

@@ -132,7 +132,7 @@ def play(
         _origin=origin(policy, batch),
         **plan.report(),
     )
-    warn_of_doubts(result, policy)
+    warn_of_doubts(result)
     return as_jax_arrays(result)
 
 

@@ -47,7 +47,7 @@ def run_job(job: Job, progress: bool = False) -> Block:
     found: tuple = ()
     if not job.task.is_rare:
         provenance = {"engine": result.engine, "engine_reason": result.engine_reason, **provenance}
-        found = tuple(doubts(result, job.policy, tolerance=arguments.get("tolerance") or None))
+        found = tuple(doubts(result))
     return Block(
         job.keys,
         {name: Variable(dims, x[: len(job.keys)]) for name, (dims, x) in variables.items()},
