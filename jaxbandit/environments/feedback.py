@@ -12,15 +12,17 @@ from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, Array, float_dtype
 from jaxbandit.core.conditions import Condition
 from jaxbandit.core.fields import static
 from jaxbandit.core.pytree import Record
+from jaxbandit.core.targets import never_whole
 from jaxbandit.environments.base import reward_limits
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Family
+from jaxbandit.families import FAMILIES, Family
 from jaxbandit.families.base import one_arm
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.random.bits import Words
 from jaxbandit.random.streams import stream_key
 
 _NOBODY = -1
+_SHORT_QUEUE = 2**12
 # A queue has this many unused places. Then the compiler keeps it in memory, and the queues of
 # neighbouring runs do not fall on one set of the cache.
 _SPARE = FEW_ARMS + 1
@@ -74,7 +76,20 @@ def checked_feedback(
         if every == 1:
             return None
         return Feedback(every, places=_places(every, horizon) if one_by_one else 0)
+    # Short queues keep the length that `max_delay` gives them, and so share a compilation.
+    most = min(most, max(_reach(delay if drawn is None else drawn), _SHORT_QUEUE))
     return Feedback(every if every > 1 else None, delay, drawn, _places(most + every, horizon))
+
+
+def _reach(delay: Any) -> int:
+    """No delay is longer. A draw from 32 bits stays within 23 standard deviations of its mean."""
+    if isinstance(delay, int):
+        return delay
+    if is_traced(delay) or type(delay) not in (*FAMILIES.values(), Empirical):
+        return MAX_COUNT
+    if isinstance(delay, Empirical):
+        return _longest(delay)
+    return int(min(float(np.max(delay.means + 23 * delay._noise)) + 64, MAX_COUNT))
 
 
 def _checked_delays(delays: Any, arms: int) -> Family:
@@ -177,7 +192,7 @@ def drawn_arrival(feedback: Feedback, words: Words, arm: Array, t: Array, horizo
     drawn = jnp.asarray(
         one_arm(feedback.drawn, arm).sample(stream_key(words, _STREAM, t)), float_dtype()
     )
-    delay = jnp.clip(drawn.astype(COUNT), 0, feedback.delay)
+    delay = jnp.clip(never_whole(drawn).astype(COUNT), 0, feedback.delay)
     # In this order, no sum overflows where the reward does arrive.
     in_time, arrival = delay < horizon - t, t + 1 + delay
     if feedback.every is not None:

@@ -12,7 +12,8 @@ from jaxbandit.core.arguments import count, require
 from jaxbandit.core.arms import at_arm, one_hot, total
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, choose_tree, float_dtype
 from jaxbandit.core.conditions import Condition
-from jaxbandit.core.pytree import static
+from jaxbandit.core.digits import given_digits
+from jaxbandit.core.pytree import is_built_in, static, with_fields
 from jaxbandit.policies.base import Chance
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting
@@ -24,6 +25,8 @@ from jaxbandit.policies.wrapper import Wrapped, Wrapper
 LONGEST_WINDOW = 2**24
 # An arm whose discounted count has sunk to this is unseen again.
 _FORGOTTEN = 1e-9
+# In float32, a smaller 1 − discount could be off by over 0.4%.
+_LEAST_FORGETTING = 2**-17
 
 
 class _Forgetting(Wrapper):
@@ -140,6 +143,16 @@ class SlidingWindow(_Forgetting):
         return own.recent
 
 
+def within_horizon(policy: Any, horizon: int) -> Any:
+    """The same decisions, with no window far longer than the run. A user's class may read it."""
+    if type(policy) is SlidingWindow:
+        # Horizons that are alike share a compilation.
+        return with_fields(policy, window=min(policy.window, 1 << max(horizon.bit_length(), 12)))
+    if isinstance(policy, Wrapper) and is_built_in(policy):
+        return with_fields(policy, policy=within_horizon(policy.policy, horizon))
+    return policy
+
+
 def _without(stats: Stats, arm: Array, reward: Array) -> Stats:
     """One reward less. Where only rounding errors would remain, nothing does."""
     less = counting(stats, arm, reward, sign=-1)
@@ -182,6 +195,10 @@ class Discounted(_Forgetting):
             "discount must be in (0, 1]",
             self.discount,
         )
+
+    def _is_blurred(self) -> bool:
+        forgetting = 1 - given_digits(self.discount)
+        return bool(np.any((forgetting > 0) & (forgetting < _LEAST_FORGETTING)))
 
     def _empty(self, arms: int, variances: bool) -> _Faded:
         return _Faded(Sum.zeros(arms), Sum.zeros(arms), Spread.zeros(arms) if variances else None)

@@ -13,20 +13,18 @@ from jaxbandit.engine.tasks.committed import Remainder
 from jaxbandit.families import Family, UnknownVariance
 from jaxbandit.families.batching import per_instance
 from jaxbandit.identification.stopping import ThresholdRule
-from jaxbandit.policies.base import Policy
 from jaxbandit.results.base import invalid_runs
 from jaxbandit.results.drift import contradicted_means
 from jaxbandit.results.estimate import proportion_interval
 from jaxbandit.results.identification import IdentificationResult
-from jaxbandit.results.precision import coarse_means
 from jaxbandit.results.tails import constant_arms
 from jaxbandit.solvers.game import Game
 from jaxbandit.solvers.questions import Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
 
 
-def warn_of_doubts(result: Any, policy: Policy, **options: Any) -> None:
-    for doubt in doubts(result, policy, **options):
+def warn_of_doubts(result: Any, independent: bool = False) -> None:
+    for doubt in doubts(result, independent):
         warn(doubt)
 
 
@@ -66,9 +64,7 @@ def _ties(games: Game) -> Array:
     return per_instance(lambda game: has_ties(game.question, game.problem.means), games)
 
 
-def doubts(
-    result: Any, policy: Policy, *, tolerance: Array = None, independent: bool = False
-) -> Iterator[ResultWarning]:
+def doubts(result: Any, independent: bool = False) -> Iterator[ResultWarning]:
     """At most one of each kind. `independent` says that no two instances share their noise."""
     if is_traced(result):
         return
@@ -90,7 +86,6 @@ def doubts(
         if isinstance(means, Remainder):  # which no user's family has
             pulls = means.stats.pulls
     pulls = pulls if valid.all() else pulls * valid[..., None]
-    yield from coarse_means(result.last_arms, getattr(result, "question", None), pulls, tolerance)
     if isinstance(result.problem, Family) and not is_built_in(result.problem):
         yield from contradicted_means(result.problem, pulls, means)
 

@@ -273,7 +273,9 @@ def test_a_later_setting_may_name_an_axis_or_a_policy(tmp_path, word):
     assert word not in found
 
 
-def test_the_table_of_released_cells_has_dashes_for_their_quantiles(command):
+def test_the_table_of_released_cells_has_dashes_for_their_quantiles(command, monkeypatch):
+    # The fixture has such cells only on Gaussian arms, whose default threshold is now another.
+    monkeypatch.setattr("jaxbandit.sweeps.cells.cell_revisions", lambda *_: ())
     shutil.copytree(Path(__file__).parents[1] / "released" / "stores" / "built-in", "kept")
     content = """
         delta = [0.1, 0.01]

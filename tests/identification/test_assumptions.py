@@ -73,6 +73,7 @@ STEADY = [[9800, 200, 0, 0]] * 2
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the best arms tie")
 def test_an_arm_that_looks_steady_is_not_starved(strategy, steady):
     problem = jb.Empirical.from_counts([0, 1, 100, 110], [RARE + steady, [RARE[0]] * 2 + steady])
     out = identify_capped(problem, strategy, 0.05, 10_000, runs=256)

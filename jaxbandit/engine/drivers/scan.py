@@ -8,7 +8,15 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array
 from jaxbandit.core.lanes import each_lane, separated
-from jaxbandit.engine.drivers.base import Driver, Step, counting, lanes_of, masked_by
+from jaxbandit.engine.drivers.base import (
+    LARGE_STATE,
+    Driver,
+    Step,
+    counting,
+    lane_bytes,
+    lanes_of,
+    masked_by,
+)
 from jaxbandit.engine.drivers.layout import map_last
 
 # The host waits for an accelerator once in this many rounds.
@@ -36,6 +44,7 @@ class ScanDriver(Driver):
     ) -> Any:
         ones = jnp.full(lanes_of(state), rounds >= 0, jnp.float32)
         own, shared, joined = separated(inputs)
+        is_large = lane_bytes(state) > LARGE_STATE
         state, own = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), (state, own))
 
         def over_lanes(function: Step, state: Any) -> Any:
@@ -44,6 +53,8 @@ class ScanDriver(Driver):
         def masked(state: Any, inputs: Any) -> Any:
             if running is None:
                 return step(state, inputs)
+            if is_large:  # in a branch, the layout masks the writes and not the whole array
+                return jax.lax.cond(running(state, inputs), step, lambda x, _: x, state, inputs)
             return masked_by(running(state, inputs), step(state, inputs), state)
 
         def unfinished(loop: tuple) -> Array:
