@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit.core.arrays import Array, float_dtype, polynomial
+from jaxbandit.core.derivatives import without_slope
 
 _SERIES = [(-1) ** n / n for n in range(2, 10)]
 
@@ -15,10 +16,11 @@ def phi(u: Array, log_ratio: Array) -> Array:
 
 def poisson_kl(p: Array, q: Array, step: Array) -> Array:
     """q − p + p log(p/q), where `step` is q − p, exact even if q is rounded."""
-    positive = p > 0
+    positive = jnp.greater(p, 0)
     safe_p = jnp.where(positive, p, 1)
     ratio = jnp.minimum(jnp.where(positive, q, 1) / safe_p, np.finfo(float_dtype()).max)
-    return _near_zero_or(jnp.where(positive, step, 1) / safe_p, p, step - p * jnp.log(ratio))
+    value = _near_zero_or(jnp.where(positive, step, 1) / safe_p, p, step - p * jnp.log(ratio))
+    return without_slope(value, p, ~positive)
 
 
 def bernoulli_kl(p: Array, q: Array) -> Array:

@@ -5,19 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 from jaxbandit.core.arrays import Array
-
-
-def is_moving(tangent: Array) -> bool:
-    return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
-
-
-def along(slopes: Array, moves: Array) -> Array:
-    """slope × move, in which a NaN slope spoils nothing that does not move along it."""
-    return jnp.where(moves == 0, 0, moves * slopes)
+from jaxbandit.core.derivatives import linear_along
 
 
 def linear_map(forward: Callable, transpose: Callable, x: Any, size: int) -> Array:
@@ -39,10 +30,5 @@ def linear_map(forward: Callable, transpose: Callable, x: Any, size: int) -> Arr
 @jax.jit
 def change_along(value: Array, slopes: Array, moves: Array) -> Array:
     """The sum of `along` over the last axis; NaN where `value` is."""
-    slopes, moves = jnp.broadcast_arrays(
-        jnp.where(jnp.isnan(value)[..., None], jnp.nan, slopes), moves
-    )
-    products = jax.lax.custom_linear_solve(
-        lambda x: x / slopes, moves, lambda _, x: along(slopes, x), symmetric=True
-    )
-    return products.sum(axis=-1)
+    slopes = jnp.where(jnp.isnan(value)[..., None], jnp.nan, slopes)
+    return linear_along(slopes, moves).sum(axis=-1)

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.derivatives import is_moving
 from jaxbandit.core.pytree import declares
 from jaxbandit.environments import Environment, arms_at
 from jaxbandit.families.batching import per_instance
 from jaxbandit.gradients.fields import Field, Records, fields_of, in_problem, is_means, with_leaves
-from jaxbandit.gradients.linear import is_moving
 from jaxbandit.policies.base import Policy, RandomisedPolicy
 
 

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arrays import Array, is_traced
 from jaxbandit.core.cautions import expecting_nans
+from jaxbandit.core.derivatives import is_moving
 from jaxbandit.engine.guards import differentiable_once
 from jaxbandit.engine.tasks.scores import warn_of_unseen_rewards
 from jaxbandit.gradients.differences import Differences, central_differences, report
 from jaxbandit.gradients.fields import MEANS, Records, fields_of, in_problem
-from jaxbandit.gradients.linear import change_along, is_moving
+from jaxbandit.gradients.linear import change_along
 from jaxbandit.gradients.methods import Estimator, Methods, estimator_for
 from jaxbandit.gradients.numbers import is_inside
 from jaxbandit.gradients.objectives import Inputs, Objective, Runs

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxbandit.core.arrays import COUNT, Array, as_float, compensated_sum
+from jaxbandit.core.derivatives import along
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine.drivers.base import masked_by
 from jaxbandit.engine.drivers.layout import map_last
@@ -19,7 +20,6 @@ from jaxbandit.engine.drivers.scan import BLOCK_ROUNDS
 from jaxbandit.engine.round import Lane, play_round, start_run
 from jaxbandit.gradients import credits
 from jaxbandit.gradients.fields import fields_of, in_problem, with_leaves
-from jaxbandit.gradients.linear import along
 
 # By the field's place. A lane's first leaves are its problem's and its policy's.
 Moves = dict[int, Array]

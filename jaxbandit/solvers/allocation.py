@@ -13,11 +13,13 @@ import numpy as np
 
 from jaxbandit.core.arms import at_arm, every, first_best, largest, smallest, total
 from jaxbandit.core.arrays import Array, float_dtype
+from jaxbandit.core.derivatives import without_slopes
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem, per_instance
+from jaxbandit.families.solvers import solvers_of
 from jaxbandit.solvers.challengers import with_leader, without_leader
 from jaxbandit.solvers.game import Game, solution
-from jaxbandit.solvers.pair_costs import pair_divergences
+from jaxbandit.solvers.pair_costs import LEAST_VARIANCE_SHARE, pair_divergences
 from jaxbandit.solvers.questions import (
     Question,
     against_the_rest,
@@ -184,11 +186,22 @@ def _allocation(problem: Family) -> Allocation:
     tied = jnp.sum(problem.means == jnp.max(problem.means)) > 1
     x = _optimal_ratios(problem)
     log_costs, ratios = _conditions(*jax.lax.stop_gradient((problem, x)))
-    return Allocation(
-        jnp.where(tied, 1 / problem.arms, _weights(x, first_best(problem.means))),
-        jnp.where(tied, jnp.inf, _time(problem, x)),
-        jnp.where(tied, 0, jnp.maximum(jnp.ptp(log_costs), jnp.abs(jnp.sum(ratios) - 1))),
-    )
+    weights = jnp.where(tied, 1 / problem.arms, _weights(x, first_best(problem.means)))
+    residual = jnp.maximum(jnp.ptp(log_costs), jnp.abs(jnp.sum(ratios) - 1))
+    return _reported(problem, weights, _time(problem, x), residual, tied)
+
+
+def _reported(
+    problem: Family, weights: Array, time: Array, residual: Array, tied: Array
+) -> Allocation:
+    """With NaN for each derivative that is infinite, or that a floor in the solver hides."""
+    solvers, found = solvers_of(problem), [weights, jnp.where(tied, jnp.inf, time)]
+    edges = [(problem.means, solvers.is_at_end(problem.means) | tied)]
+    if (sigma := solvers.sigma) is not None:
+        edges.append((sigma, (sigma < LEAST_VARIANCE_SHARE**0.5 * sigma.max()) | tied))
+    for edge in edges:
+        found = [without_slopes(x, *edge) for x in found]
+    return Allocation(found[0], found[1], jnp.where(tied, 0, residual))
 
 
 @jit
@@ -197,8 +210,7 @@ def _allocations(problem: Family) -> Allocation:
 
 
 def _game_allocation(game: Game) -> Allocation:
-    weights, time, residual, tied = solution(game)
-    found = Allocation(weights, jnp.where(tied, jnp.inf, time), jnp.where(tied, 0, residual))
+    found = _reported(game.problem, *solution(game))
     return Allocation(*(jnp.where(suits(game.question, game.arms), x, jnp.nan) for x in found))
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
 from jaxbandit.core.arrays import Array
-from jaxbandit.core.pytree import map_fields
+from jaxbandit.core.derivatives import without_slope
+from jaxbandit.core.pytree import map_fields, numeric_fields
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.families.solvers import solvers_of
@@ -57,13 +58,19 @@ def _checked_bound(problem: Family, level: Array, upper: bool) -> Array:
 @jit
 def _kl(problem: Family, q: Array) -> Array:
     problem = _aligned(problem)
-    return _nan_unless(problem, problem.admits(q), problem.kl(problem.means, q))
+    found = problem.kl(problem.means, q)
+    found = without_slope(found, problem.means, solvers_of(problem).is_at_end(problem.means))
+    for x in (q, *(leaf for _, leaf, _ in numeric_fields(problem))):
+        found = without_slope(found, x, jnp.isinf(found))
+    return _nan_unless(problem, problem.admits(q), found)
 
 
 @functools.partial(jit, static_argnums=2)
 def _bound(problem: Family, level: Array, upper: bool) -> Array:
     problem = _aligned(problem)
     found = bound(problem.family, problem.means, level, upper=upper)
+    leaves_an_end = solvers_of(problem).is_at_end(problem.means, not upper) & (level > 0)
+    found = without_slope(without_slope(found, problem.means, leaves_an_end), level, level == 0)
     return _nan_unless(problem, level >= 0, found)
 
 

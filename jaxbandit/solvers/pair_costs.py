@@ -11,7 +11,7 @@ from jaxbandit.families.solvers import solvers_of
 from jaxbandit.solvers.pairs import Pairs, by_kind, family_of, ordered, taken
 
 # A constant arm is given this share of the other arm's variance, to keep divergences finite.
-_LEAST_VARIANCE_SHARE = 1e-12
+LEAST_VARIANCE_SHARE = 1e-12
 
 
 def pair_divergences(
@@ -82,7 +82,7 @@ def _gaussian_costs(
     over_unit = 1 / jnp.where(unit > 0, unit, 1)
     leading, other = (leading_sigma * over_unit) ** 2, (sigma * over_unit) ** 2
     gap = gap * over_unit
-    floor = _LEAST_VARIANCE_SHARE * jnp.where(unit > 0, 1, gap**2 + 1e-20)
+    floor = LEAST_VARIANCE_SHARE * jnp.where(unit > 0, 1, gap**2 + 1e-20)
     leading, other = jnp.maximum(leading, floor), jnp.maximum(other, floor)
     pull = gap / (leading * ratio + other)
     return 0.5 * (pull * ratio * leading) * (pull * ratio), 0.5 * (pull * other) * pull

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxbandit.core.arrays import Array
 from jaxbandit.families.base import Family
+from jaxbandit.families.solvers.roots import TINY
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -25,6 +26,13 @@ class Solvers:
     def sigma(self) -> Array | None:
         """σ if the divergence is (p − q)²/(2σ²), which gives more problems a closed form."""
         return None
+
+    def is_at_end(self, mean: Array, upper: bool | None = None) -> Array:
+        """Whether a mean is at that end of its range, or at either, where d is infinitely steep."""
+        if upper is None:
+            return self.is_at_end(mean, False) | self.is_at_end(mean, True)
+        end = self.family.reward_range[upper]
+        return (jnp.abs(mean - end) < TINY) & self.family.admits(end)
 
     def step(self, mean: Array, step: Array) -> Array:
         """d(mean, mean + step). A built-in's stays exact for a step below the mean's rounding."""
