@@ -9,8 +9,10 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arguments import flag, require, risks
 from jaxbandit.core.arrays import Array
+from jaxbandit.core.derivatives import without_slope, without_slopes
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps
+from jaxbandit.families.solvers import solvers_of
 from jaxbandit.solvers.allocation import characteristic_time, optimal_allocation
 from jaxbandit.solvers.questions import Question
 from jaxbandit.theory.formula import Instance, evaluate
@@ -79,7 +81,12 @@ def _pull_rates(instance: Instance) -> Array:
     # An arm that cannot pass for the best costs nothing, and must not put ∞ in a derivative.
     costly = instance.worse & (problem.kl(problem.means, instance.best_mean) != math.inf)
     divergence = problem.kl(problem.means, jnp.where(costly, instance.best_mean, problem.means))
-    return jnp.where(costly, 1 / jnp.where(costly, divergence, 1), 0)
+    rates = jnp.where(costly, 1 / jnp.where(costly, divergence, 1), 0)
+    # A rate is infinitely steep in its own mean and the best, at an end of their range.
+    at_end = solvers_of(problem).is_at_end(problem.means)
+    rates = without_slope(rates, problem.means, at_end & costly)
+    rates = without_slopes(rates, problem.means, at_end & ~instance.worse)
+    return instance.without_slope_at_ties(rates)
 
 
 def _regret_rate(instance: Instance) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import flag, one_of
 from jaxbandit.core.arrays import Array, float_dtype
+from jaxbandit.core.derivatives import without_slope
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.policies.bounded import POTENTIALS
 from jaxbandit.theory.formula import Instance, evaluate, given
@@ -104,4 +105,5 @@ def _potential(
     if horizon is not None:
         # A sub-Gaussian arm's variance is at most σ², so max(σ², v) is σ².
         factor = jnp.where(epsilon > 0, factor, 4 * sigma**2 * jnp.log(constant * horizon))
+    factor = without_slope(factor, epsilon, epsilon == 0)  # it jumps to ∞ as ε leaves 0
     return instance.sum_over_worse_arms(lambda gap: gap + factor / gap)

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
 from jaxbandit.core.arrays import Array, is_traced
+from jaxbandit.core.derivatives import without_slopes
 from jaxbandit.core.pytree import conditions_hold
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.families.batching import broadcast_fields, checked_problem
@@ -64,7 +65,12 @@ class Instance:
     def sum_over_worse_arms(self, term: Callable[[Array], Array]) -> Array:
         """Σ term(Δ) over Δ > 0. The best arms borrow a gap, to keep derivatives finite."""
         borrowed = jnp.where(jnp.any(self.worse), jnp.max(self.gaps), 1)
-        return jnp.sum(term(jnp.where(self.worse, self.gaps, borrowed)), where=self.worse)
+        terms = term(jnp.where(self.worse, self.gaps, borrowed))
+        return self.without_slope_at_ties(jnp.sum(terms, where=self.worse))
+
+    def without_slope_at_ties(self, value: Array) -> Array:
+        """For a value with terms in 1/Δ, which jumps as tied best arms part."""
+        return without_slopes(value, self.problem.means, ~self.worse & (jnp.sum(~self.worse) > 1))
 
 
 def evaluate(

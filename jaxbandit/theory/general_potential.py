@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import Array, as_float
+from jaxbandit.core.derivatives import without_slope
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.policies.bounded import POTENTIALS, potential_function
 from jaxbandit.theory.bounded import needs_epsilon, sub_gaussian_sigma
@@ -60,7 +61,7 @@ def _bound(
     bracket = _integral_bracket(instance, psi, jnp.where(epsilon > 0, epsilon, 1e-3 * sigma), sigma)
     if horizon is not None and potential != "log":
         summed = _sum_to(horizon, _expected_potential(instance, potential, psi, sigma))
-        bracket = jnp.where(epsilon > 0, bracket, summed)
+        bracket = without_slope(jnp.where(epsilon > 0, bracket, summed), epsilon, epsilon == 0)
     bound = instance.sum_over_worse_arms(
         lambda gap: gap + 8 * sigma**2 / gap + bracket * gap / psi(gap / 2)
     )
