@@ -34,6 +34,7 @@ class Lane(NamedTuple):
     risks: Array = None  # [D], largest first, when identifying
     tolerance: Array | None = None
     question: Any = None
+    alteration: Any = None  # of one reward, for a gradient
 
     @property
     def player(self) -> Player:
@@ -110,6 +111,8 @@ def play_round(run: Run, lane: Lane) -> tuple[Run, Pull]:
     # Still out of range if it was, but visibly small: see drivers/layout.py.
     arm = jax.lax.clamp(COUNT(-1), arm, COUNT(arms.arms))
     reward = draw_reward(one_arm(arms, arm), lane.words, arm, at_arm(stats.pulls, arm))
+    if lane.alteration is not None:
+        reward = lane.alteration.applied(reward, run, arms, arm)
     valid = run.valid & _is_arm(arm, stats) & jnp.isfinite(reward)
     run = run._replace(stats=stats.add(arm, reward), memory=memory, valid=valid)
     if run.losses is not None:
