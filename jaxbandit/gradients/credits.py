@@ -28,12 +28,15 @@ def means_now(lane: Lane, run: Run, pull: Pull) -> Array:
     return arms_at(lane.problem, run.stats.t).means
 
 
-def credits_of_means(lane: Lane, run: Run, pull: Pull, credit: Array, slope: Array) -> Array:
+def credits_of_means(
+    lane: Lane, run: Run, pull: Pull, credit: Array, slope: Array, least_odds: Array
+) -> Array:
     """[K]. The gaps also move the outcome directly, by its `slope` in the regret."""
     arms = arms_at(lane.problem, run.stats.t)
     pulled = as_float(one_hot(pull.arm, arms.arms))
     through_rewards = credit * scores.score(arms, pulled, pull.reward)
-    return through_rewards + slope * scores.regret_slope(arms, pulled)
+    is_rare = scores.odds_of_rare_reward(arms) < least_odds  # these have another estimator
+    return jnp.where(is_rare, 0, through_rewards) + slope * scores.regret_slope(arms, pulled)
 
 
 def regret_so_far(run: Run, lane: Lane) -> Array:

@@ -16,7 +16,15 @@ from jaxbandit.gradients.fields import MEANS, Records, fields_of, is_means, with
 from jaxbandit.gradients.numbers import Number
 from jaxbandit.gradients.objectives import Inputs, Objective, Runs
 from jaxbandit.gradients.scales import Steps, means_in, own_gaps, sampled_rounds, steps_for
-from jaxbandit.gradients.search import Search, Verdict, begin, is_retry, judged, may_be_uneven
+from jaxbandit.gradients.search import (
+    Search,
+    Trial,
+    Verdict,
+    begin,
+    is_retry,
+    judged,
+    may_be_uneven,
+)
 from jaxbandit.results.estimate import average
 from jaxbandit.user_code.compiled import jit
 
@@ -27,6 +35,8 @@ _REASONS = {
     "step, or raise max_rounds",
     Verdict.UNFELT: "too few runs change a decision within any step that is small enough to trust: "
     "raise runs, or compare simulations at values further apart",
+    Verdict.JUMPS: "it acts through a jump, such as a comparison or a floor. Only a numeric field "
+    "whose jumps lie close together on both sides has a trend",
 }
 
 
@@ -40,8 +50,8 @@ def central_differences(
     objective: Objective, inputs: Inputs, centre: Runs, places: Sequence[int], how: Differences
 ) -> dict[int, Array]:
     """The slopes in the fields at `places`: [*batch, n], for an instance's n numbers there."""
-    rounds = sampled_rounds(objective.options.get("horizon", 1))
-    each = _numbers_and_steps(inputs.records, tuple(places), rounds, centre.means, how.step)
+    looked_at = sampled_rounds(objective.rounds), objective.rounds
+    each = _numbers_and_steps(inputs.records, tuple(places), looked_at, centre.means, how.step)
     slope = functools.partial(_slope, objective, inputs, centre, how.step)
     slopes, verdicts = _reported(*map_rows(lambda row: slope(*row), each), how.for_descent)
 
@@ -81,15 +91,15 @@ def _slope(
             return objective.runs(moved, judged_on=inputs.problem)._replace(means=None)
 
     def attempt(search: Search) -> Search:
-        step, moves, moved = _both_sides(inputs.records, number, steps, search)
+        trial, moved = _both_sides(inputs.records, number, steps, search)
         sides, through_gaps = map_rows(side, moved), 0.0
         if any(is_means(inputs.records, place) for place in number.direction):
             direction = number.direction[MEANS]
-            reach = _reach(inputs.problem, direction, share, moves, centre.outcomes)
+            reach = _reach(inputs.problem, direction, share, trial.moves, centre.outcomes)
             # The sides' pulls make the sum a plain difference. Wider sides would only add bias.
             pulls = jnp.where(is_retry(search), centre.pulls, sides.pulls)
             through_gaps = objective.through_gaps(inputs, pulls, direction, reach)
-        return judged(search, steps, step, moves, centre._replace(means=None), sides, through_gaps)
+        return judged(search, steps, trial, centre._replace(means=None), sides, through_gaps)
 
     search = begin(steps, centre._replace(means=None))
     if is_traced(search, inputs):
@@ -106,23 +116,32 @@ def _goes_on(search: Search) -> Array:
 
 @functools.partial(jit, static_argnames="places")
 def _numbers_and_steps(
-    records: Records, places: tuple[int, ...], rounds: Array, empirical: Array, share: float
+    records: Records, places: tuple[int, ...], looked_at: tuple, empirical: Array, share: float
 ) -> tuple[Number, Steps]:
     found = numbers.numbers_at(records, places)
-    return found, steps_for(records, found, rounds, empirical, share)
+    return found, steps_for(records, found, *looked_at, empirical, share)
 
 
 @jit
 def _both_sides(records: Records, number: Number, steps: Steps, search: Search) -> tuple:
-    """The step, how far it takes the number up and down, and the moved leaves, stacked."""
+    """The next trial, and its moved leaves, stacked."""
     step = numbers.agreed(records, number, search.wanted)
     step = jnp.where(step < jnp.inf, step, steps.first)
-    up, down = numbers.room(records, number, step, may_be_uneven(search, steps, step))
-    moved = jax.vmap(functools.partial(numbers.shifted, records, number))(jnp.stack([up, -down]))
-    value = number.value
-    # The barrier keeps XLA from simplifying the rounding away.
-    above, below = jax.lax.optimization_barrier((value + up, value - down))
-    return step, jnp.stack([above - value, value - below]), moved
+    # A number that is compared with the round then passes as many jumps as it moves.
+    length = jnp.where(number.jumps & (step > 0.5), jnp.round(step), step)
+    up, down = numbers.room(records, number, length, may_be_uneven(search, steps, step))
+    # Uneven sides would give the slope between them, so both go where there is room.
+    inwards = jnp.where(up > down, up, -down)
+    is_one_sided = steps.is_natural & (up != down)
+    shifts = jnp.where(is_one_sided, jnp.stack([inwards, inwards / 2]), jnp.stack([up, -down]))
+    moved = jax.vmap(functools.partial(numbers.shifted, records, number))(shifts)
+
+    def as_rounded(shifts: Array) -> Array:
+        # The barrier keeps XLA from simplifying the rounding away.
+        return jax.lax.optimization_barrier(number.value + shifts) - number.value
+
+    moves = jnp.abs(as_rounded(jnp.stack([up, -down])))
+    return Trial(step, moves, as_rounded(shifts), number.jumps), moved
 
 
 @jax.jit

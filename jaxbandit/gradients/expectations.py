@@ -151,7 +151,7 @@ def _mean(objective: Objective, records: tuple, options: dict, scored: Methods, 
     # Concrete options stay out of the rule's arguments, where jit would make tracers of them.
     traced = {name: value for name, value in options.items() if is_traced(value)}
     concrete = {name: value for name, value in options.items() if name not in traced}
-    objective = type(objective)(objective.statistic, objective.options | concrete)
+    objective = type(objective)(objective.statistic, objective.options | concrete, float(step))
     inputs = Inputs(records[0], records[1], traced)
     how = Differences(float(step), _for_descent.get())
     return expectation(objective, inputs, scored, how)

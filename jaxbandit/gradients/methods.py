@@ -1,6 +1,7 @@
 """Which estimator serves which field, and which fields have none."""
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,17 +9,22 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arrays import COUNT, Array
 from jaxbandit.core.derivatives import is_moving
+from jaxbandit.core.lanes import map_own
 from jaxbandit.core.pytree import declares
+from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.environments import Environment, arms_at
 from jaxbandit.families.batching import per_instance
 from jaxbandit.gradients.fields import Field, Records, fields_of, in_problem, is_means, with_leaves
+from jaxbandit.gradients.jumps import jumping_places, paths_through
 from jaxbandit.policies.base import Policy, RandomisedPolicy
+from jaxbandit.user_code.compiled import jit
 
 
 class Estimator(enum.Enum):
     TOTALS = "the score of each arm's rewards, from their sum"
     REPLAY = "the score of each round's choice or reward, from a second pass"
     DIFFERENCES = "central differences"
+    NONE = "NaN, for parameters that act through a jump"
 
 
 class Methods(NamedTuple):
@@ -28,7 +34,10 @@ class Methods(NamedTuple):
     policy: bool
 
 
-def estimator_for(records: Records, place: int, scored: Methods) -> Estimator:
+def estimator_for(
+    records: Records, place: int, scored: Methods, lanes: Callable[[], Lane]
+) -> Estimator:
+    """`lanes` gives some runs of the call. Their first leaves are those of the records."""
     field = fields_of(records)[place]
     if in_problem(records, place):
         return _for_problem(records, place, field, scored.means)
@@ -36,7 +45,11 @@ def estimator_for(records: Records, place: int, scored: Methods) -> Estimator:
         return Estimator.DIFFERENCES
     prefix = _drawing_part(records[1])
     if prefix is not None and field.name.startswith(prefix):
-        return Estimator.REPLAY
+        paths = paths_through(_log_chance, lanes())
+        if field.axes is not None:
+            return Estimator.DIFFERENCES if place in paths.jumping else Estimator.REPLAY
+        # Networks compare for many harmless reasons, so a smooth path is taken on trust.
+        return Estimator.NONE if place in paths.jumping - paths.smooth else Estimator.REPLAY
     if field.axes is not None and prefix is not None:  # a wrapper's, or a stopping rule's
         return Estimator.DIFFERENCES
     name = type(records[1]).__name__
@@ -62,6 +75,8 @@ def _for_problem(records: Records, place: int, field: Field, scored: bool) -> Es
             "differentiate that"
         )
     if isinstance(problem, Environment):
+        if (scored or is_parameter) and place in jumping_places(problem):  # no score sees a jump
+            return Estimator.NONE if is_parameter else Estimator.DIFFERENCES
         if (scored or is_parameter) and _moves_only_scored_means(problem, place, field.value):
             return Estimator.REPLAY
     elif scored and is_means(records, place) and declares(problem, "exponential_family"):
@@ -99,6 +114,13 @@ def _moves_only_scored_means(problem: Environment, place: int, value: Array) -> 
 
     jax.eval_shape(lambda x: jax.jvp(moved, (x,), (x,)), value)
     return all(verdicts)
+
+
+@jit
+def _log_chance(lanes: Lane) -> Array:
+    lane = map_own(lambda x: x[0], lanes)
+    run = start_run(lane)
+    return lane.player.chance(run.known, run.memory, COUNT(0)).log
 
 
 def _drawing_part(policy: Policy) -> str | None:

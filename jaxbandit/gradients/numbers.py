@@ -7,12 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import Array, float_dtype
+from jaxbandit.core.arrays import Array, as_float, float_dtype
 from jaxbandit.core.lanes import each_lane
 from jaxbandit.core.pytree import Record, conditions_hold
-from jaxbandit.environments import Piecewise
+from jaxbandit.environments import Piecewise, Problem
+from jaxbandit.environments.base import reward_limits
 from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.gradients.fields import Records, fields_of, in_problem, with_leaves
+from jaxbandit.gradients.jumps import jumping_places
+from jaxbandit.policies.assumptions import range_conditions
+from jaxbandit.policies.base import Policy
+from jaxbandit.policies.traits import policies_in
 from jaxbandit.user_code.compiled import jit
 
 # A step that leaves a field's range is halved, at most this often.
@@ -24,6 +29,7 @@ class Number(NamedTuple):
 
     direction: dict[int, Array]  # by the field's place: 1 at this number and 0 at all the others
     in_problem: Array
+    jumps: Array  # whether it makes an environment's arms jump
     value: Array  # [*batch]
 
 
@@ -36,7 +42,8 @@ def numbers_at(records: Records, places: tuple[int, ...]) -> Number:
     parts = [jnp.broadcast_to(x.listed(x.value), (*batch, x.length)) for x in fields]
     values = jnp.moveaxis(jnp.concatenate(parts, axis=-1), -1, 0)
     owners = jnp.asarray(in_problem(records, np.repeat(places, lengths)))
-    return Number(dict(zip(places, directions)), owners, values)
+    jumps = jnp.asarray(np.isin(np.repeat(places, lengths), list(jumping_places(records[0]))))
+    return Number(dict(zip(places, directions)), owners, jumps, values)
 
 
 def least_over(values: Array, shape: tuple[int, ...]) -> Array:
@@ -69,35 +76,80 @@ def room(records: Records, number: Number, step: Array, uneven: Array) -> Array:
     tries = jnp.multiply.outer(0.5 ** jnp.arange(_HALVINGS + 1), step)
     almost_to_zero = jnp.minimum(jnp.abs(number.value) * (1 - 2.0**-20), step)
     tries = jnp.concatenate([tries, jnp.where(uneven, almost_to_zero, 0)[None]])
-    holds = functools.partial(_holds, arms=records[0].arms)
 
     def fits(shift: Array) -> Array:
-        problem, policy = with_leaves(records, shifted(records, number, shift))
-        is_move = number.value + shift != number.value
-        return is_move & jnp.where(number.in_problem, holds(problem), holds(policy))
+        return (number.value + shift != number.value) & _is_valid(records, number, shift)
 
     fit = jax.vmap(jax.vmap(fits))(jnp.stack([tries, -tries]))
     return jnp.max(jnp.where(fit & (uneven | fit.all(axis=0)), tries, 0), axis=1)
 
 
+def distances(records: Records, number: Number) -> Array:
+    """[2, *batch]: to the upper and the lower end of the number's range, or infinite.
+
+    A class states conditions and no ends, so these are found by bisection on the logarithm.
+    """
+    floats = np.finfo(float_dtype())
+
+    def towards(sign: Array) -> Array:
+        def halve(_: Array, search: tuple) -> tuple:
+            near, factor = search
+            further = _is_valid(records, number, sign * (near * factor))
+            return jnp.where(further, near * factor, near), jnp.sqrt(factor)
+
+        start = jnp.full_like(number.value, floats.tiny), 1 / floats.tiny
+        return jax.lax.fori_loop(0, floats.bits, halve, start)[0]
+
+    found = jax.vmap(towards)(as_float([1, -1]))
+    return jnp.where(found < floats.max / 16, found, jnp.inf)
+
+
 @functools.partial(jit, static_argnames="place")
-def is_inside(records: Records, place: int) -> Array:
-    """Whether a policy's argument can move both ways. It broadcasts against the value."""
+def is_inside(records: Records, place: int, margin: Array = 0.0) -> Array:
+    """Whether a policy's argument can move both ways. It broadcasts against the value.
+
+    From an end that it may take, as a chance may be 0 or 1, it must be `margin` away.
+    """
     field, floats = fields_of(records)[place], np.finfo(float_dtype())
-    nudge = 2 * jnp.maximum(floats.eps * jnp.abs(field.value), floats.tiny)
-    up, down = (
-        _holds(with_leaves(records, {place: field.value + move})[1], records[0].arms)
-        for move in (nudge, -nudge)
-    )
     batch = field.listed(field.value).shape[:-1]
-    return least_over(up & down, batch).reshape(batch + (1,) * len(field.own_shape))
+
+    def allows(value: Array) -> Array:
+        holds = suits_problem(records[0], with_leaves(records, {place: value})[1])
+        return least_over(holds, batch).reshape(batch + (1,) * len(field.own_shape))
+
+    whole = jnp.round(field.value)
+    is_near = allows(whole) & (jnp.abs(field.value - whole) < margin)
+    nudge = 4 * jnp.maximum(floats.eps * jnp.abs(field.value), floats.tiny)
+    nudge = jnp.maximum(nudge, jnp.where(is_near, margin, 0))
+    return allows(field.value + nudge) & allows(field.value - nudge)
+
+
+def suits_problem(problem: Problem, policy: Policy) -> Array:
+    """Whether each instance of the policy meets its conditions, those on these arms too."""
+    holds = _holds(policy, problem.arms)
+    for fits, _, _ in range_conditions(policy, *reward_limits(problem)):
+        holds &= fits
+    return holds
+
+
+def _is_valid(records: Records, number: Number, shift: Array) -> Array:
+    problem, policy = with_leaves(records, shifted(records, number, shift))
+    holds = _holds(problem, records[0].arms)
+    return jnp.where(number.in_problem, holds, suits_problem(records[0], policy))
 
 
 def _holds(record: Record, arms: int) -> Array:
     """Whether each instance meets the record's conditions."""
     if isinstance(record, Piecewise):
         return _holds(record.segments, arms).all(axis=-1)
-    holds = conditions_hold
+
+    def holds(instance: Record) -> Array:
+        found = conditions_hold(instance)
+        for policy in policies_in(instance):
+            for fits, _, _ in policy._conditions_for(arms):
+                found &= jnp.all(fits)
+        return found
+
     for _ in record.batch_shape:
         holds = functools.partial(each_lane, holds)
     return jnp.asarray(holds(broadcast_fields(record, record.batch_shape, arms)))

@@ -11,18 +11,24 @@ import numpy as np
 
 from jaxbandit.core.arguments import count
 from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import Array, as_float, float_dtype, namespace
+from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype, namespace
 from jaxbandit.core.cautions import expecting_nans
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.pytree import declares, with_fields
 from jaxbandit.core.targets import full_precision
 from jaxbandit.engine.batch import Batch, Options
+from jaxbandit.engine.round import Lane
 from jaxbandit.engine.tasks import scores
+from jaxbandit.engine.tasks.base import Task
+from jaxbandit.engine.tasks.regret import RegretTask
+from jaxbandit.engine.tasks.stopping import StoppingTask
 from jaxbandit.environments import Problem
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.families.base import gaps
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.batching import broadcast_fields, checked_problem
 from jaxbandit.gradients.fields import Records
+from jaxbandit.gradients.jumps import paths_through
+from jaxbandit.gradients.rare_rewards import Alteration, AlteredBatch, least_odds
 from jaxbandit.gradients.replay import replayed_change
 from jaxbandit.gradients.second_pass import Moves, Outcomes
 from jaxbandit.policies.base import Policy, checked_policy
@@ -62,6 +68,7 @@ class Objective:
 
     statistic: Callable[..., Array] | None
     options: dict[str, Any]
+    step: float = 0.1  # over which a statistic that jumps has its trend
 
     def __post_init__(self) -> None:
         if self.statistic is not None and not callable(self.statistic):
@@ -78,6 +85,26 @@ class Objective:
     def replayed_change(self, inputs: Inputs, runs: Runs, moves: Moves) -> Array:
         """The change in the mean outcome, by the scores of a second pass over `runs`."""
         raise NotImplementedError
+
+    def altered_outcomes(self, inputs: Inputs, alterations: Alteration) -> Array:
+        """The outcomes of the same runs, with one reward of each altered."""
+        raise NotImplementedError
+
+    def direct_slopes(self, inputs: Inputs, runs: Runs) -> Array:
+        """The mean outcome's slopes in the means, with the pulls as they are: [*batch, K]."""
+        return 0.0
+
+    @property
+    def rounds(self) -> int:
+        """The most that a run may play."""
+        name = "horizon" if "horizon" in self.options else "max_rounds"
+        return count(name, self.options[name])
+
+    def first_lane(self, inputs: Inputs) -> Lane:
+        return self._batch(inputs, 1).piece(0, 1)
+
+    def least_odds(self, inputs: Inputs) -> float:
+        return least_odds(count("runs", self.options["runs"]), self.rounds, inputs.problem.arms)
 
     def through_gaps(self, inputs: Inputs, pulls: Array, direction: Array, reach: Array) -> Array:
         """Each run's slope as the means move in `direction` and its pulls stay as they are.
@@ -96,9 +123,18 @@ class Objective:
         statistic, closed_over = jax.closure_convert(fresh, as_float(0))
         return dataclasses.replace(self, statistic=statistic), tuple(closed_over)
 
-    def _batch(self, inputs: Inputs, runs: int) -> Batch:
+    def trend(self, function: Callable[[Array], Array], x: Array) -> Array:
+        """The slope of an elementwise function that jumps. At 0 no step has a scale."""
+        up, down = x * (1 + self.step), x * (1 - self.step)
+        return (function(up) - function(down)) / (up - down)
+
+    def _batch(self, inputs: Inputs, runs: int, kind: type[Batch] = Batch) -> Any:
         """The call's own batch, with another number of runs."""
         raise NotImplementedError
+
+    def _altered(self, task: Task, inputs: Inputs, alterations: Alteration) -> Any:
+        batch = self._batch(inputs, self.options["runs"], AlteredBatch).altered(alterations)
+        return run(task, batch, np.array([batch.horizon], COUNT))[0]
 
     @full_precision()
     def _measure(self, inputs: Inputs, value: Array) -> Array:
@@ -127,11 +163,17 @@ class Regret(Objective):
         return Runs(outcomes, out.pulls, played_stats(out)[1], regret)
 
     def replayed_change(self, inputs: Inputs, runs: Runs, moves: Moves) -> Array:
-        is_causal, horizon = self.statistic is None, count("horizon", self.options["horizon"])
-        outcomes = Outcomes(
-            runs.outcomes, 1.0 if is_causal else self._slopes(inputs, runs), horizon
-        )
+        slopes, is_causal = self._slopes(inputs, runs), self.statistic is None
+        outcomes = Outcomes(runs.outcomes, slopes, self.rounds, self.least_odds(inputs))
         return replayed_change(functools.partial(self._batch, inputs), outcomes, moves, is_causal)
+
+    def altered_outcomes(self, inputs: Inputs, alterations: Alteration) -> Array:
+        ending, log, _ = self._altered(_RoundByRound(), inputs, alterations)
+        return self._measured(inputs, log.regret[..., 0], ending.valid)
+
+    def direct_slopes(self, inputs: Inputs, runs: Runs) -> Array:
+        problem = broadcast_fields(inputs.problem, runs.outcomes.shape[:-1], inputs.problem.arms)
+        return _through_the_gaps(problem, runs.pulls, self._slopes(inputs, runs))
 
     def through_gaps(self, inputs: Inputs, pulls: Array, direction: Array, reach: Array) -> Array:
         regret, slope, change = _linear_regret(inputs.problem, pulls, direction, reach)
@@ -152,13 +194,19 @@ class Regret(Objective):
         problem, policy, options, _ = inputs
         return simulate(problem, policy, record=1, **options, **self.options)
 
-    def _batch(self, inputs: Inputs, runs: int) -> Batch:
-        options, others = Options.taken_from(inputs.options | self.options)
-        horizon = count("horizon", others["horizon"])
-        return Batch(*inputs.records, options._replace(runs=runs), horizon=horizon)
+    def _batch(self, inputs: Inputs, runs: int, kind: type[Batch] = Batch) -> Any:
+        options, _ = Options.taken_from(inputs.options | self.options)
+        return kind(*inputs.records, options._replace(runs=runs), horizon=self.rounds)
 
     def _slopes(self, inputs: Inputs, runs: Runs) -> Array:
-        return jnp.vectorize(jax.grad(functools.partial(self._measure, inputs)))(runs.plain)
+        """Of each run's outcome in its regret."""
+        if self.statistic is None:
+            return 1.0
+        measure = functools.partial(self._measure, inputs)
+        if not paths_through(measure, as_float(0)).jumping:
+            return jnp.vectorize(jax.grad(measure))(runs.plain)
+        with expecting_nans():
+            return jnp.where(runs.plain == 0, 0, self.trend(jnp.vectorize(measure), runs.plain))
 
     def _causal_score(self, inputs: Inputs) -> tuple[Runs, Array]:
         runs = count("runs", self.options["runs"])
@@ -184,9 +232,12 @@ class Regret(Objective):
         outcomes = self._measured(inputs, regret, out.valid)
         runs = Runs(outcomes, out.pulls, played_stats(out)[1], regret)
         gradient = _terminal_score(out.problem, *played_stats(out), outcomes)
-        return runs, gradient + _through_the_gaps(
-            out.problem, out.pulls, self._slopes(inputs, runs)
-        )
+        return runs, gradient + self.direct_slopes(inputs, runs)
+
+
+class _RoundByRound(RegretTask):
+    def gains_from_streaks(self, policy: Policy, horizon: int) -> bool:
+        return False  # a streak draws its own rewards
 
 
 class StoppingTime(Objective):
@@ -203,12 +254,16 @@ class StoppingTime(Objective):
         outcomes = Outcomes(runs.outcomes, 0.0, runs.plain)
         return replayed_change(functools.partial(self._batch, inputs), outcomes, moves, False)
 
-    def _batch(self, inputs: Inputs, runs: int) -> Batch:
+    def altered_outcomes(self, inputs: Inputs, alterations: Alteration) -> Array:
+        stop = self._altered(StoppingTask(), inputs, alterations)
+        return self._measured(inputs, stop.stopping_time[..., 0], stop.stopped[..., 0])
+
+    def _batch(self, inputs: Inputs, runs: int, kind: type[Batch] = Batch) -> Any:
         options, others = Options.taken_from(inputs.options | self.options)
-        return Batch(
+        return kind(
             *inputs.records,
             options._replace(runs=runs),
-            horizon=count("max_rounds", others["max_rounds"]),
+            horizon=self.rounds,
             risks=others["delta"][..., None],
             tolerance=checked_tolerance(others["tolerance"]),
             question=checked_question(others["question"], inputs.problem.arms),
@@ -221,6 +276,12 @@ class StoppingTime(Objective):
         if out.delta.ndim:
             runs = Runs(*(jnp.moveaxis(x, len(out.batch_shape) + 1, 0) for x in runs))
         return out.problem, runs
+
+
+def difference(after: Array, before: Array) -> Array:
+    """Of outcomes, in which rounding alone counts as no change."""
+    is_same = jnp.abs(after - before) <= 4 * np.finfo(float_dtype()).eps * jnp.abs(before)
+    return jnp.where(is_same, 0, after - before)
 
 
 @jax.jit
@@ -251,7 +312,7 @@ def _terminal_score(problem: Family, pulls: Array, means: Array, outcomes: Array
 
 @jax.jit
 def _through_the_gaps(problem: Family, pulls: Array, slopes: Array) -> Array:
-    return scores.regret_slope(problem, jnp.mean(slopes[..., None] * pulls, axis=-2))
+    return scores.regret_slope(problem, jnp.mean(jnp.expand_dims(slopes, -1) * pulls, axis=-2))
 
 
 def _ignores_shifts(problem: Family, policy: Policy) -> bool:

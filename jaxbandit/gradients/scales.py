@@ -11,7 +11,7 @@ from jaxbandit.environments import Environment, Problem
 from jaxbandit.environments.base import means_at
 from jaxbandit.families import Gaussian
 from jaxbandit.gradients.fields import MEANS, Records, fields_of, in_problem, is_means, with_leaves
-from jaxbandit.gradients.numbers import Number, agreed, least_over
+from jaxbandit.gradients.numbers import Number, agreed, distances, least_over
 
 # Over this share of its scale, a number's effect is taken to be straight.
 _STRAIGHT = 0.1
@@ -60,7 +60,7 @@ def own_gaps(means: Array) -> Array:
 
 
 def steps_for(
-    records: Records, numbers: Number, rounds: Array, empirical: Array, share: Array
+    records: Records, numbers: Number, rounds: Array, horizon: Array, empirical: Array, share: Array
 ) -> Steps:
     """Along a first axis of numbers. `empirical` holds the runs' means, [..., runs, K]."""
     problem, batch = records[0], numbers.value.shape[1:]
@@ -87,15 +87,18 @@ def steps_for(
             return x if value.shape[-1] == problem.arms else x.min(axis=-1, keepdims=True)
 
         if is_means(records, place):
-            return of_location(per_number(gap), per_number(noise), straight * widest, True)
+            steps = of_location(per_number(gap), per_number(noise), straight * widest, True)
+            for end in problem.reward_range:  # which, if no mean can be it, may be a singularity
+                if problem.admits(end) is False:
+                    steps = steps._replace(first=jnp.minimum(steps.first, share * abs(value - end)))
+            return steps
         last = 100 * jnp.maximum(size, jnp.maximum(widest, inverse))
         if is_location(fields[place].name):
             return of_location(nearest, least_noise, last, False)
         # A value of 0 has no scale. It may be added to rewards, or multiply them.
         unit, blur = jnp.minimum(nearest, inverse), jnp.minimum(least_noise, inverse)
         zero = of_location(unit, blur, last, False)
-        # Steps of about the value itself say little of the slope. Wider ones suit a tiny value.
-        relative = Steps(share * size, jnp.maximum(share, 2 * _STRAIGHT) * size, 4 * size, last, 0)
+        relative = _relative(size, last, share)
         if isinstance(problem, Gaussian) and place == MEANS + 1:
             safe = straight * jnp.maximum(size, per_number(gap) / 4)
             slight = Steps(share * size, safe, 2 * safe, safe, True)
@@ -121,11 +124,34 @@ def steps_for(
         parts.append([jnp.broadcast_to(x, value.shape) for x in found])
         start = end
     steps = Steps(*(jnp.moveaxis(jnp.concatenate(x, axis=-1), -1, 0) for x in zip(*parts)))
+    steps = _near_an_end(records, numbers, horizon, steps, share)
     floats = np.finfo(float_dtype())
     visible = 2 * jnp.maximum(floats.eps * jnp.abs(numbers.value), floats.tiny)
     agree = jax.vmap(lambda number, x: agreed(records, number, x))
     widths = (agree(numbers, jnp.maximum(x, visible)) for x in steps[:-1])
     return Steps(*widths, steps.is_natural.astype(bool))  # type: ignore[call-arg]
+
+
+def _near_an_end(
+    records: Records, numbers: Number, horizon: Array, steps: Steps, share: Array
+) -> Steps:
+    """No number's scale is above its distance from the nearer end of its range."""
+
+    def scale_of(number: Number, is_natural: Array) -> Array:
+        size, distance = jnp.abs(number.value), distances(records, number).min(axis=0)
+        distance = jnp.where(distance > 0.99 * size, jnp.maximum(distance, size), distance)
+        # A number that makes the arms jump may be a round, whose effect ends at the horizon.
+        to_horizon = jnp.maximum(jnp.abs(horizon - number.value), 1 / _STRAIGHT)
+        distance = jnp.where(is_natural, jnp.inf, distance)
+        return jnp.where(number.jumps, jnp.minimum(distance, to_horizon), distance)
+
+    limits = _relative(jax.vmap(scale_of)(numbers, steps.is_natural), jnp.inf, share)
+    return Steps._make([*map(jnp.minimum, steps[:-1], limits[:-1]), steps.is_natural])
+
+
+def _relative(scale: Array, last: Array, share: Array) -> Steps:
+    """Steps of about the scale itself say little of the slope. Wider ones suit a tiny value."""
+    return Steps(share * scale, jnp.maximum(share, 2 * _STRAIGHT) * scale, 4 * scale, last, 0)
 
 
 def _effect_on_means(problem: Problem, place: int, rounds: Array, gaps: Array) -> tuple:

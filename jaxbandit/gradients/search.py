@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxbandit.core.arrays import Array, float_dtype
-from jaxbandit.gradients.objectives import Runs
+from jaxbandit.gradients.objectives import Runs, difference
 from jaxbandit.gradients.scales import Steps
+from jaxbandit.results.estimate import average
 
 _MOST_GROWTH = 8
 
@@ -23,6 +24,14 @@ class Verdict(enum.IntEnum):
     AT_EDGE = 1
     INVALID = 2
     UNFELT = 3
+    JUMPS = 4
+
+
+class Trial(NamedTuple):
+    step: Array
+    moves: Array  # [2, ...]: how far up and down there was room to go
+    shifts: Array  # [2, ...]: of the two sides. Beside an edge, both are inwards
+    jumps: Array  # whether the number makes the arms jump
 
 
 class Search(NamedTuple):
@@ -61,20 +70,28 @@ def may_be_uneven(search: Search, steps: Steps, step: Array) -> Array:
 def judged(
     search: Search,
     steps: Steps,
-    step: Array,
-    moves: Array,
+    trial: Trial,
     centre: Runs,
     sides: Runs,
     through_gaps: Array,
 ) -> Search:
-    """After one try of `step`, for which the number made `moves`, up and down."""
+    """After one trial."""
+    step, moves, (first, second) = trial.step, trial.moves, trial.shifts[..., None]
     runs, width = centre.outcomes.shape[-1], moves.sum(axis=0)
     enough = math.sqrt(runs) / 2
     plenty = min(max(runs / 16, 4 * enough), runs / 2)
-    changed = (sides.pulls[0] != sides.pulls[1]).any(axis=-1)
+    is_one_sided, changes = first * second > 0, difference(sides.outcomes, centre.outcomes)
+    other = jnp.where(is_one_sided[..., None], centre.pulls, sides.pulls[1])
+    changed = (sides.pulls[0] != other).any(axis=-1)
+    # Without a smooth effect on the gaps, any change in the regret is that of a jump.
+    changed |= trial.jumps & ~steps.is_natural[..., None] & (changes != 0).any(axis=0)
     felt = changed.sum(axis=-1, dtype=float_dtype())
     up, down = (sides.pulls != centre.pulls).any(axis=-1).sum(axis=-1, dtype=float_dtype())
-    slopes = (sides.outcomes[0] - sides.outcomes[1]) / width[..., None] + through_gaps
+    slopes = through_gaps + jnp.where(
+        is_one_sided,  # the slope of the parabola through the three outcomes
+        (changes[1] * (first / second) - changes[0] * (second / first)) / (first - second),
+        (sides.outcomes[0] - sides.outcomes[1]) / width[..., None],
+    )
     is_valid = ~jnp.isnan(slopes).any(axis=-1)
 
     is_open, is_first = search.wanted < jnp.inf, search.width == 0
@@ -109,11 +126,12 @@ def judged(
     # If even the ends of its range change no run, the number is ignored and its slope is 0.
     probes = is_spent & ~is_probe & ~has_mattered & ~steps.is_natural
     is_edge = is_first & (moves.min(axis=0) == 0)
-    ends = is_done | is_edge | ~is_usable | is_spent & ~probes
+    is_abrupt = trial.jumps & is_usable & _is_mostly_on_one_side(changes)
+    ends = is_done | is_edge | is_abrupt | ~is_usable | is_spent & ~probes
     is_sound = settled.any(axis=-1) | steps.is_natural | is_probe & ~has_mattered
     verdict = jnp.select(
-        [is_edge, is_safe & ~is_valid & (is_first | steps.is_natural), is_sound],
-        [Verdict.AT_EDGE, Verdict.INVALID, Verdict.SOUND],
+        [is_edge, is_safe & ~is_valid & (is_first | steps.is_natural), is_abrupt, is_sound],
+        [Verdict.AT_EDGE, Verdict.INVALID, Verdict.JUMPS, Verdict.SOUND],
         Verdict.UNFELT,
     )
     return Search(
@@ -125,6 +143,13 @@ def judged(
         settled,
         jnp.where(is_open, verdict.astype(jnp.int8), search.verdict),
     )
+
+
+def _is_mostly_on_one_side(changes: Array) -> Array:
+    """As it is if the step passes a lone jump, whose height over the step is no trend."""
+    mean, stderr = average(changes, True, -1)
+    size, noise = jnp.abs(mean), 4 * jnp.nan_to_num(stderr)
+    return (size - noise).max(axis=0) > 4 * (size + noise).min(axis=0)
 
 
 def _felt_by_other_half(changed: Array) -> Array:

@@ -31,6 +31,7 @@ class Outcomes(NamedTuple):
     value: Array
     slope: Array  # of the value in the run's regret
     rounds: Array  # 0 for padding
+    least_odds: Array = 0.0  # of a reward that takes the score
 
 
 class _Term(NamedTuple):
@@ -101,7 +102,8 @@ class SecondPass:
                 gain = add(gain, _Term(credits.log_chance, inputs, of_policy, credit, counts))
             if of_problem:
                 credit = self._credit(played)
-                credit = self._each(credits.credits_of_means, *inputs, credit, self.outcomes.slope)
+                _, slope, _, least_odds = self.outcomes
+                credit = self._each(credits.credits_of_means, *inputs, credit, slope, least_odds)
                 gain = add(gain, _Term(credits.means_now, inputs, of_problem, credit, goes_on))
             sums = jax.tree.map(compensated_sum, total, residue, gain)
             return played, *jax.tree.transpose(jax.tree.structure(zero), None, sums)

@@ -11,13 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import COUNT, Array, as_float, is_traced
-from jaxbandit.core.cautions import warn
+from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype, is_traced, namespace
 from jaxbandit.core.pytree import with_fields
 from jaxbandit.engine.drivers.base import LANE_GROUP
 from jaxbandit.engine.round import Lane, Run, pseudo_regret
 from jaxbandit.engine.tasks.regret import RegretTask
-from jaxbandit.families import Bernoulli, Family, Poisson
+from jaxbandit.families import Family
 
 _CHECKPOINTS = 24
 
@@ -26,23 +25,19 @@ def score(problem: Family, pulls: Array, means: Array) -> Array:
     """Σ (x − µ)/Var over each arm's rewards. NaN for an arm without variance, which has none."""
     variance = problem.variance(problem.means)
     deviation = jnp.where(pulls > 0, as_float(pulls) * (means - problem.means), 0)
-    return jnp.where(variance > 0, deviation / variance, jnp.nan)
+    # Nor has one whose rewards are lost in the rounding of its mean.
+    varies = variance > (np.finfo(float_dtype()).eps * problem.means) ** 2
+    return jnp.where(varies, deviation / variance, jnp.nan)
 
 
-def warn_of_unseen_rewards(problem: Family, pulls: Array) -> None:
-    """Beside an edge the gradient rests on a rare reward, which the runs may never have drawn."""
-    if is_traced(problem, pulls) or not isinstance(problem, Bernoulli | Poisson):
-        return
-    rarity = problem.variance(np.asarray(problem.means))
-    unseen = (rarity < 1e-3) & (rarity * np.sum(np.asarray(pulls), axis=-2) < 1)
-    if unseen.any():
-        arms = ", ".join(f"means[{arm}]" for arm in np.unique(np.nonzero(unseen)[-1]))
-        warn(
-            RuntimeWarning(
-                f"the score in {arms} is NaN at the edge of the range, and beside it rests on "
-                'rewards too rare for these runs: move it inside, or use method="differences"'
-            )
-        )
+def odds_of_rare_reward(arms: Family) -> Array:
+    """Beside an end of the range, those against the reward's being that end. Otherwise large."""
+    xp, (low, high) = namespace(arms), arms.reward_range
+    distance = xp.minimum(arms.means - low, high - arms.means)
+    if not is_traced(low, high) and np.isinf([low, high]).all():
+        return distance
+    with np.errstate(all="ignore"):
+        return distance * (distance / arms.variance(arms.means))
 
 
 def surprise(values: Array, axis: int) -> Array:

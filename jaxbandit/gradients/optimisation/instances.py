@@ -33,7 +33,7 @@ class HardestInstance(NamedTuple):
     problem: Family  # the hardest of the candidates
     value: Array  # on seeds that neither the search nor the choice has seen
     stderr: Array
-    candidates: Array  # [starts, K]: where each start ended
+    candidates: Array  # [starts, K]: where each start ended, or began if that is harder
     candidate_values: Array  # [starts]
     history: dict[str, np.ndarray]  # "means": [steps, starts, K]; "value": [steps, starts]
 
@@ -102,10 +102,14 @@ def hardest_instance(
         several=True,
     )
     all_means = jnp.vectorize(means_at, signature="(f)->(k)")
-    candidates = all_means(ends)
-    values = jnp.stack(
-        [goal.measure(*experiment(m), final_runs, seed, 0).value for m in candidates]
+    # A climb that has gone downhill gives way to its start.
+    both = all_means(jnp.stack([ends, visited[0]]))
+    measured = jnp.array(
+        [[goal.measure(*experiment(m), final_runs, seed, 0).value for m in row] for row in both]
     )
+    is_worse = measured[0] < measured[1]
+    candidates = jnp.where(is_worse[:, None], both[1], both[0])
+    values = jnp.where(is_worse, measured[1], measured[0])
     problem, chosen = experiment(candidates[jnp.argmax(values)])
     history = {"means": np.asarray(all_means(visited)), "value": -losses}
     final = goal.measure(problem, chosen, final_runs, seed, 1)

@@ -12,9 +12,8 @@ import optax
 from jaxbandit.core.arguments import count
 from jaxbandit.core.arrays import Array, choose_tree
 from jaxbandit.core.cautions import warn
-from jaxbandit.core.pytree import Record, conditions_hold
+from jaxbandit.core.pytree import Record
 from jaxbandit.environments import Problem
-from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.gradients.optimisation.descent import Step, default_optimiser, descend
 from jaxbandit.gradients.optimisation.goal import Goal
 from jaxbandit.gradients.optimisation.variables import Point, Variables
@@ -26,6 +25,8 @@ from jaxbandit.results.estimate import Estimate, average
 _ARGUMENTS_RATE, _PARAMETERS_RATE = 0.1, 0.02
 # Of fresh batches for the final figure: enough for its standard error, and few enough to be quick.
 _LEAST_DRAWS, _MOST_DRAWS = 32, 256
+_COMPARISON = -2 * _MOST_DRAWS  # the number of a seed that no step and no draw has
+_LEAST_SHARE = 2.0**-10  # of a step that would leave the range
 
 
 class TunedPolicy(NamedTuple):
@@ -52,15 +53,17 @@ def tune(
 ) -> TunedPolicy:
     """Lower the mean over `problem`'s batch of regret at `horizon`, or of the time at `delta`.
 
+    If the search ends worse than it began, on fresh runs, the answer is `policy` itself.
+
     Args:
         problem: a batch of instances, or a function of a key that draws one for each step.
         policy: its arguments and `parameters()` are the starting point.
         arguments: the names of those to tune; by default all that are continuous.
         runs: on each instance, at each step.
         final_runs: on each instance of a batch; with a function, in all, on fresh instances.
-        optimiser: any of optax's. It sees a dict by name: parameters as they are, the logarithm of
-            a positive argument, and a location in units of the smallest gap. A step that the
-            policy would refuse is not taken.
+        optimiser: any of optax's. It sees a dict by name: parameters as they are, a location in
+            units of the smallest gap, and another argument by its log-odds between the ends of its
+            range, or its log-distance from the only one. A step out of the range is shortened.
         options: for `expected_regret` or `expected_stopping_time`.
     """
     goal, policy = Goal(horizon, delta, options), checked_policy(policy)
@@ -74,12 +77,24 @@ def tune(
 
     first = instances(derived_seed(seed, 0))
     rounds = sampled_rounds(count("horizon", horizon) if goal.is_regret else 1)
-    variables = Variables(policy, arguments, jnp.mean(smallest_gap(means_in(first, rounds))))
-    arms = first.arms
+    gap = jnp.mean(smallest_gap(means_in(first, rounds)))
+    variables = Variables(first, policy, arguments, gap)
 
     def confine(point: Point, proposal: Point) -> Point:
-        allowed = conditions_hold(broadcast_fields(variables.policy_at(proposal), (), arms))
-        return choose_tree(allowed, proposal, point)
+        def part(share: Array) -> Point:
+            return jax.tree.map(lambda old, new: new + (1 - share) * (old - new), point, proposal)
+
+        share = jax.lax.while_loop(
+            lambda share: (share > _LEAST_SHARE) & ~variables.allows(first, part(share)),
+            lambda share: share / 2,
+            1.0,
+        )
+        return choose_tree(share > _LEAST_SHARE, part(share), point)
+
+    def measure(policy: Policy, runs: int, seed: Any) -> Estimate:
+        if draw:
+            return _on_fresh(goal, instances, math.prod(first.batch_shape), policy, runs, seed)
+        return goal.measure(first, policy, runs, seed, 0)
 
     def noted(step: Step) -> tuple:
         point = {name: x for name, x in step.point.items() if variables.is_argument(name)}
@@ -100,11 +115,13 @@ def tune(
     _warn_of_unfelt(felt)
     tuned = checked_policy(variables.policy_at(end))
     history = {"arguments": jax.device_get(variables.arguments_at(points)), "value": losses}
-    if draw:
-        final = _on_fresh(goal, instances, math.prod(first.batch_shape), tuned, final_runs, seed)
-    else:
-        final = goal.measure(first, tuned, final_runs, seed, 0)
-    return TunedPolicy(tuned, *final, history)
+    # On runs of their own, since the luck that wins a comparison would flatter the final figure.
+    before, after = (
+        measure(x, max(final_runs, runs), derived_seed(seed, _COMPARISON)).value
+        for x in (policy, tuned)
+    )
+    best = tuned if after <= before else policy
+    return TunedPolicy(best, *measure(best, final_runs, seed), history)
 
 
 def _default_optimiser(variables: Variables, steps: Any) -> optax.GradientTransformation:

@@ -1,5 +1,6 @@
 """A policy's fields, as an optimiser sees them."""
 
+import functools
 from typing import Any
 
 import jax
@@ -10,9 +11,12 @@ from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import Array
 from jaxbandit.core.lanes import is_array_part
 from jaxbandit.core.pytree import numeric_fields, parameter_fields
-from jaxbandit.gradients.fields import fields_of, with_leaves
+from jaxbandit.environments import Problem
+from jaxbandit.gradients.fields import Records, fields_of, with_leaves
+from jaxbandit.gradients.numbers import distances, is_inside, numbers_at, suits_problem
 from jaxbandit.gradients.scales import is_location
 from jaxbandit.policies.base import Policy
+from jaxbandit.user_code.compiled import jit
 
 Point = dict[str, Any]
 
@@ -23,7 +27,7 @@ class Variables:
     In a tree of parameters, None stands for each leaf that is no array of floats.
     """
 
-    def __init__(self, policy: Policy, names: Any, gap: Array) -> None:
+    def __init__(self, problem: Problem, policy: Policy, names: Any, gap: Array) -> None:
         if policy.batch_shape:
             name = type(policy).__name__
             raise ValueError(f"tune takes one policy, but {name} has batch {policy.batch_shape}")
@@ -35,19 +39,27 @@ class Variables:
         self._first = {name: value for name, value in arguments.items() if name in chosen}
         self.start: Point = {name: jnp.zeros_like(value) for name, value in self._first.items()}
         self.start |= {name: tree for name, tree in trees.items() if name in chosen}
+        fields = fields_of((problem, policy))
+        places = {x.name: place for place, x in enumerate(fields)}  # the policy's come last
+        self._places = {name: places[name] for name in self._first}
+        self._room = {name: _room((problem, policy), place) for name, place in self._places.items()}
 
     def is_argument(self, name: str) -> bool:
         return name in self._first
 
     def arguments_at(self, point: Point) -> dict[str, Array]:
         return {
-            name: jnp.where(
-                is_location(name) | (value <= 0),
-                value + point[name] * (self._gap if is_location(name) else 1),
-                value * jnp.exp(point[name]),
-            )
+            name: value + point[name] * self._gap
+            if is_location(name)
+            else _moved(value, *self._room[name], point[name])
             for name, value in self._first.items()
         }
+
+    def allows(self, problem: Problem, point: Point) -> Array:
+        """Whether the policy is valid there, and each argument can still move both ways."""
+        policy = self.policy_at(point)
+        inside = [is_inside((problem, policy), place).all() for place in self._places.values()]
+        return functools.reduce(jnp.logical_and, inside, suits_problem(problem, policy).all())
 
     def policy_at(self, point: Point) -> Policy:
         fields = fields_of([self._policy])
@@ -60,6 +72,24 @@ class Variables:
             ]
             changed.update(zip(places, jax.tree.leaves(tree), strict=True))
         return with_leaves(self._policy, changed)
+
+
+@functools.partial(jit, static_argnames="place")
+def _room(records: Records, place: int) -> tuple[Array, Array]:
+    """How far an argument may rise and fall. A positive one stays so."""
+    value = fields_of(records)[place].value
+    found = jax.vmap(functools.partial(distances, records))(numbers_at(records, (place,)))
+    above, below = found.reshape(value.size, 2, -1).min(axis=-1).T.reshape(2, *value.shape)
+    return above, jnp.where((value > 0) & (below > 0.99 * value), value, below)
+
+
+def _moved(value: Array, above: Array, below: Array, x: Array) -> Array:
+    """x is a change in the log-odds between the two ends, or in the log-distance from one."""
+    is_free = jnp.isinf(above) & jnp.isinf(below)
+    slowness = jnp.where(is_free, 1, 1 / below + jnp.exp(x) / above)
+    moved = value + jnp.where(is_free, x, jnp.expm1(x) / slowness)
+    # This form keeps its digits on the way to 0.
+    return jnp.where(below == value, jnp.exp(x) * (1 + value / above) / slowness, moved)
 
 
 def _is_float(leaf: Any) -> bool:
