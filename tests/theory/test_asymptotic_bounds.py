@@ -38,6 +38,16 @@ def test_lai_robbins_has_a_gradient_beside_a_constant_arm():
     assert_allclose(jax.jit(jax.grad(constant))(jnp.array([0, -0.5, -1])), [-8, 8, 0], rtol=1e-6)
 
 
+def test_lai_robbins_has_no_slope_at_an_end_of_the_range_or_at_a_tie():
+    means = jnp.array([[0.5, 0, 0.2], [1, 0.5, 0.2], [0.5, 0.5, 0.2]])
+    found = jax.jit(jax.grad(lambda means: jb.lai_robbins(jb.Bernoulli(means)).sum()))(means)
+    divergence = 0.2 * np.log(0.4) + 0.8 * np.log(1.6)
+    last = 0.3 * np.log(4) / divergence**2 - 1 / divergence
+    expected = [[np.nan, last], [0, 0], [np.nan, last]]
+    assert_allclose(found[:, 1:], expected, rtol=1e-4)
+    assert np.isnan(found[:, 0]).tolist() == [False, True, True]
+
+
 @pytest.mark.slow
 def test_sample_complexity_puts_risks_last():
     problem, time = theory.two_gaussians([0.5, 1, 0]), np.array([[32], [8], [np.inf]])
