@@ -54,11 +54,12 @@ def expected_regret(
         method: for the means, and the fields that move an environment's: "score", which is
             unbiased, or "differences", which are central and on common random numbers.
         policy_method: the same choice for the policy's arguments. Only a `RandomisedPolicy` has a
-            score. Everything else takes differences.
+            score. Everything else takes differences, as does a field that acts through a jump.
         step: of the differences, as a share of each number's scale: an arm's gap for its mean,
             the smallest gap for a field that is 0 or whose name ends in "mean" or "means", and
-            otherwise the value. It is widened if too few runs feel it. If that does not help, the
-            derivative is NaN, with a warning.
+            otherwise the value, or its distance from an end of its range if that is less. It is
+            widened if too few runs feel it. If that does not help, the derivative is NaN, with a
+            warning.
 
     The other arguments are those of `simulate`.
     """

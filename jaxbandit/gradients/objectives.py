@@ -13,6 +13,7 @@ from jaxbandit.core.arguments import count
 from jaxbandit.core.arms import one_hot
 from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype, namespace
 from jaxbandit.core.cautions import expecting_nans
+from jaxbandit.core.derivatives import along
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.pytree import declares, with_fields
 from jaxbandit.core.targets import full_precision
@@ -124,9 +125,17 @@ class Objective:
         return dataclasses.replace(self, statistic=statistic), tuple(closed_over)
 
     def trend(self, function: Callable[[Array], Array], x: Array) -> Array:
-        """The slope of an elementwise function that jumps. At 0 no step has a scale."""
-        up, down = x * (1 + self.step), x * (1 - self.step)
-        return (function(up) - function(down)) / (up - down)
+        """The slope of a function that jumps. At 0 no step has a scale, so a jump gives NaN."""
+        reach = jnp.maximum(self.step * jnp.abs(x), np.finfo(float_dtype()).eps * (x == 0))
+        change = function(x + reach) - function(x - reach)
+        with expecting_nans():
+            return along(jnp.where(x == 0, jnp.nan, 0.5 / reach), change)
+
+    def remeasured(self, inputs: Inputs, runs: Runs) -> Array:
+        """The mean outcome of the same runs, with other values in the statistic."""
+        return average(
+            self._measured(inputs, runs.plain, True), ~jnp.isnan(runs.outcomes), -1
+        ).value
 
     def _batch(self, inputs: Inputs, runs: int, kind: type[Batch] = Batch) -> Any:
         """The call's own batch, with another number of runs."""
@@ -205,8 +214,7 @@ class Regret(Objective):
         measure = functools.partial(self._measure, inputs)
         if not paths_through(measure, as_float(0)).jumping:
             return jnp.vectorize(jax.grad(measure))(runs.plain)
-        with expecting_nans():
-            return jnp.where(runs.plain == 0, 0, self.trend(jnp.vectorize(measure), runs.plain))
+        return jnp.where(runs.plain == 0, 0, self.trend(jnp.vectorize(measure), runs.plain))
 
     def _causal_score(self, inputs: Inputs) -> tuple[Runs, Array]:
         runs = count("runs", self.options["runs"])

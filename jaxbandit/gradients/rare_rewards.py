@@ -20,7 +20,7 @@ from jaxbandit.core.arrays import COUNT, Array, as_float, is_traced
 from jaxbandit.core.pytree import map_fields
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, Run
-from jaxbandit.engine.tasks.scores import odds_of_rare_reward
+from jaxbandit.engine.tasks.scores import nearer_end, odds_of_rare_reward
 from jaxbandit.environments import Problem, arms_at
 from jaxbandit.families import Family
 from jaxbandit.families.batching import per_instance
@@ -100,8 +100,7 @@ def picked(problem: Problem, pulls: Array, key: Array, horizon: Array, least: Ar
 
     def of_round(instance: Problem, t: Array) -> tuple[Array, Array]:
         arms = arms_at(instance, t)
-        low, high = arms.reward_range
-        end = jnp.where(arms.means - low < high - arms.means, low, high)
+        end = as_float(nearer_end(arms))
         # Where the variance vanishes at an end, its slope there is the rare reward's distance.
         change = jax.jvp(arms.variance, (end,), (jnp.ones_like(end),))[1]
         weight = (arms.means - end) / arms.variance(arms.means)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxbandit.core.arrays import Array, as_float, is_traced
 from jaxbandit.core.cautions import expecting_nans
-from jaxbandit.core.derivatives import along, is_moving, linear_along
+from jaxbandit.core.derivatives import along, is_moving
 from jaxbandit.engine.guards import differentiable_once
 from jaxbandit.environments.base import means_at
 from jaxbandit.gradients import rare_rewards
@@ -82,7 +82,7 @@ def _estimate(
     for place, move in served[Estimator.NONE].items():
         report([fields[place].name], np.array([Verdict.JUMPS]), how)
         changes.append(change_along(value, jnp.full(move.size, jnp.nan), move.reshape(-1)))
-    changes += _through_the_statistic(objective, inputs, tangent.closed_over)
+    changes += _through_the_statistic(objective, inputs, runs, tangent.closed_over)
     return value, sum(changes[1:], changes[0]) if changes else jnp.zeros_like(value)
 
 
@@ -158,27 +158,32 @@ def _if(holds: Array, function: Callable[[Array], Array], x: Array) -> Array:
     return jax.lax.while_loop(lambda s: s[0], lambda s: (~s[0], function(s[1])), (holds, x))[1]
 
 
-def _through_the_statistic(objective: Objective, inputs: Inputs, tangents: tuple) -> list:
+def _through_the_statistic(
+    objective: Objective, inputs: Inputs, runs: Runs, tangents: tuple
+) -> list:
     """The statistic's own variables leave the runs as they are, so they need no score."""
     moves = {place: tangent for place, tangent in enumerate(tangents) if is_moving(tangent)}
     if not moves:
         return []
-    values, statistic = dict(enumerate(inputs.closed_over)), objective.statistic
+    values = dict(enumerate(inputs.closed_over))
 
     def mean(moved: dict) -> Array:
         closed_over = tuple((values | moved).values())
-        return _mean(objective.runs(inputs._replace(closed_over=closed_over)))
+        return objective.remeasured(inputs._replace(closed_over=closed_over), runs)
 
     def trend(place: int) -> Array:
-        value = values[place]
-        if value.size > 1:
-            slopes = jnp.full(value.size, jnp.nan)
-        else:
-            slopes = objective.trend(lambda x: mean({place: x.reshape(value.shape)}), value.sum())
-            slopes = slopes[..., None]
-        return linear_along(slopes, moves[place].reshape(-1)).sum(axis=-1)
+        flat = values[place].reshape(-1)
 
-    jumping = paths_through(lambda x, r: statistic(r, *x), inputs.closed_over, as_float(0)).jumping  # type: ignore[misc]
+        def slope(entry: Array) -> Array:
+            def moved(x: Array) -> Array:
+                return mean({place: flat.at[entry].set(x).reshape(values[place].shape)})
+
+            return objective.trend(moved, flat[entry])
+
+        slopes = jnp.moveaxis(jax.lax.map(slope, jnp.arange(len(flat))), 0, -1)
+        return change_along(_mean(runs), slopes, moves[place].reshape(-1))
+
+    jumping = paths_through(lambda x: mean(dict(enumerate(x))), inputs.closed_over).jumping
     changes = [trend(place) for place in moves if place in jumping]
     if smooth := {place: move for place, move in moves.items() if place not in jumping}:
         changes.append(jax.jvp(mean, ({place: values[place] for place in smooth},), (smooth,))[1])

@@ -102,7 +102,8 @@ def judged(
     is_lopsided = jnp.abs(up - down) > 4 * jnp.sqrt(up + down) + (up + down) / 8
     is_sudden = felt * search.width > 4 * width * (search.felt + 3)
     is_bent = ~is_first & ~(is_safe & steps.is_natural) & (is_lopsided | is_sudden)
-    is_usable = is_open & is_valid & ~is_bent & ~is_probe
+    is_abrupt = trial.jumps & _is_mostly_on_one_side(changes)
+    is_usable = is_open & is_valid & ~is_bent & ~is_abrupt & ~is_probe
 
     is_held_back = is_first & steps.is_natural & (width < 1.5 * step)
     is_last_safe = is_safe & ((step == steps.safe) | is_stuck) & ~is_held_back
@@ -126,11 +127,16 @@ def judged(
     # If even the ends of its range change no run, the number is ignored and its slope is 0.
     probes = is_spent & ~is_probe & ~has_mattered & ~steps.is_natural
     is_edge = is_first & (moves.min(axis=0) == 0)
-    is_abrupt = trial.jumps & is_usable & _is_mostly_on_one_side(changes)
-    ends = is_done | is_edge | is_abrupt | ~is_usable | is_spent & ~probes
-    is_sound = settled.any(axis=-1) | steps.is_natural | is_probe & ~has_mattered
+    is_flat = trial.jumps & is_last_safe & (felt == 0)  # any jump is too far away to count
+    ends = is_done | is_edge | is_flat | ~is_usable | is_spent & ~probes
+    is_sound = settled.any(axis=-1) | is_flat | steps.is_natural | is_probe & ~has_mattered
     verdict = jnp.select(
-        [is_edge, is_safe & ~is_valid & (is_first | steps.is_natural), is_abrupt, is_sound],
+        [
+            is_edge,
+            is_safe & ~is_valid & (is_first | steps.is_natural),
+            is_safe & is_abrupt,
+            is_sound,
+        ],
         [Verdict.AT_EDGE, Verdict.INVALID, Verdict.JUMPS, Verdict.SOUND],
         Verdict.UNFELT,
     )

@@ -138,11 +138,6 @@ def test_an_argument_of_zero_that_multiplies_large_rewards():
     assert_close(found, -48 * 100**2 / 4)
 
 
-def test_a_score_that_rests_on_an_unseen_reward_is_warned_of():
-    with pytest.warns(RuntimeWarning, match=r"score in means\[1\]"):
-        jax.grad(lambda m: coin_regret(Tilted(), problem=jb.Bernoulli(m)))(jnp.array([0.5, 1e-7]))
-
-
 def test_an_ignored_argument_has_no_slope():
     assert jax.grad(lambda x: coin_regret(Tilted(unused=x)))(1.0) == 0
 

@@ -90,6 +90,20 @@ def test_hard_instances_against_nested_bisection(name):
     assert_solution(problem, 1e-4, weights, time, gradient)
 
 
+def test_the_gradient_at_an_end_of_the_range_is_nan_in_that_mean_alone():
+    means = np.resize([[0.5, 0, 0.2], [1, 0.5, 0.2], [0.5, 1e-10, 0.2]], (COUNT, 3))
+    expected = oracle.allocation("bernoulli", np.clip(means, 1e-12, 1 - 1e-12))[2]
+    found = solved_with_gradient(problem_of("bernoulli", means, 1.0))[1]
+    assert_allclose(found, np.where(means % 1 == 0, np.nan, expected), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_gradient_in_a_sigma_of_zero_is_nan():
+    """T* = 2(σ₁ + σ₂)², whose slope in σ₁ a floor on the variance would hide."""
+    gradient = jax.grad(lambda sigma: jb.characteristic_time(jb.Gaussian([0, -1], sigma)))
+    assert_allclose(quickly_compiled(gradient)(jnp.array([0.0, 1])), [np.nan, 4], rtol=1e-4)
+
+
 @pytest.mark.slow
 def test_float64():
     means = np.random.default_rng(0).uniform(size=(10, 3))

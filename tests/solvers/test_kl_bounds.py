@@ -48,7 +48,8 @@ def assert_slopes(found, by_mean, by_level):
     for mode in found:
         for value, expected in zip(mode, (by_mean, by_level)):
             known = np.isfinite(expected)
-            assert np.isfinite(value).all()
+            # At an end of the range, the reference has no slope.
+            assert np.isfinite(value)[known | (expected is by_level)].all()
             assert_allclose(np.asarray(value)[known], expected[known], rtol=5e-3, atol=3e-6)
 
 
@@ -129,6 +130,23 @@ def test_bernoulli_bounds_at_the_edges():
         levels = np.full(SIZE, level)
         assert_allclose(jb.kl_lower(jb.Bernoulli(means), levels)[:4], lower, atol=1e-6)
         assert_allclose(jb.kl_upper(jb.Bernoulli(means), levels)[:4], upper, atol=1e-6)
+
+
+@pytest.mark.parametrize("differentiate", [jax.jacfwd, jax.jacrev])
+def test_an_infinite_slope_is_nan_and_spoils_no_other(differentiate):
+    def values(means, level):
+        arms = jb.Bernoulli(means)
+        return jnp.stack([f(arms, level) for f in (jb.kl_upper, jb.kl_lower, jb.kl)])
+
+    means, level = jnp.array([0, 1, 0.5, 0.5]), jnp.array([0.2, 0.2, 0, 1e-3])
+    jacobians = np.array(jax.jit(differentiate(values, (0, 1)))(means, level))
+    assert not jacobians[..., ~np.eye(4, dtype=bool)].any()
+    by_mean, by_level = np.diagonal(jacobians, axis1=-2, axis2=-1)
+    nan, shrunk = np.nan, np.exp(-0.2)
+    assert_allclose(by_mean[:, :3], [[nan, 0, 1], [0, nan, 1], [nan, nan, nan]], atol=1e-6)
+    expected = [[shrunk, 0, nan], [0, -shrunk, nan], [1 / 0.8, -1 / 0.2, nan]]
+    assert_allclose(by_level[:, :3], expected, rtol=1e-5, atol=1e-6)
+    assert np.isfinite([by_mean[:, 3], by_level[:, 3]]).all()
 
 
 def test_a_level_far_below_a_poisson_mean_leaves_the_mean():

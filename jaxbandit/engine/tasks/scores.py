@@ -30,14 +30,23 @@ def score(problem: Family, pulls: Array, means: Array) -> Array:
     return jnp.where(varies, deviation / variance, jnp.nan)
 
 
+def nearer_end(arms: Family) -> Array:
+    low, high = arms.reward_range
+    return namespace(arms).where(arms.means - low < high - arms.means, low, high)
+
+
 def odds_of_rare_reward(arms: Family) -> Array:
-    """Beside an end of the range, those against the reward's being that end. Otherwise large."""
-    xp, (low, high) = namespace(arms), arms.reward_range
-    distance = xp.minimum(arms.means - low, high - arms.means)
-    if not is_traced(low, high) and np.isinf([low, high]).all():
-        return distance
+    """Beside an end of the range, those against the reward's being that end. Otherwise large.
+
+    A law has such an atom if its variance there is in proportion to the mean's distance.
+    """
+    xp, ends = namespace(arms), arms.reward_range
+    if not is_traced(ends) and np.isinf(ends).all():
+        return xp.full_like(arms.means, np.inf)
     with np.errstate(all="ignore"):
-        return distance * (distance / arms.variance(arms.means))
+        inwards, variance = arms.means - nearer_end(arms), arms.variance(arms.means)
+        has_atom = abs(arms.variance(arms.means + inwards) - 2 * variance) < variance / 8
+        return xp.where(has_atom, inwards * (inwards / xp.where(has_atom, variance, 1)), np.inf)
 
 
 def surprise(values: Array, axis: int) -> Array:

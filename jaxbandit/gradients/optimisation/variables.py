@@ -86,10 +86,11 @@ def _room(records: Records, place: int) -> tuple[Array, Array]:
 def _moved(value: Array, above: Array, below: Array, x: Array) -> Array:
     """x is a change in the log-odds between the two ends, or in the log-distance from one."""
     is_free = jnp.isinf(above) & jnp.isinf(below)
-    slowness = jnp.where(is_free, 1, 1 / below + jnp.exp(x) / above)
-    moved = value + jnp.where(is_free, x, jnp.expm1(x) / slowness)
+    log = jnp.where(is_free, 0, x)
+    slowness = jnp.where(is_free, 1, 1 / below + jnp.exp(log) / above)
+    moved = value + jnp.where(is_free, x, jnp.expm1(log) / slowness)
     # This form keeps its digits on the way to 0.
-    return jnp.where(below == value, jnp.exp(x) * (1 + value / above) / slowness, moved)
+    return jnp.where(below == value, jnp.exp(log) * (1 + value / above) / slowness, moved)
 
 
 def _is_float(leaf: Any) -> bool:
