@@ -14,17 +14,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit import random
 from jaxbandit.core.arms import at_arm, one_hot
 from jaxbandit.core.arrays import COUNT, Array, as_float, is_traced
 from jaxbandit.core.pytree import map_fields
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tasks.scores import nearer_end, odds_of_rare_reward
-from jaxbandit.environments import Problem, arms_at
+from jaxbandit.environments import Piecewise, Problem, arms_at
 from jaxbandit.families import Family
 from jaxbandit.families.batching import per_instance
+from jaxbandit.random.bits import scramble, to_uniform
 from jaxbandit.user_code.compiled import jit
+
+# The runs' picks lie evenly over the unit square, on a lattice that the seed shifts.
+_STRIDES = np.uint32([[0xC13FA9A9], [0x91E10DA5]])
 
 
 class Alteration(NamedTuple):
@@ -74,8 +77,11 @@ def least_odds(runs: int, horizon: int, arms: int) -> float:
 def may_have_rare_rewards(problem: Problem, least: float) -> bool:
     """What is known before tracing, so that other problems compile nothing for them."""
     arms: Any = problem if isinstance(problem, Family) else problem._outline()
-    if isinstance(problem, Family) and not is_traced(problem):
-        return bool(np.any(is_rare(jax.device_get(problem), least)))
+    if isinstance(problem, Family | Piecewise) and not is_traced(problem):
+        arms = jax.device_get(arms)
+        # Means that are interpolated from an end pass beside it.
+        passes = getattr(problem, "interpolate", False) and np.isin(arms.means, arms.reward_range)
+        return bool(np.any(is_rare(arms, least) | passes))
     return any(is_traced(end) or arms.admits(end) is not False for end in arms.reward_range)
 
 
@@ -86,12 +92,16 @@ def is_rare(arms: Family, least: Array) -> Array:
 
 
 @jit
-def picked(problem: Problem, pulls: Array, key: Array, horizon: Array, least: Array) -> tuple:
+def picked(
+    problem: Problem, pulls: Array, seed: Array, first_run: Array, horizon: Array, least: Array
+) -> tuple:
     """A pull of each run, what its change weighs, [..., runs, K], and its round if arms change.
 
     Each doubling of the position is as likely as another, since early pulls matter most.
     """
-    for_arm, for_position = random.uniform(key, (2, pulls.shape[-2]))
+    shifts = scramble(scramble(seed[0] + _STRIDES) ^ seed[1])
+    numbers = (first_run + jnp.arange(pulls.shape[-2])).astype(np.uint32)
+    for_arm, for_position = to_uniform(shifts + _STRIDES * numbers)
 
     def position_among(count: Array) -> tuple[Array, Array]:
         span = jnp.log1p(as_float(count))

@@ -22,7 +22,6 @@ from jaxbandit.gradients.methods import Estimator, Methods, estimator_for
 from jaxbandit.gradients.numbers import is_inside
 from jaxbandit.gradients.objectives import Inputs, Objective, Runs, difference
 from jaxbandit.gradients.search import Verdict
-from jaxbandit.random.streams import derived_seed
 from jaxbandit.results.estimate import average
 
 # Of the choices that an argument beside its edge allows, in all the runs, for it to have a score.
@@ -138,9 +137,9 @@ def _through_rare_rewards(objective: Objective, inputs: Inputs, runs: Runs, move
 
 def _picked(objective: Objective, inputs: Inputs, runs: Runs) -> tuple:
     options = inputs.options | objective.options
-    key = derived_seed(options["seed"], options["first_run"])
+    numbering = options["seed"], options["first_run"]
     least = objective.least_odds(inputs)
-    return rare_rewards.picked(inputs.problem, runs.pulls, key, objective.rounds, least)
+    return rare_rewards.picked(inputs.problem, runs.pulls, *numbering, objective.rounds, least)
 
 
 def _altered_slopes(
