@@ -116,7 +116,11 @@ def _goes_on(search: Search) -> Array:
 
 @functools.partial(jit, static_argnames="places")
 def _numbers_and_steps(
-    records: Records, places: tuple[int, ...], looked_at: tuple, empirical: Array, share: float
+    records: Records,
+    places: tuple[int, ...],
+    looked_at: tuple[Array, int],
+    empirical: Array,
+    share: float,
 ) -> tuple[Number, Steps]:
     found = numbers.numbers_at(records, places)
     return found, steps_for(records, found, *looked_at, empirical, share)

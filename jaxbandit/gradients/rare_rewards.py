@@ -27,7 +27,7 @@ from jaxbandit.random.bits import scramble, to_uniform
 from jaxbandit.user_code.compiled import jit
 
 # The runs' picks lie evenly over the unit square, on a lattice that the seed shifts.
-_STRIDES = np.uint32([[0xC13FA9A9], [0x91E10DA5]])
+_STRIDES = np.array([[0xC13FA9A9], [0x91E10DA5]], np.uint32)
 
 
 class Alteration(NamedTuple):

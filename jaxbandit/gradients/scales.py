@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.arrays import COUNT, Array, choose_tree, float_dtype
 from jaxbandit.environments import Environment, Problem
 from jaxbandit.environments.base import means_at
-from jaxbandit.families import Gaussian
+from jaxbandit.families import Family, Gaussian
 from jaxbandit.gradients.fields import MEANS, Records, fields_of, in_problem, is_means, with_leaves
 from jaxbandit.gradients.numbers import Number, agreed, distances, least_over
 
@@ -86,7 +86,7 @@ def steps_for(
         def per_number(x: Array) -> Array:
             return x if value.shape[-1] == problem.arms else x.min(axis=-1, keepdims=True)
 
-        if is_means(records, place):
+        if isinstance(problem, Family) and is_means(records, place):
             steps = of_location(per_number(gap), per_number(noise), straight * widest, True)
             for end in problem.reward_range:  # which, if no mean can be it, may be a singularity
                 if problem.admits(end) is False:

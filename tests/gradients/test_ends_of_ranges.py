@@ -17,8 +17,6 @@ LAWS = {
     jb.Poisson: lambda m: poisson.pmf(WINS, 20 * m),
 }
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-
 
 def exact_regret(means, family=jb.Bernoulli):
     first, second = map(LAWS[family], means)

@@ -136,15 +136,17 @@ def test_bernoulli_bounds_at_the_edges():
 def test_an_infinite_slope_is_nan_and_spoils_no_other(differentiate):
     def values(means, level):
         arms = jb.Bernoulli(means)
-        return jnp.stack([f(arms, level) for f in (jb.kl_upper, jb.kl_lower, jb.kl)])
+        return jnp.stack(
+            [jb.kl_upper(arms, level), jb.kl_lower(arms, level), jb.kl(arms, level + 0.5)]
+        )
 
     means, level = jnp.array([0, 1, 0.5, 0.5]), jnp.array([0.2, 0.2, 0, 1e-3])
     jacobians = np.array(jax.jit(differentiate(values, (0, 1)))(means, level))
     assert not jacobians[..., ~np.eye(4, dtype=bool)].any()
     by_mean, by_level = np.diagonal(jacobians, axis1=-2, axis2=-1)
     nan, shrunk = np.nan, np.exp(-0.2)
-    assert_allclose(by_mean[:, :3], [[nan, 0, 1], [0, nan, 1], [nan, nan, nan]], atol=1e-6)
-    expected = [[shrunk, 0, nan], [0, -shrunk, nan], [1 / 0.8, -1 / 0.2, nan]]
+    assert_allclose(by_mean[:, :3], [[nan, 0, 1], [0, nan, 1], [nan, nan, 0]], atol=1e-6)
+    expected = [[shrunk, 0, nan], [0, -shrunk, nan], [1 / 0.3, -1 / 0.7, 0]]
     assert_allclose(by_level[:, :3], expected, rtol=1e-5, atol=1e-6)
     assert np.isfinite([by_mean[:, 3], by_level[:, 3]]).all()
 

@@ -51,7 +51,7 @@ class Variables:
         return {
             name: value + point[name] * self._gap
             if is_location(name)
-            else _moved(value, *self._room[name], point[name])
+            else _moved(value, point[name], *self._room[name])
             for name, value in self._first.items()
         }
 
@@ -83,7 +83,7 @@ def _room(records: Records, place: int) -> tuple[Array, Array]:
     return above, jnp.where((value > 0) & (below > 0.99 * value), value, below)
 
 
-def _moved(value: Array, above: Array, below: Array, x: Array) -> Array:
+def _moved(value: Array, x: Array, above: Array, below: Array) -> Array:
     """x is a change in the log-odds between the two ends, or in the log-distance from one."""
     is_free = jnp.isinf(above) & jnp.isinf(below)
     log = jnp.where(is_free, 0, x)
