@@ -88,7 +88,7 @@ def test_a_rare_reward_in_a_segment():
 
 
 def first_loss(setting, stats, delta):
-    return (stats.sums.sum() < stats.t) | (stats.t >= 10)
+    return (stats.sums.sum() < stats.t) & (stats.t >= 2) | (stats.t >= 10)
 
 
 @pytest.mark.slow
@@ -99,11 +99,9 @@ def test_a_stopping_time_that_a_rare_reward_cuts_short():
         problem = jb.Bernoulli([mean, 2 * mean - 1])
         return jb.expected_stopping_time(problem, strategy, delta=[0.1, 0.2], seed=seed)
 
-    # Each round's chance of a loss grows at 1 or 2, in an order that may be drawn.
     found = jb.estimate_gradient(time, 1 - 2**-22, repeats=16)
-    assert np.all(
-        (found.gradient > 65 - 4 * found.stderr) & (found.gradient < 70 + 4 * found.stderr)
-    )
+    saved = 10 - np.maximum(np.arange(1, 11), 2)  # by a loss in each round
+    assert np.all(abs(found.gradient - saved @ np.resize([1, 2], 10)) < 4 * found.stderr)
     assert np.all(found.stderr < 1)
 
 
