@@ -102,12 +102,11 @@ def hardest_instance(
         several=True,
     )
     all_means = jnp.vectorize(means_at, signature="(f)->(k)")
-    # A climb that has gone downhill gives way to its start.
+    # A climb that has gone downhill, by more than noise explains, gives way to its start.
     both = all_means(jnp.stack([ends, visited[0]]))
-    measured = jnp.array(
-        [[goal.measure(*experiment(m), final_runs, seed, 0).value for m in row] for row in both]
-    )
-    is_worse = measured[0] < measured[1]
+    estimates = [[goal.measure(*experiment(m), final_runs, seed, 0) for m in row] for row in both]
+    measured, errors = np.moveaxis(np.array(estimates), -1, 0)
+    is_worse = measured[0] + np.nan_to_num(errors[0]) < measured[1]
     candidates = jnp.where(is_worse[:, None], both[1], both[0])
     values = jnp.where(is_worse, measured[1], measured[0])
     problem, chosen = experiment(candidates[jnp.argmax(values)])

@@ -25,7 +25,6 @@ from jaxbandit.results.estimate import Estimate, average
 _ARGUMENTS_RATE, _PARAMETERS_RATE = 0.1, 0.02
 # Of fresh batches for the final figure: enough for its standard error, and few enough to be quick.
 _LEAST_DRAWS, _MOST_DRAWS = 32, 256
-_COMPARISON = -2 * _MOST_DRAWS  # the number of a seed that no step and no draw has
 _LEAST_SHARE = 2.0**-10  # of a step that would leave the range
 
 
@@ -91,10 +90,11 @@ def tune(
         )
         return choose_tree(share > _LEAST_SHARE, part(share), point)
 
-    def measure(policy: Policy, runs: int, seed: Any) -> Estimate:
+    def measure(policy: Policy, runs: int, trial: int) -> Estimate:
         if draw:
-            return _on_fresh(goal, instances, math.prod(first.batch_shape), policy, runs, seed)
-        return goal.measure(first, policy, runs, seed, 0)
+            size = math.prod(first.batch_shape)
+            return _on_fresh(goal, instances, size, policy, runs, seed, trial)
+        return goal.measure(first, policy, runs, seed, trial)
 
     def noted(step: Step) -> tuple:
         point = {name: x for name, x in step.point.items() if variables.is_argument(name)}
@@ -116,12 +116,9 @@ def tune(
     tuned = checked_policy(variables.policy_at(end))
     history = {"arguments": jax.device_get(variables.arguments_at(points)), "value": losses}
     # On runs of their own, since the luck that wins a comparison would flatter the final figure.
-    before, after = (
-        measure(x, max(final_runs, runs), derived_seed(seed, _COMPARISON)).value
-        for x in (policy, tuned)
-    )
+    before, after = (measure(x, max(final_runs, runs), _MOST_DRAWS).value for x in (policy, tuned))
     best = tuned if after <= before else policy
-    return TunedPolicy(best, *measure(best, final_runs, seed), history)
+    return TunedPolicy(best, *measure(best, final_runs, 0), history)
 
 
 def _default_optimiser(variables: Variables, steps: Any) -> optax.GradientTransformation:
@@ -134,14 +131,14 @@ def _default_optimiser(variables: Variables, steps: Any) -> optax.GradientTransf
 
 
 def _on_fresh(
-    goal: Goal, instances: Callable, size: int, policy: Policy, runs: int, seed: Any
+    goal: Goal, instances: Callable, size: int, policy: Policy, runs: int, seed: Any, trial: int
 ) -> Estimate:
     """The error is that among whole draws, since the instances of one need not be independent."""
     draws = int(np.clip(math.ceil(runs / size), _LEAST_DRAWS, _MOST_DRAWS))
     each = math.ceil(runs / (draws * size))
     values = [
-        goal.measure(instances(derived_seed(seed, -1 - draw)), policy, each, seed, draw).value
-        for draw in range(draws)
+        goal.measure(instances(derived_seed(seed, -1 - i)), policy, each, seed, trial + i).value
+        for i in range(draws)
     ]
     return average(np.array(values), True, 0)
 

@@ -84,9 +84,10 @@ def _room(records: Records, place: int) -> tuple[Array, Array]:
 
 
 def _moved(value: Array, x: Array, above: Array, below: Array) -> Array:
-    """x is a change in the log-odds between the two ends, or in the log-distance from one."""
+    """x moves the log-odds between the two ends, or in the log-distance from one."""
     is_free = jnp.isinf(above) & jnp.isinf(below)
-    log = jnp.where(is_free, 0, x)
+    # In the lower half of its range it starts as fast as its logarithm would move it.
+    log = x * jnp.where(is_free, 0, 1 + jnp.minimum(below / above, 1))
     slowness = jnp.where(is_free, 1, 1 / below + jnp.exp(log) / above)
     moved = value + jnp.where(is_free, x, jnp.expm1(log) / slowness)
     # This form keeps its digits on the way to 0.
