@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.arguments import real_array, require, suggestion
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, is_traced, last_not_above, namespace
 from jaxbandit.core.fields import parameters, per_arm
-from jaxbandit.core.names import labelled_rows
+from jaxbandit.core.names import as_names, labelled_rows
 from jaxbandit.core.pytree import with_fields
 from jaxbandit.environments.histograms import counts_by_value
 from jaxbandit.families import Family
@@ -23,7 +23,7 @@ class Empirical(Family):
 
     `samples` has a list of rewards for each arm, and their lengths may differ. A dict or a frame's
     columns name the arms. A policy never sees the data: one that needs a divergence or a scale
-    takes `family=Bounded(low, high)` or `family=UnknownVariance()`.
+    takes `family=Bounded(*problem.data_range)`.
 
     >>> Empirical({"old": [0, 0, 3], "new": [1, 2]}).means.tolist()
     [1.0, 1.5]
@@ -44,7 +44,13 @@ class Empirical(Family):
         if samples is None and self.values is not None:
             return
         names, rows = labelled_rows(samples)
-        if np.ndim(rows) > 2 if hasattr(rows, "ndim") else False:
+        dimensions = getattr(rows, "ndim", 0)
+        if dimensions > 1 and rows.shape[-2] > rows.shape[-1] > 0:
+            raise ValueError(
+                f"an array of shape {rows.shape} has more arms than rewards for each, since a row "
+                "is an arm: if its columns are the arms, transpose it; if not, pass list(array)"
+            )
+        if dimensions > 2:
             shape, rows = rows.shape[:-1], rows.reshape(-1, rows.shape[-1])
         else:
             shape = (len(rows),) if hasattr(rows, "__len__") and not isinstance(rows, str) else (0,)
@@ -114,7 +120,8 @@ class Empirical(Family):
                     f"row {row!r} of the frame has no {column!r}: fill it, or drop the row"
                 )
         groups = dict(iter(frame[reward].groupby(frame[arm].to_numpy(), sort=True)))
-        return cls({name: rewards.infer_objects().to_numpy() for name, rewards in groups.items()})
+        arms = cls({name: rewards.infer_objects().to_numpy() for name, rewards in groups.items()})
+        return with_fields(arms, names=as_names(list(groups), is_written=False))
 
     def sample(self, key: Array) -> Array:
         word = random_words(key)[0]

@@ -12,6 +12,7 @@ from jaxbandit.core.arrays import Array, as_float, is_traced
 from jaxbandit.core.cautions import expecting_nans
 from jaxbandit.core.derivatives import along, is_moving
 from jaxbandit.engine.guards import differentiable_once
+from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.base import means_at
 from jaxbandit.gradients import rare_rewards
 from jaxbandit.gradients.differences import Differences, central_differences, report
@@ -85,7 +86,12 @@ def _estimate(
     return value, sum(changes[1:], changes[0]) if changes else jnp.zeros_like(value)
 
 
-_expectation.defjvp(_estimate, symbolic_zeros=True)
+@functools.partial(_expectation.defjvp, symbolic_zeros=True)
+def _with_one_trace(*arguments: Any) -> tuple[Array, Array]:
+    """One trace of the user's code serves all of a gradient's passes."""
+    inputs = arguments[-2][0]
+    with Usage.of_call(inputs.problem, inputs.policy, inputs.options).followed():
+        return _estimate(*arguments)
 
 
 def _where_scored(

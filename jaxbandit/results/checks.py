@@ -10,26 +10,37 @@ from jaxbandit.core.arrays import Array, is_traced
 from jaxbandit.core.cautions import ResultWarning, warn
 from jaxbandit.core.pytree import is_built_in
 from jaxbandit.engine.tasks.committed import Remainder
-from jaxbandit.families import Family
+from jaxbandit.families import Family, UnknownVariance
 from jaxbandit.families.batching import per_instance
-from jaxbandit.identification.tracking import forces_root_t
+from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.policies.base import Policy
 from jaxbandit.results.base import invalid_runs
 from jaxbandit.results.drift import contradicted_means
 from jaxbandit.results.estimate import proportion_interval
 from jaxbandit.results.identification import IdentificationResult
 from jaxbandit.results.precision import coarse_means
+from jaxbandit.results.tails import constant_arms
 from jaxbandit.solvers.game import Game
 from jaxbandit.solvers.questions import Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
-
-# Fewer forced pulls than this in a run are not worth a warning.
-_MANY_FORCED_PULLS = 50
 
 
 def warn_of_doubts(result: Any, policy: Policy, **options: Any) -> None:
     for doubt in doubts(result, policy, **options):
         warn(doubt)
+
+
+def require_varying_arms(problem: Family, strategy: Any) -> None:
+    """Equal rewards show no variance, so a rule that must learn it would never stop."""
+    if not isinstance(strategy.family, UnknownVariance) or is_traced(problem):
+        return
+    if isinstance(strategy._stopping_rule(), ThresholdRule):
+        for *instance, arm in np.argwhere(constant_arms(problem)).tolist():
+            name = problem.names[arm] if problem.names else arm
+            raise ValueError(
+                f"arm {name!r}{f' of instance {instance}' * bool(instance)} is constant, so under "
+                "UnknownVariance no run could stop: assume a range, with Bounded(low, high)"
+            )
 
 
 def warn_of_ties(problem: Family, question: Question | None, max_rounds: int) -> None:
@@ -72,15 +83,13 @@ def doubts(
         pulls, means, valid = map(by_run, (result.pulls, result.means, result.valid))
         if result.delta is not None:
             yield from _capped_runs(result)
-            wrong = by_run(result.stopped & ~result.correct)
+            wrong = by_run(result._wrong)
             yield from _excess_errors(wrong, result.delta.reshape(-1), independent)
     else:
         pulls, means, valid = result.pulls, result._means, result.valid
         if isinstance(means, Remainder):  # which no user's family has
             pulls = means.stats.pulls
     pulls = pulls if valid.all() else pulls * valid[..., None]
-    if forces_root_t(policy):
-        yield from _forced_pulls(pulls)
     yield from coarse_means(result.last_arms, getattr(result, "question", None), pulls, tolerance)
     if isinstance(result.problem, Family) and not is_built_in(result.problem):
         yield from contradicted_means(result.problem, pulls, means)
@@ -122,20 +131,3 @@ def _excess_errors(wrong: Array, risks: Array, independent: bool) -> Iterator[Re
                 "errors",
             )
             return
-
-
-def _forced_pulls(pulls: np.ndarray) -> Iterator[ResultWarning]:
-    """The first K² rounds are forced, and so is each arm that ends at the floor of √t."""
-    rounds, arms = pulls.sum(axis=-1), pulls.shape[-1]
-    at_floor = pulls <= np.sqrt(rounds)[..., None] + 1
-    forced = np.maximum(np.sum(pulls, axis=-1, where=at_floor), np.minimum(rounds, arms**2))
-    forced = forced.mean(axis=-1) - arms  # any rule begins with one pull each
-    shares = forced / np.maximum(rounds.mean(axis=-1), 1)
-    suffers = (shares > 0.5) & (forced > _MANY_FORCED_PULLS)
-    if suffers.mean() >= 0.1:  # a large random batch has a few easy instances
-        yield ResultWarning(
-            f"about {shares[suffers].max():.0%} of the pulls were forced: keeping every arm above "
-            f'√t is round robin until t = K² = {arms**2}. Try exploration="gk16", '
-            "which forces fewer",
-            "forced",
-        )
