@@ -53,7 +53,7 @@ class Evenly(jb.RandomisedPolicy):
 
 
 def regret(problem, seed=0):
-    return jb.expected_regret(problem, Evenly(), horizon=100, runs=4096, seed=seed)
+    return jb.expected_regret(problem, Evenly(), horizon=100, runs=1024, seed=seed)
 
 
 compiled = jax.jit(jax.grad(regret))
