@@ -69,9 +69,9 @@ def test_a_change_point_has_its_trend_beside_any_smooth_effect(change, slide, tr
 
 
 def test_a_lone_jump_within_the_step_is_no_trend():
-    assert compiled(Gaps(bar=0.2)).bar == 0
+    assert compiled(Gaps(bar=0.2), 0).bar == 0
     with pytest.warns(RuntimeWarning, match="bar is NaN, since it acts through a jump"):
-        gradient = jax.block_until_ready(compiled(Gaps(bar=0.48)))
+        gradient = jax.block_until_ready(compiled(Gaps(bar=0.48), 0))
         jax.effects_barrier()
     assert np.isnan(gradient.bar) and np.isfinite(gradient.change)
 
