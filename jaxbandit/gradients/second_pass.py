@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxbandit.core.arrays import COUNT, Array, as_float, compensated_sum
+from jaxbandit.core.derivatives import along
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine.drivers.base import masked_by
 from jaxbandit.engine.drivers.layout import map_last
@@ -19,7 +20,6 @@ from jaxbandit.engine.drivers.scan import BLOCK_ROUNDS
 from jaxbandit.engine.round import Lane, play_round, start_run
 from jaxbandit.gradients import credits
 from jaxbandit.gradients.fields import fields_of, in_problem, with_leaves
-from jaxbandit.gradients.linear import along
 
 # By the field's place. A lane's first leaves are its problem's and its policy's.
 Moves = dict[int, Array]
@@ -31,6 +31,7 @@ class Outcomes(NamedTuple):
     value: Array
     slope: Array  # of the value in the run's regret
     rounds: Array  # 0 for padding
+    least_odds: Array = 0.0  # of a reward that takes the score
 
 
 class _Term(NamedTuple):
@@ -101,7 +102,8 @@ class SecondPass:
                 gain = add(gain, _Term(credits.log_chance, inputs, of_policy, credit, counts))
             if of_problem:
                 credit = self._credit(played)
-                credit = self._each(credits.credits_of_means, *inputs, credit, self.outcomes.slope)
+                _, slope, _, least_odds = self.outcomes
+                credit = self._each(credits.credits_of_means, *inputs, credit, slope, least_odds)
                 gain = add(gain, _Term(credits.means_now, inputs, of_problem, credit, goes_on))
             sums = jax.tree.map(compensated_sum, total, residue, gain)
             return played, *jax.tree.transpose(jax.tree.structure(zero), None, sums)
