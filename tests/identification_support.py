@@ -35,7 +35,7 @@ def identify(problem, strategy, delta, **options):
 
 def identify_capped(problem, strategy, delta, max_rounds, **options):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* max_rounds")
+        warnings.filterwarnings("ignore", ".* reached max_rounds")
         return identify(problem, strategy, delta, max_rounds=max_rounds, **options)
 
 

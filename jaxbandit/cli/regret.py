@@ -9,24 +9,23 @@ import numpy as np
 import jaxbandit as jb
 from jaxbandit.cli import commands, comparison, text
 from jaxbandit.cli.arms import Arms, typed_arms
-from jaxbandit.cli.catalogue import PARTS, POLICIES, build
+from jaxbandit.cli.catalogue import POLICIES
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.rare import compare_estimates
 from jaxbandit.cli.values import choice, distinct, whole
-from jaxbandit.results import commitments
 from jaxbandit.results.markup import as_text
 from jaxbandit.results.numbers import counted, figure, with_error
 from jaxbandit.sweeps.summary import summarise
 
 
 def regret(given: commands.Regret) -> None:
+    output = Output(given.json, given.plot, given.csv, given.curves, given.arms.data)
     arms, sizes = typed_arms(given.arms), comparison.typed_runs(given.runs)
-    output = Output(given.json, given.plot, given.csv, given.curves)
     problem: Any = arms.problem
     sizes = {"horizon": whole("--horizon", given.horizon), **sizes}
     policies = comparison.contenders(POLICIES, given.policy or _defaults(arms), arms, sizes)
     manner: dict[str, Any] = {"engine": choice(given.engine), "progress": not given.quiet}
-    facts = comparison.problem_facts(*arms)
+    facts = comparison.problem_facts(problem, arms.assumed)
     if given.rare or given.above is not None:
         if given.curves or (given.plot and given.above is None):
             raise ValueError("--rare gives one number for each policy, so there are no curves")
@@ -65,14 +64,11 @@ def regret(given: commands.Regret) -> None:
 
 
 def _defaults(arms: Arms) -> list[str]:
-    problem = arms.problem
-    if comparison.lacks_family(arms):
-        return ["thompson:family=unknown-variance", "uniform"]
-    family = problem.segments if isinstance(problem, jb.Piecewise) else problem
-    family = family if arms.assumed is None else build(PARTS["family"], arms.assumed)
-    if isinstance(family, jb.UnknownVariance):
+    family: Any = arms.problem if arms.assumed is None else arms.assumed
+    family = family.segments if isinstance(family, jb.Piecewise) else family
+    if isinstance(family, jb.UnknownVariance) or not (arms.assumed is None or arms.is_stated):
         return ["thompson", "uniform"]
-    return ["kl-ucb", "thompson", *(["ucb"] if family.scale is not None else [])]  # type: ignore[union-attr]
+    return ["kl-ucb", "thompson", *(["ucb"] if family.scale is not None else [])]
 
 
 def _summary(label: str, result: jb.RegretResult, first: jb.RegretResult) -> dict[str, Any]:
@@ -105,8 +101,6 @@ def _report(document: dict[str, Any]) -> str:
     constant, horizon = document["lai_robbins"], document["horizon"]
     parts = [f"{text.heading(document)}\n{counted(horizon, 'round')}, {text.settings(document)}"]
     parts.append(as_text(rows))
-    if marked := [x["policy"] for x in document["results"] if x.get(commitments.MARK)]:
-        parts.append(f"{', '.join(marked)}: {commitments.remark('--rare')}.")
     if constant is not None:
         line = f"{figure(constant)} log T = {figure(float(constant) * math.log(horizon))}"
         parts.append(f"Lai-Robbins line: {line}. It is a limit, and good policies can be below it.")

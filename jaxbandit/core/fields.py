@@ -11,6 +11,7 @@ import numpy as np
 from jaxbandit.core.arguments import count_array, is_table, real_array
 from jaxbandit.core.arrays import COUNT, Array, float_dtype, is_traced
 from jaxbandit.core.cautions import warn
+from jaxbandit.core.digits import has_more_digits
 from jaxbandit.core.lanes import is_array_part
 
 # Annotations may be types or, under `from __future__ import annotations`, text.
@@ -52,12 +53,14 @@ def converted_parameters(name: str, tree: Any) -> Any:
     def is_numbers(node: Any) -> bool:
         return isinstance(node, list) and all(np.isscalar(x) or is_numbers(x) for x in node)
 
+    def is_record(node: Any) -> bool:
+        return hasattr(node, "_leaf_names")  # it has chosen its own precision
+
     def converted(leaf: Any) -> Any:
-        if not is_array_part(leaf) or is_traced(leaf):
+        if is_record(leaf) or not is_array_part(leaf) or is_traced(leaf):
             return leaf
-        is_fixed = isinstance(leaf, jax.Array) or (
-            type(leaf) is np.ndarray and leaf.base is None and not leaf.flags.writeable
-        )
+        is_own = type(leaf) is np.ndarray and leaf.base is None and not leaf.flags.writeable
+        is_fixed = isinstance(leaf, jax.Array) or is_own or has_more_digits(leaf)
         if is_fixed and leaf.dtype in (float_dtype(), COUNT):
             return leaf  # large data are checked at every call, and need no new copy
         if isinstance(leaf, jax.Array) and not jax.dtypes.issubdtype(leaf.dtype, np.floating):
@@ -68,7 +71,9 @@ def converted_parameters(name: str, tree: Any) -> Any:
             return floats
         return count_array(name, leaf) if kind.itemsize == 8 else np.array(leaf)
 
-    return jax.tree.map(converted, tree, is_leaf=lambda node: bool(is_numbers(node) and node))
+    return jax.tree.map(
+        converted, tree, is_leaf=lambda node: is_record(node) or bool(is_numbers(node) and node)
+    )
 
 
 def _warn_of_single_column(name: str, value: Any) -> None:

@@ -18,11 +18,19 @@ from jaxbandit.engine.round import Lane
 from jaxbandit.environments import Problem
 from jaxbandit.environments.base import reward_limits
 from jaxbandit.environments.feedback import checked_feedback
+from jaxbandit.families import Gaussian
 from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.precision import is_resolved
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
 from jaxbandit.policies.base import Policy
+from jaxbandit.policies.forgetting import within_horizon
 from jaxbandit.policies.traits import traits
 from jaxbandit.random.streams import run_words, seed_words
+
+_UNRESOLVED = (
+    "the best means are so far from 0 that even float64 loses their gaps and their noise: subtract "
+    "a constant from them"
+)
 
 
 class Batch:
@@ -69,6 +77,9 @@ class Batch:
         self._sound = (self.first_run >= 0) & (self.first_run <= MAX_COUNT - (self.runs - 1))
         for holds, message, values in range_conditions(policy, *reward_limits(problem)):
             self._sound = self._sound & require(holds, message, values)
+        if isinstance(self.problem, Gaussian):
+            resolved = is_resolved(self.problem.means, self.problem.sigma)
+            self._sound = self._sound & require(resolved, _UNRESOLVED)
         self.places = np.arange(math.prod(own), dtype=COUNT).reshape(own)
         if options.places is not None:
             self.places = options.places
@@ -78,7 +89,7 @@ class Batch:
         self.places = np.broadcast_to(self.places, inner)
         self._records = [
             None if x is None else broadcast_fields(without_names(x), inner, self.arms)
-            for x in (problem, policy, feedback, question)
+            for x in (problem, within_horizon(policy, horizon), feedback, question)
         ]
         self._risks, self._tolerance, self._inner = risks, tolerance, inner
 

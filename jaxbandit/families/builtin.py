@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbandit import random
 from jaxbandit.core.arrays import Array
 from jaxbandit.core.conditions import Condition
-from jaxbandit.core.fields import per_arm
+from jaxbandit.core.fields import per_arm, static
 from jaxbandit.families.base import Family
 from jaxbandit.families.divergence import bernoulli_kl, exponential_kl, gaussian_kl, poisson_kl
 from jaxbandit.families.solvers import solved_by
@@ -18,6 +20,7 @@ from jaxbandit.families.solvers.builtin import (
     GaussianSolvers,
     PoissonSolvers,
 )
+from jaxbandit.random.bits import RARE
 
 
 class Bernoulli(Family):
@@ -41,18 +44,31 @@ class Bernoulli(Family):
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
 
+    @property
+    def _noise(self) -> Array:
+        return 0.5
+
+    def _key_revision(self) -> int:
+        return self.means is not None and _any_rare(np.minimum(self.means, 1 - self.means))
+
+
+class _Unstated(float):
+    """A default, told apart from the same number when the user states it."""
+
 
 class Gaussian(Family):
     """Gaussian rewards with `means`, [*batch, K], and a known standard deviation `sigma`.
 
-    `sigma` is one number or one for each arm. An arm with σ = 0 is constant.
+    `sigma` is one number or one for each arm. An arm with σ = 0 is constant. It is 1 by default,
+    except as an assumption about data, where it must be stated.
 
     >>> import jaxbandit as jb
     >>> jb.Gaussian([0.0, 0.5], sigma=[1, 2])
     Gaussian(means=[0, 0.5], sigma=[1, 2])
     """
 
-    sigma: Array = per_arm(default=1.0)
+    sigma: Array = per_arm(default=_Unstated(1))
+    _lacks_sigma: bool = static(default=False, kw_only=True, repr=False)
 
     exponential_family = True
 
@@ -70,6 +86,10 @@ class Gaussian(Family):
     def scale(self) -> Array:
         return self.sigma
 
+    @property
+    def _noise(self) -> Array:
+        return self.sigma
+
     def conditions(self) -> Iterator[Condition]:
         yield from super().conditions()
         yield (
@@ -77,6 +97,15 @@ class Gaussian(Family):
             "sigma is a standard deviation, so it must be finite and not negative",
             self.sigma,
         )
+
+    def replace(self, **changes: Any) -> Self:
+        lacks_sigma = self._lacks_sigma and not changes.keys() & {"means", "sigma"}
+        return super().replace(**changes, _lacks_sigma=lacks_sigma)
+
+    def _convert_fields(self) -> None:
+        if type(self) is Gaussian and self.means is None and isinstance(self.sigma, _Unstated):
+            vars(self)["_lacks_sigma"] = True
+        super()._convert_fields()
 
 
 class Poisson(Family):
@@ -100,6 +129,13 @@ class Poisson(Family):
     def variance(self, mean: Array) -> Array:
         return mean
 
+    @property
+    def _noise(self) -> Array:
+        return abs(self.means) ** 0.5
+
+    def _key_revision(self) -> int:
+        return self.means is not None and _any_rare(self.means)
+
 
 class Exponential(Family):
     """Exponential rewards, given by their `means`, of shape [*batch, K], not by their rates.
@@ -122,11 +158,19 @@ class Exponential(Family):
     def variance(self, mean: Array) -> Array:
         return mean**2
 
+    @property
+    def _noise(self) -> Array:
+        return self.means
+
     def admits(self, mean: Array) -> Array:
         return super().admits(mean) & (mean > 0)
 
     def _admitted(self) -> str:
         return "finite and positive, not NaN"
+
+
+def _any_rare(chances: Array) -> bool:
+    return bool(np.any((chances > 0) & (chances < RARE)))
 
 
 FAMILIES: dict[str, type[Family]] = {

@@ -11,6 +11,7 @@ from jaxbandit.core.arguments import broadcast_named, count, flag, real_array, r
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.cautions import ResultWarning, silenced, warn
 from jaxbandit.core.lanes import map_own
+from jaxbandit.core.precision import precise
 from jaxbandit.core.pytree import Record, advising
 from jaxbandit.engine.options import Options
 from jaxbandit.engine.progress import progress_bar
@@ -27,12 +28,13 @@ from jaxbandit.rare.sampling import measured
 from jaxbandit.results.checks import warn_of_ties
 from jaxbandit.results.export import asked_attributes
 from jaxbandit.simulation.identify import checked_goal
-from jaxbandit.solvers.questions import Question, checked_question, checked_tolerance
+from jaxbandit.solvers.questions import Question, checked_tolerance, question_for
 
 _RUNS = 20_000
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}"
 
 
+@precise
 def error_probability(
     problem: Family,
     strategy: Policy,
@@ -64,7 +66,7 @@ def error_probability(
     _require_concrete(problem, strategy, delta, budget, question, tolerance)
     problem, max_rounds = checked_exponential(problem), count("max_rounds", max_rounds)
     _, budgets = checked_goal(delta, budget, max_rounds)
-    question, tolerance = checked_question(question, problem.arms), checked_tolerance(tolerance)
+    question, tolerance = question_for(problem, question), checked_tolerance(tolerance)
     rounds = None if budgets is None else budgets.reshape(-1).tolist()
     strategy = checked_for(strategy, problem.arms, question, rounds)
     if budgets is None and tolerance is None:
@@ -82,6 +84,7 @@ def error_probability(
     return dataclasses.replace(estimate, _asked=asked_attributes(question, tolerance))
 
 
+@precise
 def regret_tail(
     problem: Family,
     policy: Policy,
@@ -116,6 +119,7 @@ def regret_tail(
     return _estimate("regret_tail", event, records, options, proposals, "above", levels)
 
 
+@precise
 def mean_regret(
     problem: Family,
     policy: Policy,

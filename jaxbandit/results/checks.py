@@ -10,22 +10,35 @@ from jaxbandit.core.arrays import Array, is_traced
 from jaxbandit.core.cautions import ResultWarning, warn
 from jaxbandit.core.pytree import is_built_in
 from jaxbandit.engine.tasks.committed import Remainder
-from jaxbandit.families import Family
+from jaxbandit.families import Family, UnknownVariance
 from jaxbandit.families.batching import per_instance
-from jaxbandit.policies.base import Policy
+from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.results.base import invalid_runs
 from jaxbandit.results.drift import contradicted_means
 from jaxbandit.results.estimate import proportion_interval
 from jaxbandit.results.identification import IdentificationResult
-from jaxbandit.results.precision import coarse_means
+from jaxbandit.results.tails import constant_arms
 from jaxbandit.solvers.game import Game
 from jaxbandit.solvers.questions import Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
 
 
-def warn_of_doubts(result: Any, policy: Policy, **options: Any) -> None:
-    for doubt in doubts(result, policy, **options):
+def warn_of_doubts(result: Any, independent: bool = False) -> None:
+    for doubt in doubts(result, independent):
         warn(doubt)
+
+
+def require_varying_arms(problem: Family, strategy: Any) -> None:
+    """Equal rewards show no variance, so a rule that must learn it would never stop."""
+    if not isinstance(strategy.family, UnknownVariance) or is_traced(problem):
+        return
+    if isinstance(strategy._stopping_rule(), ThresholdRule):
+        for *instance, arm in np.argwhere(constant_arms(problem)).tolist():
+            name = problem.names[arm] if problem.names else arm
+            raise ValueError(
+                f"arm {name!r}{f' of instance {instance}' * bool(instance)} is constant, so under "
+                "UnknownVariance no run could stop: assume a range, with Bounded(low, high)"
+            )
 
 
 def warn_of_ties(problem: Family, question: Question | None, max_rounds: int) -> None:
@@ -51,9 +64,7 @@ def _ties(games: Game) -> Array:
     return per_instance(lambda game: has_ties(game.question, game.problem.means), games)
 
 
-def doubts(
-    result: Any, policy: Policy, *, tolerance: Array = None, independent: bool = False
-) -> Iterator[ResultWarning]:
+def doubts(result: Any, independent: bool = False) -> Iterator[ResultWarning]:
     """At most one of each kind. `independent` says that no two instances share their noise."""
     if is_traced(result):
         return
@@ -68,14 +79,13 @@ def doubts(
         pulls, means, valid = map(by_run, (result.pulls, result.means, result.valid))
         if result.delta is not None:
             yield from _capped_runs(result)
-            wrong = by_run(result.stopped & ~result.correct)
+            wrong = by_run(result._wrong)
             yield from _excess_errors(wrong, result.delta.reshape(-1), independent)
     else:
         pulls, means, valid = result.pulls, result._means, result.valid
         if isinstance(means, Remainder):  # which no user's family has
             pulls = means.stats.pulls
     pulls = pulls if valid.all() else pulls * valid[..., None]
-    yield from coarse_means(result.last_arms, getattr(result, "question", None), pulls, tolerance)
     if isinstance(result.problem, Family) and not is_built_in(result.problem):
         yield from contradicted_means(result.problem, pulls, means)
 

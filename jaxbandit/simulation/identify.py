@@ -9,6 +9,7 @@ import numpy as np
 from jaxbandit.core.arguments import count, risks
 from jaxbandit.core.arrays import COUNT, Array, is_traced, namespace
 from jaxbandit.core.cautions import expecting_nans
+from jaxbandit.core.precision import precise
 from jaxbandit.engine.batch import Batch, Options
 from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
@@ -19,13 +20,20 @@ from jaxbandit.engine.tasks.stopping import Stop, StoppingTask
 from jaxbandit.families import Family
 from jaxbandit.families.batching import broadcast_fields, checked_problem
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
+from jaxbandit.policies.assumptions import assumed_families
 from jaxbandit.policies.base import Policy
 from jaxbandit.results.base import recommended_gaps
-from jaxbandit.results.checks import warn_of_doubts, warn_of_ties
+from jaxbandit.results.checks import require_varying_arms, warn_of_doubts, warn_of_ties
 from jaxbandit.results.identification import IdentificationResult
 from jaxbandit.results.origin import origin
 from jaxbandit.simulation.run import run
-from jaxbandit.solvers.questions import Question, checked_question, checked_tolerance, with_rounding
+from jaxbandit.solvers.questions import (
+    Question,
+    check_tolerance_under,
+    checked_tolerance,
+    question_for,
+    with_rounding,
+)
 
 _MAX_ROUNDS = 10**7
 
@@ -89,6 +97,7 @@ def identify(
     )
 
 
+@precise
 def search(
     problem: Family,
     strategy: Policy,
@@ -103,11 +112,14 @@ def search(
 ) -> IdentificationResult:
     problem, max_rounds = checked_problem(problem), count("max_rounds", max_rounds)
     delta, budget = checked_goal(delta, budget, max_rounds)
-    question = checked_question(question, problem.arms)
+    question = question_for(problem, question)
     budgets = None if budget is None else budget.reshape(-1).tolist()
     strategy = checked_for(strategy, problem.arms, question, budgets)
+    tolerance = checked_tolerance(tolerance)
+    for family in (problem, *assumed_families(strategy)):
+        check_tolerance_under(family, tolerance)
     problem, strategy, delta, question, tolerance = not_differentiable(
-        (problem, strategy, delta, question, checked_tolerance(tolerance))
+        (problem, strategy, delta, question, tolerance)
     )
 
     def batch_of(horizon: int, risks: Array = None) -> Batch:
@@ -119,6 +131,7 @@ def search(
         order = namespace(delta).argsort(-delta.reshape(-1))
         shape = (1, -1) if one_trajectory_serves_all_risks(strategy) else (-1, 1)
         batch = batch_of(max_rounds, delta.reshape(-1)[order].reshape(shape))
+        require_varying_arms(problem, strategy)
         if tolerance is None:
             warn_of_ties(problem, question, max_rounds)
         found, plan = _at_risks(batch, observe, order, delta.shape)
@@ -145,7 +158,7 @@ def search(
         **plan.report(),
     )
     independent = not options.common_noise and batch.problem.batch_shape == problem.batch_shape
-    warn_of_doubts(result, strategy, tolerance=tolerance, independent=independent)
+    warn_of_doubts(result, independent)
     return as_jax_arrays(result)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import count, count_array, flag, require, unmasked
 from jaxbandit.core.arrays import COUNT, is_traced
+from jaxbandit.core.precision import precise
 from jaxbandit.engine.batch import Batch, Options
 from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
@@ -19,6 +20,7 @@ from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.base import Policy, checked_policy
 from jaxbandit.policies.traits import policies_in
 from jaxbandit.results.checks import warn_of_doubts
+from jaxbandit.results.lock_ins import lock_in
 from jaxbandit.results.origin import origin
 from jaxbandit.results.regret import RegretResult, Trace
 from jaxbandit.results.trace import TraceWithChances
@@ -87,6 +89,7 @@ def simulate(
     )
 
 
+@precise
 def play(
     problem: Problem,
     policy: Policy,
@@ -125,10 +128,11 @@ def play(
         variances=ending.variances,
         _fixed_arm_regret=log.fixed_arm_regret,
         _last_arms=last_arms(batch.problem, batch.horizon),
+        _lock_in=lock_in(policy, batch),
         _origin=origin(policy, batch),
         **plan.report(),
     )
-    warn_of_doubts(result, policy)
+    warn_of_doubts(result)
     return as_jax_arrays(result)
 
 

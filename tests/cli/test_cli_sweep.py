@@ -178,6 +178,7 @@ def test_a_sweep_of_identification_and_its_plot(command):
     cells = command.json("sweep risks.toml --plot risks.svg")["results"]
     times = np.reshape([cell["mean_stopping_time"] for cell in cells], (2, 2))
     assert np.all(times[0] > 2 * times[1]) and np.all(times[:, 1] > times[:, 0])
+    assert [cell["stop_rate"] for cell in cells] == [1] * 4
     assert "δ = 0.01" in Path("risks.svg").read_text(encoding="utf-8")
 
     Path("risks.toml").write_text(content.replace("[0.5, 1]", "{ start=1, stop=2, count=50 }"))
@@ -272,7 +273,9 @@ def test_a_later_setting_may_name_an_axis_or_a_policy(tmp_path, word):
     assert word not in found
 
 
-def test_the_table_of_released_cells_has_dashes_for_their_quantiles(command):
+def test_the_table_of_released_cells_has_dashes_for_their_quantiles(command, monkeypatch):
+    # The fixture has such cells only on Gaussian arms, whose default threshold is now another.
+    monkeypatch.setattr("jaxbandit.sweeps.cells.cell_revisions", lambda *_: ())
     shutil.copytree(Path(__file__).parents[1] / "released" / "stores" / "built-in", "kept")
     content = """
         delta = [0.1, 0.01]

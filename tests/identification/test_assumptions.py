@@ -73,6 +73,7 @@ STEADY = [[9800, 200, 0, 0]] * 2
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the best arms tie")
 def test_an_arm_that_looks_steady_is_not_starved(strategy, steady):
     problem = jb.Empirical.from_counts([0, 1, 100, 110], [RARE + steady, [RARE[0]] * 2 + steady])
     out = identify_capped(problem, strategy, 0.05, 10_000, runs=256)
@@ -85,6 +86,20 @@ def test_many_poor_arms_cost_few_pulls():
     problem = jb.Gaussian([[0, -0.5] + [poor] * 98 for poor in (-5, -100)])
     for strategy in (jb.TrackAndStop(), UNKNOWN):
         assert np.all(identify(problem, strategy, 0.05, runs=32).mean_stopping_time < 2500)
+
+
+@pytest.mark.parametrize(
+    ("problem", "arm"),
+    [
+        (jb.Empirical({"new": [4, 6], "old": [0.1] * 3}), "'old'"),
+        (jb.Empirical.from_counts([0, 7], [[1, 1], [0, 5]]), "1"),
+        (jb.Gaussian([0, 1], sigma=[[1, 1], [0, 1]]), r"0 of instance \[1\]"),
+        (jb.Bernoulli([0.5, 0]), "1"),
+    ],
+)
+def test_an_unknown_variance_names_a_constant_arm(problem, arm):
+    with pytest.raises(ValueError, match=f"arm {arm} is constant"):
+        jb.identify(problem, UNKNOWN, delta=0.05)
 
 
 def test_a_range_keeps_the_risk_on_nearly_tied_data():
