@@ -56,6 +56,7 @@ class Phases(NamedTuple):
     """[P]: the rounds at which a policy drops arms, if every run has the same."""
 
     ends: np.ndarray
+    quotas: np.ndarray  # the pulls of an arm that is dropped then
     survivors: np.ndarray
 
     @classmethod
@@ -72,7 +73,7 @@ class Phases(NamedTuple):
             return None
         quotas = np.unique(usual[:-1])[-_MOST_PHASES:, None]
         survivors = np.maximum(np.sum(usual > quotas, axis=1), 1)
-        return cls(np.minimum(usual, quotas).sum(axis=1), survivors)
+        return cls(np.minimum(usual, quotas).sum(axis=1), quotas[:, 0], survivors)
 
 
 class Claims(NamedTuple):
@@ -147,7 +148,7 @@ class Event:
     @property
     def marks(self) -> np.ndarray:
         """The rounds at which the legs end. Each phase ends at one."""
-        marks, ends = self._grid, [] if self.phases is None else self.phases.ends
+        marks, ends = self._grid, np.empty(0) if self.phases is None else self.phases.ends
         for end in ends:
             distances = np.where(np.isin(marks, ends), np.inf, abs(np.log(marks / end)))
             if end not in marks:

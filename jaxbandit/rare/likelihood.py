@@ -99,7 +99,7 @@ class Proposals(NamedTuple):
     @property
     def is_true(self) -> np.ndarray:
         """[J]: whether it changes nothing."""
-        return ~(self.slopes.any(axis=1) | self.log_rates.any(axis=(1, 2)))
+        return np.asarray(~(self.slopes.any(axis=1) | self.log_rates.any(axis=(1, 2))))
 
     def log_total_ratio(self, totals: np.ndarray, draws: Draws) -> np.ndarray:
         """log Σ_j p_λj/p_µ for each run, from its pulls and sums: [runs, marks, 2, K]."""

@@ -38,8 +38,8 @@ class Moves(NamedTuple):
 
     @classmethod
     def of(cls, z: np.ndarray, first: Any = 0, last: Any = MARKS - 1, rates: Any = 0.0) -> "Moves":
-        legs = (np.broadcast_to(leg, z.shape) for leg in (first, last))
-        return cls(z, *legs, np.broadcast_to(rates, (len(z), KINDS, z.shape[1])))
+        first, last = (np.broadcast_to(leg, z.shape) for leg in (first, last))
+        return cls(z, first, last, np.broadcast_to(rates, (len(z), KINDS, z.shape[1])))
 
 
 def ladder(
@@ -84,7 +84,9 @@ def ladder(
     is_late = chance(0.15) & (last == MARKS - 1)
     first = np.where(is_late, rng.integers(busy // 2, busy + 1, size=(count, 1)), 0)
     log_rates = _departures(draws, ruler.true.argmax(), count, rng)
-    is_needless = log_rates.any(axis=(1, 2))[:, None] & chance(0.5)  # the draws may do it alone
+    is_needless = log_rates.any(axis=2).any(axis=1, keepdims=True) & chance(
+        0.5
+    )  # the draws may do it alone
     z = np.choose(kind, [pair, promoted, single, scattered]) * ~is_needless
     return Moves.of(z, first, last, log_rates)
 
@@ -104,9 +106,14 @@ def openings(ruler: Ruler, usual: np.ndarray, cost: float, count: int, rng: Rand
     return Moves.of(z, last=rng.integers(soonest, MARKS)[:, None])
 
 
-def eliminations(ruler: Ruler, phases: Phases, marks: np.ndarray, count: int, rng: Random) -> Moves:
-    """In one phase, or up to its end, the best arm meets as many rivals as survive it."""
-    true, phase = ruler.true, _evenly(np.ones(len(phases.ends)), count, rng)
+def eliminations(
+    ruler: Ruler, phases: Phases, marks: np.ndarray, mass: np.ndarray, count: int, rng: Random
+) -> Moves:
+    """In one phase, or up to its end, the best arm meets as many rivals as survive it.
+
+    `mass` is that of each phase.
+    """
+    true, phase = ruler.true, _evenly(mass, count, rng)
     best = true.argmax()
     levels = np.linspace(true.min(), true.max(), 256)
     z = ruler.distances(np.repeat(levels[:, None], len(true), axis=1))
@@ -117,12 +124,15 @@ def eliminations(ruler: Ruler, phases: Phases, marks: np.ndarray, count: int, rn
     rivals = ease.argsort(axis=1).argsort(axis=1) < phases.survivors[phase, None]
     level = np.argmin(z[:, best] ** 2 + rivals @ raised.T**2, axis=1)
     z = np.where(np.arange(len(true)) == best, z[level], rivals * raised[level])
+    # There may be more sets of rivals than proposals. Their mean stands for them all.
+    alike = phase[:, None] == phase
+    z = np.where(rng.random((count, 1)) < 0.4, alike @ z / alike.sum(axis=1)[:, None], z)
     last = np.searchsorted(marks, phases.ends)
     first = np.insert(last[:-1] + 1, 0, 0)[phase] * (rng.random(count) < 0.6)
     return Moves.of(z * rng.uniform(1, 1.1, (count, 1)), first[:, None], last[phase, None])
 
 
-def _departures(usual: Draws, best: int, count: int, rng: Random) -> np.ndarray:
+def _departures(usual: Draws, best: Any, count: int, rng: Random) -> np.ndarray:
     """Log rates. Half of them make one kind of departure rarer or commoner, by any step."""
     expected = usual.expected.sum(axis=0)
     log_rates = np.zeros((count, *expected.shape))
@@ -295,7 +305,7 @@ def scouts(centres: Moves, pairs: np.ndarray, rng: Random) -> Moves:
     last = np.clip(last + shift, first, MARKS - 1)
     # Away from another centre, which follows a ridge that steps at random would fall off.
     kind, others = rng.random(count), rng.permutation(count)
-    beyond, rows = rng.uniform(0, 0.6, (count, 1)), kind < 0.2
+    beyond, rows = rng.uniform(0, 0.6, (count, 1)), np.flatnonzero(kind < 0.2)
     z[rows] = (centres.z + beyond * (centres.z - centres.z[others]))[rows]
     rates = centres.log_rates
     log_rates[rows] = (rates + beyond[..., None] * (rates - rates[others]))[rows]

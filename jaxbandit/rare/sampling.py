@@ -55,7 +55,7 @@ def measured(
     for pilot in range(_MOST_PILOTS):
         seed = derived_seed(options.seed, pilot)
         played = play(proposals, seed=seed)
-        if pilot == 0 and (phases := Phases.of(np.vstack(played.totals[..., 0, :]))):
+        if pilot == 0 and (phases := Phases.of(np.concatenate(played.totals[..., 0, :]))):
             search.event = dataclasses.replace(event, phases=phases)
             played = play(proposals, seed=seed)  # to its new marks
         search.learn(proposals, played)

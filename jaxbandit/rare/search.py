@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.pytree import is_built_in
 from jaxbandit.rare import proposals as moves
 from jaxbandit.rare.diagnostics import effective_number, log_sum
-from jaxbandit.rare.events import Event, Runs
+from jaxbandit.rare.events import Event, Phases, Runs
 from jaxbandit.rare.likelihood import Proposals, require_own_divergence
 from jaxbandit.rare.proposals import Hits, Moves
 from jaxbandit.rare.roulette import Roulette
@@ -116,8 +116,11 @@ class Search:
         pairs = rng.integers(len(ruler.true), size=(scouts, 2))
         if claims:
             pairs = claims.arms[moves.cheap_pairs(ruler, claims, self.usual_pulls[-1], scouts, rng)]
-        known = ruler, self.event.turns, hits
-        chosen = [
+        known, chosen = (ruler, self.event.turns, hits), []
+        if claims and (phases := self.event.phases):
+            chosen.append(self._eliminations(phases, hits.ways, mass, count // 3))
+            count -= count // 3
+        chosen += [
             moves.centres(*known, mass, count - count // 2, rng),
             moves.scouts(moves.centres(*known, scouted, scouts, rng), pairs, rng),
         ]
@@ -135,13 +138,19 @@ class Search:
         reach = max(event.reach, math.sqrt(2 * cost))
         chosen = [moves.openings(ruler, usual, cost, count // 5, rng)]
         if event.phases:
-            chosen.append(moves.eliminations(ruler, event.phases, event.marks, count // 3, rng))
+            chosen.append(self._eliminations(event.phases, event.phases.quotas, 1, count // 3))
         count -= sum(len(x.z) for x in chosen)
         if event.claims and count > 1:
             known = event.claims, usual[-1], self.usual_draws
             chosen.append(moves.reversals(ruler, *known, reach, count // 2, rng))
             count -= count // 2
         return joined(*chosen, moves.ladder(ruler, usual, self.usual_draws, reach, count, rng))
+
+    def _eliminations(self, phases: Phases, pulls: np.ndarray, mass: Any, count: int) -> Moves:
+        """In the phases that drop the best arm with these pulls, each of which has a mass."""
+        by_phase = np.zeros(len(phases.ends))
+        np.add.at(by_phase, np.searchsorted(phases.quotas[:-1], pulls), mass)
+        return moves.eliminations(self.ruler, phases, self.event.marks, by_phase, count, self.rng)
 
     @property
     def _log_shares(self) -> np.ndarray:
