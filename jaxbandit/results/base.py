@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named
 from jaxbandit.core.arrays import Array, is_traced, namespace
-from jaxbandit.core.cautions import ResultWarning, warn
+from jaxbandit.core.cautions import ResultWarning, expecting_nans, warn
 from jaxbandit.core.fields import static
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.names import names_of
@@ -16,7 +16,7 @@ from jaxbandit.families import Family
 from jaxbandit.families.base import gaps
 from jaxbandit.random.streams import STREAM_VERSION
 from jaxbandit.results import display, export, pooling
-from jaxbandit.results.estimate import Estimate, average, chance_interval
+from jaxbandit.results.estimate import Estimate, average, chance_interval, reported
 from jaxbandit.results.numbers import counted
 from jaxbandit.results.origin import Origin
 
@@ -95,12 +95,21 @@ class Result:
         return np.shape(self.last_arms.means)[-2] if self.pooled else 1
 
     def _average(self, samples: Array, sound: Array, axis: int) -> Estimate:
-        return average(samples, sound, axis, self._instances)
+        value, stderr = average(samples, sound, axis, self._instances)
+        return Estimate(value, self._if_independent(stderr))
 
     def _proportion_interval(
         self, happened: Array, sound: Array, axis: int, confidence: float
     ) -> tuple[Array, Array]:
-        return chance_interval(happened, sound, axis, confidence, self._instances)
+        low, high = chance_interval(happened, sound, axis, confidence, self._instances)
+        return self._if_independent(low), self._if_independent(high)
+
+    @expecting_nans()
+    def _if_independent(self, error: Array) -> Array:
+        if not self.pooled or self._origin is None:
+            return error
+        is_shared = pooling.shares_noise(self._origin.streams)
+        return reported(namespace(error, is_shared).where(is_shared, np.nan, error))
 
     def _require_paired(self, other: Any, mine: Array, theirs: str) -> None:
         if type(other) is not type(self):

@@ -124,7 +124,7 @@ def _against(best: Entry, entry: Entry) -> Entry:
     if entry is best:
         return entry._replace(near_best=math.isfinite(best.stderr))
     stderr, paired = math.hypot(entry.stderr, best.stderr), False
-    if entry.runs is not None and best.runs is not None:
+    if entry.runs is not None and best.runs is not None and not math.isnan(stderr):
         # Pairs of runs that share no noise are still a fair sample of the difference.
         paired = (entry.runs.size, entry.instances) == (best.runs.size, best.instances)
         if paired:

@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.arguments import count
-from jaxbandit.core.arrays import MAX_COUNT, Array, is_traced
+from jaxbandit.core.arrays import MAX_COUNT, Array, is_traced, namespace
 from jaxbandit.core.cautions import ResultWarning, warn
 from jaxbandit.core.lanes import map_own
 
 _BY_INSTANCE = ("problem", "_last_arms", "question", "_lock_in")
 _BY_CALL = ("times", "delta", "budget", "tolerance", "_origin")
+_SHARED_NOISE = (
+    "the pooled instances share their noise, so their spread gives no error, and the standard "
+    "errors are NaN: simulate without common_noise, and keep a policy's own batch axes out of the "
+    "pool with axis="
+)
 
 
 def pooled(result: Any, axis: Any) -> Any:
@@ -41,7 +46,8 @@ def pooled(result: Any, axis: Any) -> Any:
     }
     if (origin := result._origin) is not None:
         changes["_origin"] = origin._replace(streams=by_instance(origin.streams))
-        _warn_of_shared_noise(changes["_origin"].streams)
+        if not is_traced(origin) and shares_noise(changes["_origin"].streams):
+            warn(ResultWarning(_SHARED_NOISE, "pooled"))
     return dataclasses.replace(result, pooled=True, **changes)
 
 
@@ -57,15 +63,7 @@ def _checked_axes(axis: Any, batch: tuple[int, ...]) -> list[int]:
     return chosen
 
 
-def _warn_of_shared_noise(streams: Array) -> None:
-    """`streams` is [*batch, instances, words]."""
-    if is_traced(streams):
-        return
-    sample = np.asarray(streams).reshape(-1, *streams.shape[-2:])[0]  # the others are alike
-    if len(np.unique(sample, axis=0)) < len(sample):
-        message = (
-            "the pooled instances share their noise, so the standard errors, which take them as "
-            "independent, may be too small: simulate without common_noise, and keep a policy's own "
-            "batch axes out of the pool with axis="
-        )
-        warn(ResultWarning(message, "pooled"))
+def shares_noise(streams: Array) -> Array:
+    """`streams` is [*batch, instances, words]. If any instances share, the first is among them."""
+    streams = namespace(streams).asarray(streams)
+    return (streams[..., 1:, :] == streams[..., :1, :]).all(-1).any()

@@ -94,9 +94,13 @@ def test_pooling_works_under_jit_and_a_new_seed_compiles_nothing(out):
     assert len(traces) == 1
 
 
-def test_instances_that_share_their_noise_are_pooled_with_a_warning():
+def test_instances_that_share_their_noise_have_no_pooled_error():
     with pytest.warns(RuntimeWarning, match="share their noise"):
-        played(common_noise=True).pool()
+        alike = {sigma: played(sigma, common_noise=True).pool() for sigma in (0.3, 1.0)}
+    for pooled in alike.values():
+        assert np.isfinite(pooled.mean_regret).all()
+        assert np.isnan([*pooled.stderr, *pooled.error_interval()]).all()
+    assert not jb.table(alike).to_pandas().marked.any()
     sigmas = played(np.linspace(1, 2, 4)[:, None], MEANS[0])
     assert sigmas.pool(1).batch_shape == (4,)
     with pytest.warns(RuntimeWarning, match="axis="):
