@@ -84,9 +84,8 @@ def ladder(
     is_late = chance(0.15) & (last == MARKS - 1)
     first = np.where(is_late, rng.integers(busy // 2, busy + 1, size=(count, 1)), 0)
     log_rates = _departures(draws, ruler.true.argmax(), count, rng)
-    is_needless = log_rates.any(axis=2).any(axis=1, keepdims=True) & chance(
-        0.5
-    )  # the draws may do it alone
+    # The draws may need no help from the rewards.
+    is_needless = (abs(log_rates).sum(axis=(1, 2))[:, None] > 0) & chance(0.5)
     z = np.choose(kind, [pair, promoted, single, scattered]) * ~is_needless
     return Moves.of(z, first, last, log_rates)
 
