@@ -35,6 +35,8 @@ _NOT_AN_ARM = re.compile(
 )
 _LEAST_ROWS_OF_AN_INDEX = 10
 _LEAST_COUNT_OF_A_TOTAL = 30
+# Headings of numbers that need not count successes, though they are whole and below the count.
+_AMOUNT = re.compile(r"^reward$|value|revenue|amount|spen[dt]|profit|income|price|score|[$€£]")
 _HOW_TO_NAME_COLUMNS = (
     "give --arm and --reward for a row for each reward, or --columns for a column for each arm"
 )
@@ -234,7 +236,7 @@ def _kind_of_rows(frame: pd.DataFrame, wanted: list[str], header: _Header) -> st
     if (counts % 1 != 0).any():
         return "rewards"
     if has_one_row_each:  # as a histogram, every arm would be constant
-        if are_wins and _folded(reward) not in ("reward", "value"):
+        if are_wins and not _AMOUNT.search(_folded(reward)):
             return "totals"
     elif not (are_wins or are_sums) or _share_bins(frame):
         return "rewards"

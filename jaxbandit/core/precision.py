@@ -1,7 +1,9 @@
 """A call runs in float64 when float32 is too coarse for one of its records."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec
 
 import jax
@@ -24,6 +26,22 @@ def needs_float64(*values: Any) -> bool:
     return any(node._needs_float64() for node in nodes if isinstance(node, Record))
 
 
+@contextlib.contextmanager
+def using_float64() -> Iterator[None]:
+    """Whatever JAX's setting. A user's code may not expect what else that changes."""
+    is_set = float_dtype() == np.float64
+    try:
+        with enable_x64(True):
+            yield
+    except TypeError as error:
+        if not is_set and re.search(r"(int|float)64", str(error)):
+            error.add_note(
+                "This call runs in float64, where JAX's default integers have 64 bits too, though "
+                "counts and arms keep 32. Give both sides one type, with astype."
+            )
+        raise
+
+
 def precise(function: Callable[P, T]) -> Callable[P, T]:
     """Run a function in float64, on the given digits, where its arguments need that.
 
@@ -41,7 +59,7 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
                 return leaf.astype(dtypes.get(leaf.dtype, leaf.dtype))
             return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
 
-        with enable_x64(True):
+        with using_float64():
             wide = {name: _widened(value) for name, value in kwargs.items()}
             return jax.tree.map(returned, function(*map(_widened, args), **wide))
 

@@ -71,6 +71,7 @@ class Gaussian(Family):
     _lacks_sigma: bool = static(default=False, kw_only=True, repr=False)
 
     exponential_family = True
+    _has_default_sigma = False
 
     def sample(self, key: Array) -> Array:
         return self.means + self.sigma * random.normal(key)
@@ -103,9 +104,10 @@ class Gaussian(Family):
         return super().replace(**changes, _lacks_sigma=lacks_sigma)
 
     def _convert_fields(self) -> None:
-        if type(self) is Gaussian and self.means is None and isinstance(self.sigma, _Unstated):
-            vars(self)["_lacks_sigma"] = True
+        is_unstated = type(self) is Gaussian and isinstance(self.sigma, _Unstated)
         super()._convert_fields()
+        if is_unstated:  # a problem's is no field, so that it compiles as with sigma=1
+            vars(self)["_lacks_sigma" if self.means is None else "_has_default_sigma"] = True
 
 
 class Poisson(Family):

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxbandit.core.arguments import count
+from jaxbandit.core.compat import enable_x64
 from jaxbandit.environments import Empirical
 from jaxbandit.families import Bounded, Family
 from jaxbandit.plots import drawing, references, style
@@ -191,7 +192,8 @@ def _intervals(series: Series, level: float | None) -> np.ndarray:
             level += np.log(2 * len(pulls)) - np.log(series.along("delta"))
     seen = (pulls > 0) & (series.along("valid") == 1)
     means = np.where(seen, series.along("means"), series.along("true_means"))
-    return np.where(seen, _ends(family, means, level / np.maximum(pulls, 1)), np.nan)
+    with enable_x64(means.dtype == np.float64):
+        return np.where(seen, _ends(family, means, level / np.maximum(pulls, 1)), np.nan)
 
 
 @jit

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit.core.arrays import MAX_COUNT, Array, float_dtype
-from jaxbandit.core.compat import enable_x64, is_tracing
+from jaxbandit.core.compat import is_tracing
 from jaxbandit.core.digits import in_float64
 from jaxbandit.core.names import names_of
+from jaxbandit.core.precision import using_float64
 from jaxbandit.core.pytree import Record
 from jaxbandit.policies.assumptions import assuming, check_question_is_possible
 from jaxbandit.policies.setting import Setting, with_names
@@ -115,7 +116,7 @@ def _precisely(
     if is_tracing():
         return function(*records, *jax.tree.map(_for_jax, states), *rest, **options)
     is_set = float_dtype() == np.float64
-    with enable_x64(True):
+    with using_float64():
         states = tuple(map(_widened, states))
         states = states if takes_numpy else jax.tree.map(_for_jax, states)
         result = function(*map(_with_all_digits, records), *states, *rest, **options)

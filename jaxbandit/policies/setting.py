@@ -61,7 +61,10 @@ class Setting(Record):
         if getattr(self.family, "means", None) is not None:
             if self.family.arms != arms:
                 raise ValueError(f"arms is {arms}, but the problem has {self.family.arms}")
-            vars(self)["_is_simulated"] = not family.range_is_unknown
+            if _stands_for_data(self.family):
+                family = with_fields(family, _lacks_sigma=True)
+            else:
+                vars(self)["_is_simulated"] = not family.range_is_unknown
         if self.horizon is not None and np.ndim(self.horizon):
             raise ValueError(f"horizon must be one number, got shape {np.shape(self.horizon)}")
         own = names_of(family) or ()
@@ -108,6 +111,13 @@ def with_names(setting: Setting, names: tuple[str, ...]) -> Setting:
     named = with_fields(setting, question=question)
     vars(named)["names"] = names
     return named
+
+
+def _stands_for_data(problem: Family) -> bool:
+    """Whether it has no σ of its own, and means that serve only to name or to count the arms."""
+    if not getattr(problem, "_has_default_sigma", False) or is_traced(problem.means):
+        return False
+    return bool(problem.names) or np.ptp(problem.means) == 0
 
 
 def _given_names(arms: Any) -> tuple[str, ...] | None:

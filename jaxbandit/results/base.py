@@ -10,7 +10,6 @@ from jaxbandit.core.arguments import broadcast_named
 from jaxbandit.core.arrays import Array, is_traced, namespace
 from jaxbandit.core.cautions import ResultWarning, expecting_nans, warn
 from jaxbandit.core.fields import static
-from jaxbandit.core.lanes import map_own
 from jaxbandit.core.names import names_of
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps
@@ -37,6 +36,7 @@ class Result:
     variances: Array | None = None  # [*batch, runs, K], with `variances=True`
     _origin: Origin | None = None
     _last_arms: Family | None = None
+    _fine_gaps: Array | None = None
     engine: str = static()
     engine_reason: str = static()
     devices: int = static()
@@ -94,6 +94,14 @@ class Result:
         """How many share the axis of runs."""
         return np.shape(self.last_arms.means)[-2] if self.pooled else 1
 
+    @property
+    def _gaps(self) -> Array:
+        return gaps(self.last_arms) if self._fine_gaps is None else self._fine_gaps
+
+    @property
+    def _lost(self) -> Array:
+        return recommended_gaps(self._gaps, self.recommended)
+
     def _average(self, samples: Array, sound: Array, axis: int) -> Estimate:
         value, stderr = average(samples, sound, axis, self._instances)
         return Estimate(value, self._if_independent(stderr))
@@ -135,11 +143,16 @@ class Result:
         return export.observed_variables(self.observed, len(self.batch_shape), dims)
 
 
-def recommended_gaps(problem: Family, recommended: Array) -> Array:
-    """The gap of each recommended arm, for a problem that is broadcast to the batch."""
-    xp = namespace(problem, recommended)
-    by_arm = gaps(map_own(xp.asarray, problem))
-    arms = xp.clip(xp.asarray(recommended), 0, problem.arms - 1)
+def fine_gaps(arms: Any) -> Array | None:
+    """Those of arms in float64, whose means lose them if `jit` rounds the result."""
+    return gaps(arms) if arms.means.dtype == np.float64 else None
+
+
+def recommended_gaps(by_arm: Array, recommended: Array) -> Array:
+    """The gap of each recommended arm, from gaps that are broadcast to the batch."""
+    xp = namespace(by_arm, recommended)
+    by_arm = xp.asarray(by_arm)
+    arms = xp.clip(xp.asarray(recommended), 0, by_arm.shape[-1] - 1)
     flat = arms.reshape(*by_arm.shape[:-1], -1)
     return xp.take_along_axis(by_arm, flat, axis=-1).reshape(arms.shape)
 

@@ -50,7 +50,8 @@ def average(samples: Array, sound: Array, axis: int, instances: int = 1) -> Esti
             samples = xp.mean(samples.reshape(shape), axis + 1, dtype=_wide(xp))
         runs = samples.shape[axis]
         mean = xp.mean(samples, axis, dtype=_wide(xp), keepdims=True)
-        squares = xp.sum((samples - mean.astype(float_dtype())) ** 2, axis, dtype=_wide(xp))
+        centre = mean if samples.dtype == np.float64 else mean.astype(float_dtype())
+        squares = xp.sum((samples - centre) ** 2, axis, dtype=_wide(xp))
         stderr = xp.sqrt(squares / (runs * (runs - 1.0) if runs > 1 else np.nan))
     return Estimate(*(reported(xp.where(whole, x, np.nan)) for x in (mean.squeeze(axis), stderr)))
 

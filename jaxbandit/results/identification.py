@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, Array, namespace
-from jaxbandit.results.base import Result, recommended_gaps
+from jaxbandit.results.base import Result
 from jaxbandit.results.estimate import Estimate, at_least, quantiles, unseen_share
 
 if TYPE_CHECKING:
@@ -65,8 +65,7 @@ class IdentificationResult(Result):
     @property
     def simple_regret(self) -> Array:
         """The mean gap of the recommended arm: [*batch]."""
-        lost = recommended_gaps(self.problem, self.recommended)
-        return self._average(lost, self.valid, self._run_axis).value
+        return self._average(self._lost, self.valid, self._run_axis).value
 
     def error_interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """Wilson's interval for `error_rate`."""

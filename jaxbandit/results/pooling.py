@@ -11,7 +11,7 @@ from jaxbandit.core.arrays import MAX_COUNT, Array, is_traced, namespace
 from jaxbandit.core.cautions import ResultWarning, warn
 from jaxbandit.core.lanes import map_own
 
-_BY_INSTANCE = ("problem", "_last_arms", "question", "_lock_in")
+_BY_INSTANCE = ("problem", "_last_arms", "_fine_gaps", "question", "_lock_in")
 _BY_CALL = ("times", "delta", "budget", "tolerance", "_origin")
 _SHARED_NOISE = (
     "the pooled instances share their noise, so their spread gives no error, and the standard "

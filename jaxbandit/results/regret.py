@@ -11,7 +11,7 @@ from jaxbandit.core.cautions import expecting_nans
 from jaxbandit.core.compat import enable_x64
 from jaxbandit.engine.skipped_rewards import final_means
 from jaxbandit.engine.tasks.committed import Remainder
-from jaxbandit.results.base import Result, recommended_gaps
+from jaxbandit.results.base import Result
 from jaxbandit.results.estimate import Estimate, at_least, quantiles
 from jaxbandit.results.lock_ins import LockIn
 from jaxbandit.results.unseen import LEAST_STDERR, Seen, least_error
@@ -141,10 +141,6 @@ class RegretResult(Result):
         return namespace(self.times).asarray(self.times).reshape(-1, self.times.shape[-1])[0]
 
     @property
-    def _lost(self) -> Array:
-        return recommended_gaps(self.last_arms, self.recommended)
-
-    @property
     def _sound(self) -> Array:
         return namespace(self.valid).asarray(self.valid)[..., None]
 
@@ -154,7 +150,8 @@ class RegretResult(Result):
             return np.zeros(mean.shape, mean.dtype)
         times = self._times[-mean.shape[-1] :]
         seen = Seen(mean, self.error_rate, self.simple_regret)
-        return least_error(self._lock_in, self.last_arms, times, seen, self.runs, self.pooled)
+        arms = self.last_arms
+        return least_error(self._lock_in, arms, times, seen, self.runs, self.pooled, self._gaps)
 
     def _summary(self) -> dict[str, Array]:
         final = self._average(np.asarray(self.regret)[..., -1:], self._sound, -2)

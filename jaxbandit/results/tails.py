@@ -11,7 +11,6 @@ from jaxbandit.core.arrays import Array, namespace
 from jaxbandit.core.pytree import is_built_in
 from jaxbandit.environments import Empirical
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
-from jaxbandit.families.base import gaps
 from jaxbandit.families.batching import per_instance
 
 # Of a score that no rewards can reach. Unlike infinity, it may be multiplied by 0.
@@ -77,8 +76,9 @@ def chance_of(score: Array) -> Array:
     return xp.exp(-(score**2) / 2) / xp.maximum(2, math.sqrt(2 * math.pi) * score)
 
 
-def ranked_arms(family: Family) -> Arms:
-    xp, by_arm = namespace(family), gaps(family)
+def ranked_arms(family: Family, by_arm: Array) -> Arms:
+    """`by_arm` are its gaps."""
+    xp = namespace(family, by_arm)
     order = xp.argsort(by_arm, -1)
 
     def ranked(x: Array) -> Array:

@@ -15,7 +15,7 @@ from jaxbandit.families import Family
 from jaxbandit.families.base import gaps
 from jaxbandit.results.estimate import UNSEEN
 from jaxbandit.results.lock_ins import Layers, LockIn, Neglect, SequentialCommitment
-from jaxbandit.results.tails import ranked_arms
+from jaxbandit.results.tails import Arms, ranked_arms
 
 # A Dataset's variable for the error that lock-ins allow, which paired runs need.
 LEAST_STDERR = "least_stderr"
@@ -42,43 +42,53 @@ class Seen(NamedTuple):
 
 @expecting_nans()
 def least_error(
-    lock_in: LockIn, arms: Family, times: Array, seen: Seen, runs: int, pooled: bool = False
+    lock_in: LockIn,
+    arms: Family,
+    times: Array,
+    seen: Seen,
+    runs: int,
+    pooled: bool = False,
+    by_arm: Array = None,
 ) -> Array:
-    """[*batch, P]. Of arms that change, the first and the last are considered."""
+    """[*batch, P]. Of arms that change, the first and the last are considered.
+
+    `by_arm` are the gaps, if the arms' means may have lost them.
+    """
+    by_arm = gaps(arms) if by_arm is None else by_arm
     if (xp := namespace(lock_in, arms, times, seen)) is np:
-        lock_in, arms, times, seen = jax.device_get((lock_in, arms, times, seen))
+        lock_in, arms, times, seen, by_arm = jax.device_get((lock_in, arms, times, seen, by_arm))
     mean = seen.mean_regret
     is_exempt = xp.asarray(runs == 1)  # whose error is unknown
     if isinstance(lock_in.way, Neglect):
         explores = arms.arms * lock_in.wrapping.floor >= _ENOUGH_EXPLORATION
-        is_exempt = is_exempt | _shows_enough(seen, arms, runs)
+        is_exempt = is_exempt | _shows_enough(seen, by_arm, runs)
         is_exempt = is_exempt | (explores.all(-1) if pooled else explores)
     if xp is np and is_exempt.all():
         return np.zeros_like(mean)
     with np.errstate(all="ignore"):
-        error = _least_error(lock_in, arms, times, mean, runs, pooled)
+        error = _least_error(lock_in, ranked_arms(arms, by_arm), times, mean, runs, pooled)
         if lock_in.first_arms is not None:
-            first = _least_error(lock_in, lock_in.first_arms, times, mean, runs, pooled)
-            error = xp.maximum(error, first)
+            first = ranked_arms(lock_in.first_arms, gaps(lock_in.first_arms))
+            error = xp.maximum(error, _least_error(lock_in, first, times, mean, runs, pooled))
         is_exempt = is_exempt[..., None] | (error <= _ROUNDING * abs(mean))
     return xp.where(is_exempt, 0, error).astype(mean.dtype)
 
 
-def _shows_enough(seen: Seen, arms: Family, runs: int) -> Array:
+def _shows_enough(seen: Seen, by_arm: Array, runs: int) -> Array:
     """Whether many runs ended on wrong arms, and on ones whose cost is like that of the worst.
 
     They then tell more than the bounds do, which are loose after a single pull.
     """
     xp, rate = namespace(seen), seen.error_rate
-    worst = gaps(arms).reshape(*rate.shape, -1).max(-1)
+    worst = by_arm.reshape(*rate.shape, -1).max(-1)
     are_many = runs * xp.minimum(rate, 1 - rate) >= UNSEEN**2
     return are_many & (seen.simple_regret >= rate * worst / 10)
 
 
 def _least_error(
-    lock_in: LockIn, family: Family, times: Array, mean: Array, runs: int, pooled: bool
+    lock_in: LockIn, arms: Arms, times: Array, mean: Array, runs: int, pooled: bool
 ) -> Array:
-    xp, arms = namespace(lock_in, family, times, mean), ranked_arms(family)
+    xp = namespace(lock_in, arms, times, mean)
     way, wrapping = jax.tree.map(lambda x: x[..., None, None], lock_in[:2])
     horizon, count = times[-1].astype(mean.dtype), arms.gaps.shape[-1]
     pulls = _PULLS if xp is not np else _PULLS[: np.searchsorted(_PULLS[:, 0], horizon) + 2]

@@ -18,11 +18,12 @@ from jaxbandit.engine.round import Observation
 from jaxbandit.engine.tasks.budget import BudgetTask
 from jaxbandit.engine.tasks.stopping import Stop, StoppingTask
 from jaxbandit.families import Family
+from jaxbandit.families.base import gaps
 from jaxbandit.families.batching import broadcast_fields, checked_problem
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.assumptions import assumed_families
 from jaxbandit.policies.base import Policy
-from jaxbandit.results.base import recommended_gaps
+from jaxbandit.results.base import fine_gaps, recommended_gaps
 from jaxbandit.results.checks import require_varying_arms, warn_of_doubts, warn_of_ties
 from jaxbandit.results.identification import IdentificationResult
 from jaxbandit.results.origin import origin
@@ -154,6 +155,7 @@ def search(
         observed=found.observed,
         **ending._asdict(),
         _answer=found.answer,
+        _fine_gaps=fine_gaps(batch.problem),
         _origin=origin(strategy, batch),
         **plan.report(),
     )
@@ -216,7 +218,7 @@ def _within_budgets(batches: list[Batch], observe: Any, shape: tuple) -> tuple[S
 
 
 def _is_best(problem: Any, recommended: Array, tolerance: Array | None) -> Array:
-    lost = recommended_gaps(problem, recommended)
+    lost = recommended_gaps(gaps(problem), recommended)
     if tolerance is None:
         return lost == 0
     best = problem.means.max(axis=-1)

@@ -19,6 +19,7 @@ from jaxbandit.environments.base import last_arms
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.base import Policy, checked_policy
 from jaxbandit.policies.traits import policies_in
+from jaxbandit.results.base import fine_gaps
 from jaxbandit.results.checks import warn_of_doubts
 from jaxbandit.results.lock_ins import lock_in
 from jaxbandit.results.origin import origin
@@ -115,6 +116,7 @@ def play(
         traces_chances=bool(probabilities),
     )
     (ending, log, traced), plan = run(task, batch, times)
+    last = last_arms(batch.problem, batch.horizon)
     result = RegretResult(
         problem=batch.problem,
         times=times,
@@ -127,7 +129,8 @@ def play(
         valid=ending.valid,
         variances=ending.variances,
         _fixed_arm_regret=log.fixed_arm_regret,
-        _last_arms=last_arms(batch.problem, batch.horizon),
+        _last_arms=last,
+        _fine_gaps=fine_gaps(last or batch.problem),
         _lock_in=lock_in(policy, batch),
         _origin=origin(policy, batch),
         **plan.report(),

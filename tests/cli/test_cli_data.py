@@ -211,6 +211,7 @@ def test_rows_that_may_be_totals_are_refused(tmp_path, rows, layout, cause):
         counted(tmp_path, rows, **layout)
 
 
-def test_constant_arms_are_not_taken_for_totals(tmp_path):
+@pytest.mark.parametrize("column", ["reward", "Total revenue"])
+def test_amounts_are_not_taken_for_successes(tmp_path, column):
     with pytest.raises(ValueError, match="--rows rewards"):
-        read(tmp_path, "variant,reward,n\na,1,10\nb,4,10\n", reward="reward", count="n")
+        read(tmp_path, f"variant,{column},n\na,1,10\nb,4,10\n", reward=column, count="n")

@@ -139,3 +139,24 @@ def test_no_sigma_is_assumed_of_data():
 def test_a_sigma_that_is_stated_or_not_read_is_enough(policy, family):
     setting = jb.Setting(2, family)
     assert policy.select(setting, policy.from_totals(setting, [9, 9], [2, 3]), KEY)[0] == 1
+
+
+@pytest.mark.parametrize("means", [{"old": 20, "new": 22}, [0, 0]])
+def test_means_that_only_name_the_arms_state_no_sigma(means):
+    strategy, totals = jb.TrackAndStop(), ([1000, 1000], [0, 900])
+    for sigma, stops in ((1, True), (30, False)):
+        setting = jb.Setting(2, jb.Gaussian(means, sigma), delta=0.05)
+        assert strategy.should_stop(setting, strategy.from_totals(setting, *totals)) == stops
+    setting = jb.Setting(2, jb.Gaussian(means), delta=0.05)
+    with pytest.raises(ValueError, match="sigma"):
+        strategy.should_stop(setting, strategy.from_totals(setting, *totals))
+
+
+def test_a_clash_of_integer_types_is_explained():
+    class Branching(jb.StatsPolicy):
+        def choose(self, setting, stats, memory, key):
+            return jax.lax.cond(stats.t < 9, lambda: stats.t % 2, stats.means.argmax), memory
+
+    setting = jb.Setting(2, jb.Bernoulli())
+    with pytest.raises(TypeError, match="runs in float64"):
+        Branching().select(setting, Branching().init(setting), jax.random.key(0))

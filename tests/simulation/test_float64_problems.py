@@ -140,3 +140,18 @@ def test_views_of_a_rounded_array_have_its_digits():
     problem = jb.Gaussian(np.array([[0.1, 0.2], [0.3, 0.4]]).T, sigma=0.7)
     assert given_digits(problem.means[::-1, 1]).tolist() == [0.4, 0.3]
     assert in_float64(jb.Setting(2, jb.Gaussian(sigma=0.7))).family.sigma.tolist() == [0.7, 0.7]
+
+
+@pytest.mark.parametrize("policy", [jb.Uniform(), jb.ExploreThenCommit(20)])
+def test_a_result_that_is_rounded_keeps_its_summaries(policy):
+    out = jb.simulate(jb.Gaussian([1e7 + 0.3, 1e7]), policy, horizon=50, runs=20)
+    rounded = jax.device_put(out)
+    assert rounded.problem.means.dtype == np.float32 and out.error_rate > 0
+    for name in ("error_rate", "simple_regret", "stderr"):
+        np.testing.assert_allclose(getattr(rounded, name), getattr(out, name), 1e-4, 1e-12)
+
+
+def test_plotted_intervals_keep_their_digits():
+    out = jb.simulate(jb.Gaussian([1e7 + 0.3, 1e7]), jb.Uniform(), horizon=50, runs=20)
+    bars = jb.plots.confidence_intervals(out, level=2.0).collections[0].get_segments()
+    np.testing.assert_allclose([np.ptp(bar[:, 1]) for bar in bars], 2 * (4 / 25) ** 0.5, rtol=1e-4)
