@@ -27,6 +27,8 @@ from jaxbandit.results.estimate import average
 
 # Of the choices that an argument beside its edge allows, in all the runs, for it to have a score.
 _FEWEST_DRAWS = 16
+# The rare rewards that all the runs together should draw at one pull, for a mean to have a score.
+_FEWEST_REWARDS = 0.5
 
 
 def expectation(objective: Objective, inputs: Inputs, scored: Methods, how: Differences) -> Array:
@@ -62,7 +64,7 @@ def _estimate(
     slopes = {}
     if served[Estimator.TOTALS]:
         runs, slopes[MEANS] = objective.scored_runs(inputs)
-        slopes[MEANS] = _with_rare_means(objective, inputs, runs, slopes[MEANS])
+        slopes[MEANS] = _with_rare_means(objective, inputs, runs, slopes[MEANS], how)
     else:
         runs = objective.runs(inputs)
     if places := list(served[Estimator.DIFFERENCES]):
@@ -107,11 +109,17 @@ def _where_scored(
     return move * jnp.where(inside, 1, jnp.nan)
 
 
-def _with_rare_means(objective: Objective, inputs: Inputs, runs: Runs, slopes: Array) -> Array:
+def _with_rare_means(
+    objective: Objective, inputs: Inputs, runs: Runs, slopes: Array, how: Differences
+) -> Array:
     """The scores' slopes, replaced for the arms whose score rests on a rare reward."""
     least = objective.least_odds(inputs)
     if not rare_rewards.may_have_rare_rewards(inputs.problem, least):
         return slopes
+    if is_traced(inputs.problem) and not how.for_descent:
+        # Compiling the altered runs would double the first call of every such gradient.
+        least = min(least, _FEWEST_REWARDS / runs.outcomes.shape[-1])
+        return jnp.where(rare_rewards.is_rare(inputs.problem, least), jnp.nan, slopes)
     rare = rare_rewards.is_rare(inputs.problem, least)
 
     def replaced(slopes: Array) -> Array:
@@ -160,7 +168,12 @@ def _if(holds: Array, function: Callable[[Array], Array], x: Array) -> Array:
     """A loop in place of a branch, of which an outer vmap would always take both sides."""
     if not is_traced(holds):
         return function(x) if holds else x
-    return jax.lax.while_loop(lambda s: s[0], lambda s: (~s[0], function(s[1])), (holds, x))[1]
+
+    def once(state: tuple) -> tuple:
+        # Without the branch, XLA would move the work out of the loop.
+        return ~state[0], jax.lax.cond(state[0], function, lambda x: x, state[1])
+
+    return jax.lax.while_loop(lambda state: state[0], once, (holds, x))[1]
 
 
 def _through_the_statistic(

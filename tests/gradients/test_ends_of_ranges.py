@@ -44,10 +44,30 @@ def regret(means, seed, family=jb.Bernoulli, **options):
 compiled = jax.jit(jax.grad(regret))
 
 
-@pytest.mark.parametrize("means", [[0.05, 1e-7], [1 - 2**-23, 0.95], [0.05, 1e-3], [0.05, 0.01]])
+@pytest.mark.parametrize(
+    "means",
+    [
+        [0.05, 1e-7],
+        pytest.param([1 - 2**-23, 0.95], marks=pytest.mark.slow),
+        pytest.param([0.05, 1e-3], marks=pytest.mark.exhaustive),
+    ],
+)
 def test_a_mean_whose_other_reward_is_rare(means):
-    gradients = [compiled(jnp.array(means), seed) for seed in range(64)]
+    gradients = [jax.grad(regret)(jnp.array(means), seed) for seed in range(64)]
     assert_covers(gradients, slopes_of(exact_regret, means), 0.05)
+
+
+@pytest.mark.parametrize("means", [[0.05, 1e-3], [0.999, 0.95], [0.05, 0.01]])
+def test_a_traced_mean_whose_other_reward_the_runs_draw(means):
+    gradients = [compiled(jnp.array(means), seed) for seed in range(512)]
+    assert_covers(gradients, slopes_of(exact_regret, means), 0.05)
+
+
+def test_a_traced_mean_whose_other_reward_no_run_draws_is_nan_alone():
+    means = [0.05, 1e-7]
+    gradients = np.array([compiled(jnp.array(means), seed) for seed in range(256)])
+    assert np.isnan(gradients[:, 1]).all()
+    assert_covers(gradients[:, :1], slopes_of(exact_regret, means)[:1], 0.05)
 
 
 @pytest.mark.exhaustive
@@ -55,7 +75,16 @@ def test_eager_compiled_and_mapped_calls_agree():
     points = jnp.array([[0.05, 1e-7], [0.05, 0.01], [0.05, 0]])
     eager = np.array([jax.grad(regret)(point, 0) for point in points])
     assert np.isnan(eager).tolist() == [[False, False], [False, False], [False, True]]
+    eager[0, 1] = np.nan
     np.testing.assert_allclose(jax.vmap(compiled, (0, None))(points, 0), eager, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_climb_beside_an_end_follows_the_rare_reward():
+    found = jb.hardest_instance(
+        jb.Bernoulli, ETC, lower=[0.05, 0], upper=[0.05, 1e-6], horizon=1000, starts=1, steps=8
+    )
+    assert found.history["means"][-1, 0, 1] > found.history["means"][0, 0, 1]
 
 
 @pytest.mark.parametrize(
