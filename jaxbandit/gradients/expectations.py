@@ -18,6 +18,7 @@ from jaxbandit.gradients.differences import Differences
 from jaxbandit.gradients.methods import Methods
 from jaxbandit.gradients.objectives import Inputs, Objective, Regret, StoppingTime
 from jaxbandit.gradients.rule import expectation
+from jaxbandit.gradients.unseen import substituted
 from jaxbandit.identification.strategy import Strategy, checked_strategy
 from jaxbandit.policies.base import Policy, checked_policy
 from jaxbandit.random.streams import seed_words
@@ -158,4 +159,4 @@ def _mean(objective: Objective, records: tuple, options: dict, scored: Methods, 
     objective = type(objective)(objective.statistic, objective.options | concrete, float(step))
     inputs = Inputs(records[0], records[1], traced)
     how = Differences(float(step), _for_descent.get())
-    return expectation(objective, inputs, scored, how)
+    return substituted(objective, inputs, lambda: expectation(objective, inputs, scored, how))

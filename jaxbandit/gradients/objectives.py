@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import count
 from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype, namespace
+from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype, is_traced, namespace
 from jaxbandit.core.cautions import expecting_nans
 from jaxbandit.core.derivatives import along
 from jaxbandit.core.lanes import map_own
@@ -24,6 +25,7 @@ from jaxbandit.engine.tasks.base import Task
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.engine.tasks.stopping import StoppingTask
 from jaxbandit.environments import Problem
+from jaxbandit.environments.base import last_arms
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.families.base import gaps
 from jaxbandit.families.batching import broadcast_fields, checked_problem
@@ -35,7 +37,9 @@ from jaxbandit.gradients.second_pass import Moves, Outcomes
 from jaxbandit.policies.base import Policy, checked_policy
 from jaxbandit.results.base import warn_of_invalid_runs
 from jaxbandit.results.estimate import average
+from jaxbandit.results.lock_ins import LockIn, lock_in
 from jaxbandit.results.regret import played_stats
+from jaxbandit.results.unseen import Seen, least_error
 from jaxbandit.simulation.identify import identify
 from jaxbandit.simulation.run import run
 from jaxbandit.simulation.simulate import simulate
@@ -61,6 +65,33 @@ class Runs(NamedTuple):
     pulls: Array  # [*batch, runs, K]
     means: Array  # [*batch, runs, K]: empirical, over the rounds that were played
     plain: Array  # [*batch, runs]: the regret or the stopping time, before any statistic
+
+
+class LockIns(NamedTuple):
+    """How a policy can lock in, on which arms, and until when."""
+
+    how: LockIn
+    arms: Family
+    horizon: Array  # [1]
+
+    def least_error(self, mean: Array, runs: float, pooled: bool = False) -> Array:
+        """That of `simulate`, for so many runs on each instance."""
+        (how, arms, horizon), shape = self, self.arms.batch_shape
+        if pooled:
+            how, arms = map_own(lambda x: x.reshape(-1, *x.shape[len(shape) :]), (how, arms))
+            runs *= math.prod(shape)
+        none = np.zeros(mean.shape, mean.dtype)
+        bound: Any = _compiled_least_error if is_traced(self, mean) else least_error
+        seen = Seen(mean[..., None], none, none)
+        return bound(how, arms, horizon, seen, runs=runs, pooled=pooled)[..., 0]
+
+    def apart(self) -> list["LockIns"]:
+        """On the first arms and on the last, if they change."""
+        how = self.how._replace(first_arms=None)
+        return [LockIns(how, x, self.horizon) for x in (self.how.first_arms, self.arms) if x]
+
+
+_compiled_least_error = jit(least_error, static_argnames="pooled")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +134,29 @@ class Objective:
 
     def first_lane(self, inputs: Inputs) -> Lane:
         return self._batch(inputs, 1).piece(0, 1)
+
+    def shape(self, inputs: Inputs) -> tuple[int, ...]:
+        """Of the mean outcome."""
+        return self._batch(_constant(inputs), 1).shape
+
+    def lock_ins(self, inputs: Inputs) -> LockIns | None:
+        return None
+
+    def least_error(self, inputs: Inputs, mean: Array, runs: float, pooled: bool = False) -> Array:
+        """That of the mean outcome, which lock-ins too rare for so many runs allow."""
+        inputs, mean = _constant((inputs, mean))
+        if (lock_ins := self.lock_ins(inputs)) is None:
+            return 0.0
+        xp = namespace(lock_ins, mean)
+        mean = xp.asarray(mean)
+        if self.statistic is None:
+            return lock_ins.least_error(mean, runs, pooled)
+        # The same share of runs, if each has the most regret that a run can.
+        error = lock_ins.least_error(0 * mean, runs, pooled)
+        worst = self.rounds * xp.asarray(gaps(lock_ins.arms)).max(None if pooled else -1)
+        change = _constant(abs(self._measured(inputs, worst, True) - mean))
+        with expecting_nans():
+            return jnp.where(error > 0, error / jnp.asarray(worst) * change, 0)
 
     def least_odds(self, inputs: Inputs) -> float:
         return least_odds(count("runs", self.options["runs"]), self.rounds, inputs.problem.arms)
@@ -199,6 +253,14 @@ class Regret(Objective):
             gradient = _best_arm_by_shift(inputs.problem.means, gradient)
         return runs, gradient
 
+    def lock_ins(self, inputs: Inputs) -> LockIns | None:
+        batch = self._batch(_constant(inputs), 1)  # its checks have no derivative
+        batch.problem = broadcast_fields(inputs.problem, batch.shape, batch.arms)
+        if (how := lock_in(inputs.policy, batch)) is None:
+            return None
+        arms = last_arms(batch.problem, self.rounds) or batch.problem
+        return LockIns(how, arms, np.array([self.rounds], COUNT))
+
     def _simulate(self, inputs: Inputs) -> Any:
         problem, policy, options, _ = inputs
         return simulate(problem, policy, record=1, **options, **self.options)
@@ -284,6 +346,10 @@ class StoppingTime(Objective):
         if out.delta.ndim:
             runs = Runs(*(jnp.moveaxis(x, len(out.batch_shape) + 1, 0) for x in runs))
         return out.problem, runs
+
+
+def _constant(tree: Any) -> Any:
+    return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
 
 
 def difference(after: Array, before: Array) -> Array:

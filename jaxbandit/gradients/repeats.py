@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbandit.core.arguments import count, unmasked
 from jaxbandit.core.arrays import Array, as_float, is_traced, map_rows
 from jaxbandit.core.cautions import warn
+from jaxbandit.gradients.unseen import least_errors, seeds_of
 from jaxbandit.random.streams import derived_seed
-from jaxbandit.results.estimate import average
+from jaxbandit.results.estimate import at_least, average
 
 
 class GradientEstimate(NamedTuple):
@@ -30,6 +32,7 @@ def estimate_gradient(
 
     `function` passes its seed to `expected_regret` or `expected_stopping_time`. `point` is a
     number, an array or a pytree of them. A function with several values gets their Jacobian.
+    The errors allow for lock-ins too rare for the runs, as those of `simulate` do.
     """
     if not callable(function):
         raise TypeError(f"function must be a function of a point and a seed, got {function!r}")
@@ -37,29 +40,32 @@ def estimate_gradient(
         lambda x: as_float(unmasked("point", x)), point, is_leaf=lambda x: isinstance(x, list)
     )
 
-    def value_twice(point: Any, number: Array) -> tuple[Array, Array]:
-        value = function(point, derived_seed(seed, number))
-        return value, value
+    def repeat(number: Array) -> Callable[[Any], Array]:
+        return lambda point: function(point, derived_seed(seed, number))
 
+    repeats = count("repeats", repeats, minimum=2)
     with warnings.catch_warnings(record=True) as caught:
-        gradients, values = map_rows(
-            lambda number: jax.jacrev(value_twice, has_aux=True)(point, number),
-            jnp.arange(count("repeats", repeats, minimum=2)),
-        )
+        found = map_rows(lambda number: _differentiated(repeat(number), point), jnp.arange(repeats))
+        least = least_errors(repeat(0), point, _differentiated, repeats)
     # Each warning once, however many repeats gave it.
     for message in {str(warning.message): warning.message for warning in caught}.values():
         warn(message)  # type: ignore[arg-type]
-    if not is_traced(values) and all(
-        jnp.all(x == x[0]) for x in jax.tree.leaves((values, gradients))
-    ):
-        warn(
-            RuntimeWarning(
-                "every repeat gave the same answer, so the standard errors are 0: does the "
-                "function pass its seed on?"
-            )
-        )
-    return GradientEstimate(
-        *average(values, True, 0),
-        jax.tree.map(lambda x: average(x, True, 0).value, gradients),
-        jax.tree.map(lambda x: average(x, True, 0).stderr, gradients),
+    means = jax.tree.map(lambda x: average(x, True, 0).value, found)
+    errors = jax.tree.map(
+        lambda x, *least: at_least(average(x, True, 0), *least).stderr, found, *least
     )
+    if not is_traced(found, errors) and all(jnp.all(x == x[0]) for x in jax.tree.leaves(found)):
+        has_errors = any(map(np.any, jax.tree.leaves(errors)))
+        if not has_errors or seeds_of(repeat(0), point) == seeds_of(repeat(1), point):
+            warn(
+                RuntimeWarning(
+                    "every repeat gave the same answer, so the standard errors show no noise: "
+                    "does the function pass its seed on?"
+                )
+            )
+    return GradientEstimate(means[1], errors[1], means[0], errors[0])
+
+
+def _differentiated(function: Callable[[Any], Array], point: Any) -> tuple[Any, Array]:
+    """The Jacobian and the value."""
+    return jax.jacrev(lambda point: (function(point),) * 2, has_aux=True)(point)

@@ -10,7 +10,7 @@ from jaxbandit.environments import Problem, checked_any_problem
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.gradients import expected_regret, expected_stopping_time
 from jaxbandit.gradients.expectations import for_descent
-from jaxbandit.gradients.objectives import Inputs, Regret, StoppingTime
+from jaxbandit.gradients.objectives import Inputs, Objective, Regret, StoppingTime
 from jaxbandit.random.streams import derived_seed
 from jaxbandit.results.estimate import Estimate, average
 
@@ -35,9 +35,16 @@ class Goal:
 
     def measure(self, problem: Problem, policy: Any, runs: int, seed: Any, trial: int) -> Estimate:
         """The same with its standard error, on a seed that no step and no other trial has used."""
-        options: dict[str, Any] = dict(self.options, runs=runs, seed=derived_seed(seed, -1 - trial))
-        of_gradients = "statistic", "method", "policy_method", "step"
-        statistic, *_ = (options.pop(name, None) for name in of_gradients)
-        objective = (Regret if self.is_regret else StoppingTime)(statistic, options)
+        objective = self._objective(runs=runs, seed=derived_seed(seed, -1 - trial))
         outcomes = objective.runs(Inputs(problem, policy, {})).outcomes
         return average(outcomes.reshape(-1, outcomes.shape[-1]).mean(axis=0), True, 0)
+
+    def least_error(self, problem: Problem, policy: Any, mean: Array, runs: int) -> Array:
+        """What lock-ins allow, with so many runs on each instance."""
+        return self._objective(runs=runs).least_error(Inputs(problem, policy, {}), mean, runs, True)
+
+    def _objective(self, **options: Any) -> Objective:
+        options = self.options | options
+        of_gradients = "statistic", "method", "policy_method", "step"
+        statistic, *_ = (options.pop(name, None) for name in of_gradients)
+        return (Regret if self.is_regret else StoppingTime)(statistic, options)

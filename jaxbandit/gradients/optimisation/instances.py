@@ -17,6 +17,7 @@ from jaxbandit.gradients.optimisation.goal import Goal
 from jaxbandit.policies.base import Policy, checked_policy
 from jaxbandit.policies.setting import as_family
 from jaxbandit.random.streams import derived_seed
+from jaxbandit.results.estimate import at_least
 from jaxbandit.solvers.questions import (
     Question,
     as_question,
@@ -112,6 +113,7 @@ def hardest_instance(
     problem, chosen = experiment(candidates[jnp.argmax(values)])
     history = {"means": np.asarray(all_means(visited)), "value": -losses}
     final = goal.measure(problem, chosen, final_runs, seed, 1)
+    final = at_least(final, goal.least_error(problem, chosen, final.value, final_runs))
     return HardestInstance(problem, *final, candidates, values, history)
 
 

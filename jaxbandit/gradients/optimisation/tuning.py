@@ -21,7 +21,7 @@ from jaxbandit.gradients.optimisation.variables import Point, Variables
 from jaxbandit.gradients.scales import means_in, sampled_rounds, smallest_gap
 from jaxbandit.policies.base import Policy, checked_policy
 from jaxbandit.random.streams import derived_seed
-from jaxbandit.results.estimate import Estimate, average
+from jaxbandit.results.estimate import Estimate, at_least, average
 
 _ARGUMENTS_RATE, _PARAMETERS_RATE = 0.1, 0.02
 # Of fresh batches for the final figure: enough for its standard error, and few enough to be quick.
@@ -96,7 +96,8 @@ def tune(
         if draw:
             size = math.prod(first.batch_shape)
             return _on_fresh(goal, instances, size, policy, runs, seed, trial)
-        return goal.measure(first, policy, runs, seed, trial)
+        found = goal.measure(first, policy, runs, seed, trial)
+        return at_least(found, goal.least_error(first, policy, found.value, runs))
 
     def noted(step: Step) -> tuple:
         point = {name: x for name, x in step.point.items() if variables.is_argument(name)}
@@ -138,11 +139,12 @@ def _on_fresh(
     """The error is that among whole draws, since the instances of one need not be independent."""
     draws = int(np.clip(math.ceil(runs / size), _LEAST_DRAWS, _MOST_DRAWS))
     each = math.ceil(runs / (draws * size))
-    values = [
-        goal.measure(instances(derived_seed(seed, -1 - i)), policy, each, seed, trial + i).value
-        for i in range(draws)
-    ]
-    return average(np.array(values), True, 0)
+    values, errors = [], []
+    for i in range(draws):
+        problem = instances(derived_seed(seed, -1 - i))
+        values.append(goal.measure(problem, policy, each, seed, trial + i).value)
+        errors.append(goal.least_error(problem, policy, values[-1], each * draws))
+    return at_least(average(np.array(values), True, 0), np.mean(errors))
 
 
 def _warn_of_unfelt(felt: dict[str, np.ndarray]) -> None:
