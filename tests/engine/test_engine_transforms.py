@@ -79,8 +79,9 @@ class Stubborn(jb.StatsPolicy):
     assert arm_after("") == 0
     assert arm_after("FAVOURITE = 1") == 1
     assert arm_after("def favourite(): return 2") == 2
-    assert arm_after("traces = 0") == 2
-    assert notebook["traces"] == 0
+    with compilations() as later:
+        assert arm_after("traces = 0") == 2
+    assert notebook["traces"] == 1 and not later
 
 
 @both_engines

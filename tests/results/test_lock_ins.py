@@ -218,7 +218,7 @@ class Swapping(jb.Environment):
     ],
 )
 def test_each_of_many_experiments_covers_the_mean_of_all(problem, policy):
-    many = jb.simulate(problem, policy, horizon=2000, runs=50_000, record=[4, 10, 100])
+    many = jb.simulate(problem, policy, horizon=2000, runs=50_000, record=[4, 10, 100], seed=1)
     truth = many.mean_regret
     for runs in np.split(np.arange(many.runs), 100):
         by_run = {x: np.asarray(getattr(many, x))[runs] for x in ("regret", "valid", "recommended")}
