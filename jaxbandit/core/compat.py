@@ -1,5 +1,6 @@
 """What differs between the versions of JAX that jaxbandit supports, from 0.7.2 on."""
 
+import functools
 from typing import Any
 
 import jax
@@ -29,3 +30,9 @@ def inner_jaxprs(equation: Any) -> list[Any]:
     """Those of a call, a loop or a branch, closed or not."""
     values = jax.tree.leaves([*equation.params.values()])
     return [getattr(value, "jaxpr", value) for value in values if hasattr(value, "eqns")]
+
+
+@functools.cache
+def exp2_is_inexact() -> bool:
+    """Whether JAX computes 2ˣ as exp(x log 2), as older versions do."""
+    return "multiply" in jax.jit(jax.lax.exp2).lower(1.0).as_text()

@@ -180,12 +180,13 @@ def whole_numbers(n):
     """The last digit of each of these floats decides its floor and its ceiling."""
     x, power = n.astype(float), (2 ** (n % 31)).astype(float)
     exact = {
-        "log2": (jnp.log2(power), jnp.log(power) / jnp.log(2.0)),
-        "log10": jnp.log10((10 ** (n % 10)).astype(float)),
+        "log2": jnp.log2(power),
         "quotient": (7 * n / 7, 41 * n / 41, 49 * n / 49, n * n / n),
         "root": (jnp.sqrt(n * n), (n * n) ** 0.5, (n * n) ** 1.5),
         "power": (jnp.exp2(x % 24), 2.0 ** (x % 31), 10.0 ** (x % 10), 3.0 ** (x % 15)),
     }
+    if not hasattr(lax, "log2"):  # since then, XLA's natural log may miss the nearest float
+        exact["log"] = jnp.log(power) / jnp.log(2.0), jnp.log10((10 ** (n % 10)).astype(float))
     return jax.tree.map(lambda y: (jnp.floor(y), jnp.ceil(y), y.astype("i4")), exact)
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from jaxbandit.core.compat import exp2_is_inexact
+
 from .. import scalars
 from ..arrays import AnyArray, Array, each
 from ..graph import Value, apply, fma, select
@@ -85,12 +87,18 @@ def _divide_as_xla(x: Value, y: Value) -> Value:
     return x * (1 / y) if _is_constant(y) and not _is_constant(x) else x / y
 
 
+def _exp2_as_xla(x: Value) -> Value:
+    if exp2_is_inexact():
+        return exponentials.nearest_exp(x * exponentials.LN2, x.like(0))
+    return exponentials.exp2(x)
+
+
 # For floats that go on to be rounded to whole numbers.
 _AS_XLA: dict[str, Callable[..., Value]] = {
     "div": _divide_as_xla,
     "log": exponentials.nearest_log,
     "exp": lambda x: exponentials.nearest_exp(x, x.like(0)),
-    "exp2": lambda x: exponentials.nearest_exp(x * exponentials.LN2, x.like(0)),
+    "exp2": _exp2_as_xla,
 }
 
 
