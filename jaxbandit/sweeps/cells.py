@@ -66,19 +66,19 @@ class Cells:
 
         def add_policy(record: Any) -> int:
             entry = self.policies.add(record)
-            if any(is_wide):  # those cells take the next entry, which has the given digits
+            if has_wide:  # those cells take the next entry, which has the given digits
                 self.policies.add(in_float64(record))
             return entry
 
         self._problem_of, shown = self._build(add_problem, problem, named[0], titles[0])
-        wide = np.array(is_wide)[self._problem_of]
+        wide, has_wide = np.array(is_wide)[self._problem_of], any(is_wide)
         contents[..., PROBLEM] = self._problem_of
         policies = {}
         for number, source in enumerate(zip(request.policies, named[1:], titles[1:])):
             entries, policies[labels[number]] = self._build(add_policy, *source)
             contents[number, ..., POLICY] = entries + wide
         contents[..., CALL] = request.call_of + wide * len(request.calls)
-        request.calls += [*map(in_float64, request.calls)] * any(is_wide)
+        request.calls += [*map(in_float64, request.calls)] * has_wide
         if not request.shared.get("common_noise", True) and named[0]:
             contents[..., INSTANCE] = self._over(named[0], _instance_number)
         if request.deltas is not None:
