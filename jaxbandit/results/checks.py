@@ -9,7 +9,6 @@ import numpy as np
 from jaxbandit.core.arrays import Array, is_traced
 from jaxbandit.core.cautions import ResultWarning, warn
 from jaxbandit.core.pytree import is_built_in
-from jaxbandit.engine.tasks.committed import Remainder
 from jaxbandit.families import Family, UnknownVariance
 from jaxbandit.families.batching import per_instance
 from jaxbandit.identification.stopping import ThresholdRule
@@ -83,10 +82,8 @@ def doubts(result: Any, independent: bool = False) -> Iterator[ResultWarning]:
             yield from _excess_errors(wrong, result.delta.reshape(-1), independent)
     else:
         pulls, means, valid = result.pulls, result._means, result.valid
-        if isinstance(means, Remainder):  # which no user's family has
-            pulls = means.stats.pulls
-    pulls = pulls if valid.all() else pulls * valid[..., None]
     if isinstance(result.problem, Family) and not is_built_in(result.problem):
+        pulls = pulls if valid.all() else pulls * valid[..., None]
         yield from contradicted_means(result.problem, pulls, means)
 
 
