@@ -44,10 +44,11 @@ from jaxbandit.policies import (
     SlidingWindow,
     TsallisINF,
 )
-from jaxbandit.policies.base import IndexPolicy, Policy, RandomisedPolicy, StatsPolicy
+from jaxbandit.policies.base import IndexPolicy, RandomisedPolicy, StatsPolicy
 from jaxbandit.policies.bounded import KnownGap, Potential
 from jaxbandit.policies.commit import AdaptiveETC, ExploreThenCommit, SequentialETC, Uniform
 from jaxbandit.policies.index import IMED, KLUCB, MOSS, UCB, Greedy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats

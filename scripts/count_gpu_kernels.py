@@ -20,11 +20,12 @@ from jax.extend.backend import get_compile_options
 from jaxlib.xla_client import DeviceList
 
 import jaxbandit as jb
-from jaxbandit.engine.batch import Batch, Options
+from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.compiled import compiled_task
 from jaxbandit.engine.drivers.base import Driver
 from jaxbandit.engine.drivers.fused import FusedDriver
 from jaxbandit.engine.drivers.scan import BLOCK_ROUNDS, BlockDriver
+from jaxbandit.engine.options import Options
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.engine.tasks.stopping import StoppingTask
 from jaxbandit.fused.backend import cuda

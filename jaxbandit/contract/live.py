@@ -16,7 +16,7 @@ from jaxbandit.environments.base import arms_at
 from jaxbandit.families.base import one_arm
 from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.policies.assumptions import as_seen
-from jaxbandit.policies.base import Policy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.random.bits import Words
 from jaxbandit.random.streams import RECOMMENDATION, SELECTION, run_words, seed_words, stream_key

@@ -18,9 +18,9 @@ from jaxbandit.environments.base import arms_at, checked_any_problem, reward_lim
 from jaxbandit.families import Bernoulli
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
-from jaxbandit.policies.base import Policy, checked_policy
 from jaxbandit.policies.calls import as_written
 from jaxbandit.policies.player import checked_arm, in_same_form
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.traits import traits
 from jaxbandit.random.streams import seed_words
 

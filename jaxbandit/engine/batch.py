@@ -22,8 +22,8 @@ from jaxbandit.families import Gaussian
 from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.families.precision import is_resolved
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
-from jaxbandit.policies.base import Policy
 from jaxbandit.policies.forgetting import within_horizon
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.traits import traits
 from jaxbandit.random.streams import run_words, seed_words
 

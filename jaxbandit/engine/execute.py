@@ -22,7 +22,7 @@ from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.plan import Plan
 from jaxbandit.engine.progress import progress_bar
 from jaxbandit.engine.tracing import Shapes, footprint
-from jaxbandit.user_code.compiled import code_version
+from jaxbandit.user_code.traces import code_version
 
 # Long enough to hide the cost of a call, short enough that Ctrl-C feels immediate.
 _CHUNK_SECONDS = 0.15

@@ -14,8 +14,8 @@ from jaxbandit.environments.feedback import Feedback, Pull, Queue, drawn_arrival
 from jaxbandit.environments.losses import Losses
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps, one_arm
-from jaxbandit.policies.base import Policy
 from jaxbandit.policies.player import Player
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, keeps_variances
 from jaxbandit.policies.traits import traits

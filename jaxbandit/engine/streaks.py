@@ -18,8 +18,9 @@ from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tally import counted_next, merged, tally_of
 from jaxbandit.families import Family
 from jaxbandit.families.base import one_arm
-from jaxbandit.policies.base import IndexPolicy, Policy
+from jaxbandit.policies.base import IndexPolicy
 from jaxbandit.policies.player import Player
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.stats import Stats, keeps_variances
 
 # Shorter runs gain less than the second kernel takes to compile.

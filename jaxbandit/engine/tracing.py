@@ -11,7 +11,7 @@ from jaxbandit.engine.compiled import CompiledTask, compiled_task
 from jaxbandit.engine.drivers.base import Driver
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.tasks.base import Task
-from jaxbandit.user_code.compiled import code_version
+from jaxbandit.user_code.traces import code_version
 
 
 class Shapes(NamedTuple):

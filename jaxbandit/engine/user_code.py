@@ -11,7 +11,8 @@ from jaxbandit.core.pytree import is_built_in
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, Observation, known_means
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.base import IndexPolicy, Policy, RandomisedPolicy
+from jaxbandit.policies.base import IndexPolicy, RandomisedPolicy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.stats import Stats
 from jaxbandit.policies.traits import traits
 from jaxbandit.random.bits import key_of

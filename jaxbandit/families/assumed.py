@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arrays import Array
 from jaxbandit.core.conditions import Condition, finite
-from jaxbandit.core.pytree import per_arm
+from jaxbandit.core.fields import per_arm
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Gaussian
 from jaxbandit.families.divergence import bernoulli_kl

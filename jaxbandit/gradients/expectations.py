@@ -20,7 +20,7 @@ from jaxbandit.gradients.objectives import Inputs, Objective, Regret, StoppingTi
 from jaxbandit.gradients.rule import expectation
 from jaxbandit.gradients.unseen import substituted
 from jaxbandit.identification.strategy import Strategy, checked_strategy
-from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.random.streams import seed_words
 from jaxbandit.solvers.questions import Question
 

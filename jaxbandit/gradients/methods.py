@@ -16,7 +16,8 @@ from jaxbandit.environments import Environment, arms_at
 from jaxbandit.families.batching import per_instance
 from jaxbandit.gradients.fields import Field, Records, fields_of, in_problem, is_means, with_leaves
 from jaxbandit.gradients.jumps import jumping_places, paths_through
-from jaxbandit.policies.base import Policy, RandomisedPolicy
+from jaxbandit.policies.base import RandomisedPolicy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.user_code.compiled import jit
 
 

@@ -16,7 +16,7 @@ from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.gradients.fields import Records, fields_of, in_problem, with_leaves
 from jaxbandit.gradients.jumps import jumping_places
 from jaxbandit.policies.assumptions import range_conditions
-from jaxbandit.policies.base import Policy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.traits import policies_in
 from jaxbandit.user_code.compiled import jit
 

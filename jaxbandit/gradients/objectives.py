@@ -18,7 +18,8 @@ from jaxbandit.core.derivatives import along
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.pytree import declares, with_fields
 from jaxbandit.core.targets import full_precision
-from jaxbandit.engine.batch import Batch, Options
+from jaxbandit.engine.batch import Batch
+from jaxbandit.engine.options import Options
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.tasks import scores
 from jaxbandit.engine.tasks.base import Task
@@ -34,7 +35,7 @@ from jaxbandit.gradients.jumps import paths_through
 from jaxbandit.gradients.rare_rewards import Alteration, AlteredBatch, least_odds
 from jaxbandit.gradients.replay import replayed_change
 from jaxbandit.gradients.second_pass import Moves, Outcomes
-from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.results.base import warn_of_invalid_runs
 from jaxbandit.results.estimate import average
 from jaxbandit.results.lock_ins import LockIn, lock_in

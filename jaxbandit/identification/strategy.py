@@ -16,10 +16,11 @@ from jaxbandit.identification.evidence import empirical_answer, empirical_claims
 from jaxbandit.identification.stopping import LikelihoodStopping, Margin, ThresholdRule
 from jaxbandit.identification.thresholds import Threshold, check_threshold
 from jaxbandit.policies.assumptions import as_seen, assumed_families
-from jaxbandit.policies.base import Policy, StatsPolicy, check_state, checked_policy
+from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.player import Player, is_scalar
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import PolicyState, Stats, all_seen
+from jaxbandit.policies.stats import PolicyState, Stats, all_seen, check_state
 from jaxbandit.policies.traits import policies_in, traits
 from jaxbandit.solvers.questions import (
     Question,

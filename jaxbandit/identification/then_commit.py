@@ -11,11 +11,11 @@ from jaxbandit.core.conditions import Condition
 from jaxbandit.identification.strategy import Strategy, checked_strategy
 from jaxbandit.identification.tracking import TrackAndStop
 from jaxbandit.policies.assumptions import as_seen
-from jaxbandit.policies.base import StatsPolicy, check_state
+from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.commit import UNDECIDED
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting, known_horizon
-from jaxbandit.policies.stats import PolicyState, Stats
+from jaxbandit.policies.stats import PolicyState, Stats, check_state
 from jaxbandit.policies.traits import traits
 from jaxbandit.solvers.challengers import require_challengers
 

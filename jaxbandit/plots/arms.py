@@ -11,8 +11,8 @@ from jaxbandit.core.compat import enable_x64
 from jaxbandit.environments import Empirical
 from jaxbandit.families import Bounded, Family
 from jaxbandit.plots import drawing, references, style
-from jaxbandit.plots.series import Results, Series, require_runs, sources, split_all
-from jaxbandit.results.datasets import headline, pooled_instances
+from jaxbandit.plots.series import Series, require_runs, sources, split_all
+from jaxbandit.results.datasets import Results, headline, pooled_instances
 from jaxbandit.results.estimate import average
 from jaxbandit.results.export import POOLED
 from jaxbandit.solvers.allocation import optimal_allocation

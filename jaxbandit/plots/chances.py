@@ -13,8 +13,8 @@ from jaxbandit.plots.curves import (
     mean_curve,
     plot_curves,
 )
-from jaxbandit.plots.series import Results, Series, require_runs, sources
-from jaxbandit.results.datasets import headline, pooled_instances
+from jaxbandit.plots.series import Series, require_runs, sources
+from jaxbandit.results.datasets import Results, headline, pooled_instances
 from jaxbandit.results.estimate import average, chance_interval
 
 _TAIL_POINTS = 40

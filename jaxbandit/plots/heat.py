@@ -12,8 +12,8 @@ from matplotlib.patches import Rectangle
 
 from jaxbandit.core.arguments import flag, one_of
 from jaxbandit.plots import drawing
-from jaxbandit.plots.series import Results, axis_name, sources, with_axis
-from jaxbandit.results.datasets import headline, reliability
+from jaxbandit.plots.series import axis_name, sources, with_axis
+from jaxbandit.results.datasets import Results, headline, reliability
 from jaxbandit.results.numbers import label_of
 
 _MOST_TICKS = 12

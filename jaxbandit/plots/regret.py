@@ -17,7 +17,8 @@ from jaxbandit.plots.curves import (
     plot_against,
     plot_curves,
 )
-from jaxbandit.plots.series import Results, Series, require_runs, sources
+from jaxbandit.plots.series import Series, require_runs, sources
+from jaxbandit.results.datasets import Results
 from jaxbandit.results.estimate import quantiles as run_quantiles
 
 

@@ -18,7 +18,8 @@ from jaxbandit.plots.curves import (
     plot_against,
     plot_curves,
 )
-from jaxbandit.plots.series import Results, Series, require_runs, sources, split_all
+from jaxbandit.plots.series import Series, require_runs, sources, split_all
+from jaxbandit.results.datasets import Results
 from jaxbandit.results.estimate import quantiles
 from jaxbandit.solvers.allocation import characteristic_time
 

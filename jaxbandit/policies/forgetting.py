@@ -13,7 +13,8 @@ from jaxbandit.core.arms import at_arm, one_hot, total
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, choose_tree, float_dtype
 from jaxbandit.core.conditions import Condition
 from jaxbandit.core.digits import given_digits
-from jaxbandit.core.pytree import is_built_in, static, with_fields
+from jaxbandit.core.fields import static
+from jaxbandit.core.pytree import is_built_in, with_fields
 from jaxbandit.policies.base import Chance
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting

@@ -7,7 +7,7 @@ from jaxbandit import random
 from jaxbandit.core.arguments import count, require
 from jaxbandit.core.arms import one_hot
 from jaxbandit.core.arrays import Array, as_float
-from jaxbandit.core.pytree import static
+from jaxbandit.core.fields import static
 from jaxbandit.policies.base import IndexPolicy, StatsPolicy
 from jaxbandit.policies.index import log_plus
 from jaxbandit.policies.setting import Setting, known_range

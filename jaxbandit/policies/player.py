@@ -9,8 +9,9 @@ from jaxbandit.core.arrays import COUNT, Array, float_dtype, strongly_typed
 from jaxbandit.core.blame import described, explained
 from jaxbandit.core.pytree import declares
 from jaxbandit.policies.assumptions import as_seen
-from jaxbandit.policies.base import Chance, Policy
+from jaxbandit.policies.base import Chance
 from jaxbandit.policies.chances import chances_of
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.arms import largest, total
 from jaxbandit.core.arrays import Array, as_float
 from jaxbandit.core.conditions import Condition, positive
-from jaxbandit.core.pytree import per_arm
+from jaxbandit.core.fields import per_arm
 from jaxbandit.families import (
     Bernoulli,
     Bounded,

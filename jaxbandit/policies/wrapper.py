@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 from jaxbandit.core.arrays import Array
-from jaxbandit.policies.base import Policy, StatsPolicy, checked_policy
+from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.player import Player
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, check_state
 

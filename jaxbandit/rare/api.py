@@ -18,7 +18,7 @@ from jaxbandit.engine.progress import progress_bar
 from jaxbandit.families import Family
 from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.identification.strategy import checked_for
-from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.random.streams import seed_words
 from jaxbandit.rare.diagnostics import Finding
 from jaxbandit.rare.estimate import RareEstimate

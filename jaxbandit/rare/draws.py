@@ -17,16 +17,18 @@ from scipy.special import kl_div
 from jaxbandit.core.arms import at_arm, first_best, one_hot, some, total
 from jaxbandit.core.arrays import COUNT, Array, as_float, choose_tree
 from jaxbandit.core.compat import inner_jaxprs
+from jaxbandit.core.fields import per_arm
 from jaxbandit.core.lanes import each_lane
-from jaxbandit.core.pytree import is_built_in, per_arm, with_fields
+from jaxbandit.core.pytree import is_built_in, with_fields
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.top_two import TopTwo
 from jaxbandit.policies.adversarial import Exp3
-from jaxbandit.policies.base import Policy, RandomisedPolicy
+from jaxbandit.policies.base import RandomisedPolicy
 from jaxbandit.policies.floor import Floor
 from jaxbandit.policies.forgetting import SlidingWindow
 from jaxbandit.policies.player import Player
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats
 from jaxbandit.policies.sums import Sum

@@ -13,7 +13,7 @@ from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.options import Options
 from jaxbandit.engine.tasks.base import Task
 from jaxbandit.families import Family
-from jaxbandit.policies.base import Policy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_chances, hides_draws
 from jaxbandit.rare.likelihood import Proposals
 from jaxbandit.rare.roulette import Roulette

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 
 from jaxbandit.core.arms import one_hot
 from jaxbandit.core.arrays import COUNT, Array, as_float
+from jaxbandit.core.fields import per_arm
 from jaxbandit.core.lanes import each_lane
-from jaxbandit.core.pytree import per_arm, with_fields
+from jaxbandit.core.pytree import with_fields
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tasks.base import Progress, Task, repeated
 from jaxbandit.engine.tasks.budget import BudgetTask

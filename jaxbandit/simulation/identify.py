@@ -10,9 +10,10 @@ from jaxbandit.core.arguments import count, risks
 from jaxbandit.core.arrays import COUNT, Array, is_traced, namespace
 from jaxbandit.core.cautions import expecting_nans
 from jaxbandit.core.precision import precise
-from jaxbandit.engine.batch import Batch, Options
+from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
+from jaxbandit.engine.options import Options
 from jaxbandit.engine.plan import Plan
 from jaxbandit.engine.round import Observation
 from jaxbandit.engine.tasks.budget import BudgetTask
@@ -22,7 +23,7 @@ from jaxbandit.families.base import gaps
 from jaxbandit.families.batching import broadcast_fields, checked_problem
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.assumptions import assumed_families
-from jaxbandit.policies.base import Policy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.results.base import fine_gaps, recommended_gaps
 from jaxbandit.results.checks import require_varying_arms, warn_of_doubts, warn_of_ties
 from jaxbandit.results.identification import IdentificationResult

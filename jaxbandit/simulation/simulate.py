@@ -8,16 +8,17 @@ import numpy as np
 from jaxbandit.core.arguments import count, count_array, flag, require, unmasked
 from jaxbandit.core.arrays import COUNT, is_traced
 from jaxbandit.core.precision import precise
-from jaxbandit.engine.batch import Batch, Options
+from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
 from jaxbandit.engine.machine import require_memory
+from jaxbandit.engine.options import Options
 from jaxbandit.engine.round import Observation
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.environments import Problem, checked_any_problem
 from jaxbandit.environments.base import last_arms
 from jaxbandit.identification.strategy import checked_for
-from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.traits import policies_in
 from jaxbandit.results.base import fine_gaps
 from jaxbandit.results.checks import warn_of_doubts

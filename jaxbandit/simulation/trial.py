@@ -11,7 +11,7 @@ from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.options import Options
 from jaxbandit.environments import Problem, arms_at
 from jaxbandit.identification.strategy import checked_for
-from jaxbandit.policies.base import Policy, first_choice
+from jaxbandit.policies.policy import Policy, first_choice
 from jaxbandit.policies.setting import Setting
 
 

@@ -18,7 +18,7 @@ from jaxbandit.environments import Problem, checked_any_problem
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.identification.strategy import Strategy, checked_strategy
-from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.solvers.questions import BeatsControl, question_for
 from jaxbandit.sweeps.block import KEY
 from jaxbandit.sweeps.choices import is_function

@@ -12,7 +12,8 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit.cli import main
-from jaxbandit.engine.batch import Batch, Options
+from jaxbandit.engine.batch import Batch
+from jaxbandit.engine.options import Options
 from jaxbandit.results.lock_ins import lock_in
 
 PULLS = np.array([10, 60, 100, 150, 200, 400])

@@ -9,8 +9,8 @@ import pytest
 from scipy.stats import norm
 
 import jaxbandit as jb
-from jaxbandit.user_code.compiled import code_version, jit
-from jaxbandit.user_code.traces import Inspection
+from jaxbandit.user_code.compiled import jit
+from jaxbandit.user_code.traces import Inspection, code_version
 
 PRELUDE = """
 import collections, dataclasses, functools, os, types

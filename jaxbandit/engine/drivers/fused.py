@@ -10,7 +10,7 @@ import jax
 from jaxbandit.core.arrays import FEW_ARMS, Array
 from jaxbandit.core.lanes import separated
 from jaxbandit.engine.drivers.base import Driver, Step, counting
-from jaxbandit.user_code.compiled import code_version
+from jaxbandit.user_code.traces import code_version
 
 
 @dataclasses.dataclass(frozen=True)

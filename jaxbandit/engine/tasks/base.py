@@ -11,7 +11,7 @@ from jaxbandit.core.arrays import Array
 from jaxbandit.engine.drivers.base import Driver
 from jaxbandit.engine.drivers.scan import ScanDriver
 from jaxbandit.engine.round import Lane, Observation, Run, observation
-from jaxbandit.policies.base import Policy
+from jaxbandit.policies.policy import Policy
 
 
 class Progress(NamedTuple):

@@ -22,7 +22,7 @@ from jaxbandit.engine.round import (
 from jaxbandit.engine.tasks.base import Progress, Task, repeated
 from jaxbandit.engine.tasks.committed import committed_arm, pulls_at, remainder
 from jaxbandit.environments.feedback import Pull
-from jaxbandit.policies.base import Policy
+from jaxbandit.policies.policy import Policy
 
 
 class Row(NamedTuple):

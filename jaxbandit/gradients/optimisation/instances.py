@@ -14,7 +14,7 @@ from jaxbandit.environments import Empirical, Environment
 from jaxbandit.families import Family
 from jaxbandit.gradients.optimisation.descent import default_optimiser, descend
 from jaxbandit.gradients.optimisation.goal import Goal
-from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.setting import as_family
 from jaxbandit.random.streams import derived_seed
 from jaxbandit.results.estimate import at_least

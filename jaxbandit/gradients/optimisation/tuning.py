@@ -19,7 +19,7 @@ from jaxbandit.gradients.optimisation.descent import Step, default_optimiser, de
 from jaxbandit.gradients.optimisation.goal import Goal
 from jaxbandit.gradients.optimisation.variables import Point, Variables
 from jaxbandit.gradients.scales import means_in, sampled_rounds, smallest_gap
-from jaxbandit.policies.base import Policy, checked_policy
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.random.streams import derived_seed
 from jaxbandit.results.estimate import Estimate, at_least, average
 

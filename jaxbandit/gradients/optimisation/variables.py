@@ -15,7 +15,7 @@ from jaxbandit.environments import Problem
 from jaxbandit.gradients.fields import Records, fields_of, with_leaves
 from jaxbandit.gradients.numbers import distances, is_inside, numbers_at, suits_problem
 from jaxbandit.gradients.scales import is_location
-from jaxbandit.policies.base import Policy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.user_code.compiled import jit
 
 Point = dict[str, Any]

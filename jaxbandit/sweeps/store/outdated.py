@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.cautions import warn
-from jaxbandit.engine.batch import Batch, Options
+from jaxbandit.engine.batch import Batch
+from jaxbandit.engine.options import Options
 from jaxbandit.environments.base import last_arms
 from jaxbandit.results.lock_ins import lock_in
 from jaxbandit.results.unseen import FEW_COMMITMENTS, LEAST_STDERR, Seen, least_error
