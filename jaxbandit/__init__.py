@@ -20,14 +20,11 @@ On a new machine: `check`.
 import importlib as _importlib
 import typing as _typing
 
-from jaxbandit import former_names as _former_names
 from jaxbandit.core import forking as _forking  # noqa: F401  (it watches for forks from now on)
 from jaxbandit.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
     from jaxbandit.exports import *  # noqa: F403
-
-_former_names.register()
 
 
 def __getattr__(name: str) -> _typing.Any:

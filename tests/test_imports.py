@@ -1,15 +1,11 @@
 """What a new process imports, and that the order of its imports does not matter."""
 
 import pkgutil
-from pathlib import Path
 
 import pytest
 from engine_support import run_python
 
 import jaxbandit as jb
-from jaxbandit import former_names
-
-PICKLES = Path(__file__).parent / "released" / "pickles"
 
 # Forgets jaxbandit, but not the libraries that take most of the time.
 AFRESH = """
@@ -71,17 +67,13 @@ def test_a_star_import_and_dir_give_the_public_names():
         _ = jb.UBC
 
 
-def every_module():
-    found = [module.name for module in pkgutil.walk_packages(jb.__path__, "jaxbandit.")]
-    return [*found, *(f"jaxbandit.{name}" for name in former_names._MOVED)]
-
-
 @pytest.mark.parametrize(
     "depth",
     [pytest.param(1, marks=pytest.mark.slow), pytest.param(9, marks=pytest.mark.exhaustive)],
 )
 def test_any_module_may_be_the_first(depth):
-    modules = [name for name in every_module() if name.count(".") <= depth]
+    every_module = (module.name for module in pkgutil.walk_packages(jb.__path__, "jaxbandit."))
+    modules = [name for name in every_module if name.count(".") <= depth]
     source = f"""
 for module in {modules}:
     afresh()
@@ -89,19 +81,3 @@ for module in {modules}:
     print(sys.modules["jaxbandit"].UCB.__name__)
 """
     assert run_python(AFRESH + source).split() == ["UCB"] * len(modules)
-
-
-@pytest.mark.slow
-def test_a_released_pickle_may_be_the_first_to_import_the_package():
-    files = sorted(map(str, PICKLES.glob("*.pickle")))
-    source = f"""
-import pickle
-for file in {files}:
-    afresh()
-    sys.modules.pop("released_users", None)
-    with open(file, "rb") as stream:
-        print(len(pickle.load(stream)) > 0)
-"""
-    assert files and run_python(AFRESH + source, cwd=PICKLES.parent).split() == ["True"] * len(
-        files
-    )

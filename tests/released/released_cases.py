@@ -6,8 +6,6 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-import jax
-import numpy as np
 import released_users as users
 
 import jaxbandit as jb
@@ -75,7 +73,6 @@ USERS_STRATEGIES = {
     ),
     "classes": users.Fewest(stopping=users.AfterSome()),
 }
-SETTING = jb.Setting(2, "bernoulli", horizon=30, delta=0.1)
 REGRET = {"horizon": 30, "runs": 4, "record": 3}
 RISK = {"delta": 0.1, "runs": 4}
 
@@ -158,23 +155,3 @@ def keys(case):
     labels, joined = description["axes"][0]["labels"], description["keys"]
     each = len(joined) // len(labels)
     return {label: joined[n * each : (n + 1) * each] for n, label in enumerate(labels)}
-
-
-def play(policy, state, rounds):
-    """Live use, with rewards that favour arm 0."""
-    arms = []
-    for t in rounds:
-        arm, state = policy.select(SETTING, state, jax.random.key(t))
-        state = policy.update(SETTING, state, arm, float((t + 2 * int(arm)) % 4 > int(arm)))
-        arms.append(int(arm))
-    return arms, state
-
-
-def readings(result):
-    """Every public attribute of a result that holds numbers."""
-    values = {name: getattr(result, name) for name in dir(result) if not name.startswith("_")}
-    return {
-        name: [np.asarray(leaf) for leaf in jax.tree.leaves(value)]
-        for name, value in values.items()
-        if not (callable(value) or isinstance(value, str))
-    }
