@@ -20,7 +20,7 @@ On a new machine: `check`.
 import importlib as _importlib
 import typing as _typing
 
-from jaxbandit.core import forking as _forking  # noqa: F401  (it watches for forks from now on)
+from jaxbandit.core import system as _system  # noqa: F401  (it watches for forks from now on)
 from jaxbandit.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:

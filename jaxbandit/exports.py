@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxbandit import random
-from jaxbandit.core.fields import parameters, per_arm, static
+from jaxbandit.core.records import parameters, per_arm, static
 from jaxbandit.engine.round import Observation
 from jaxbandit.environments import Empirical, Environment, Piecewise
 from jaxbandit.families import (

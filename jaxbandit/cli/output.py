@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxbandit.cli.text import plain
 from jaxbandit.cli.values import noted
-from jaxbandit.core.files import write_whole
+from jaxbandit.core.system import write_whole
 from jaxbandit.sweeps.store.drive import require_mounted
 
 _PICTURE_ENDINGS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")

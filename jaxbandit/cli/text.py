@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.records import Record
 from jaxbandit.results.numbers import counted, figure, with_error, with_interval
 
 _ARMS_SHOWN = 20

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.contract import live
 from jaxbandit.contract.promises import ContractError, agree, blaming, expect, expect_most
-from jaxbandit.core.arrays import COUNT, Array, as_float
-from jaxbandit.core.pytree import declares
+from jaxbandit.core.arrays import COUNT, as_float
+from jaxbandit.core.records import declares
 from jaxbandit.families import Gaussian
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats

@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.contract.promises import RUNS, blaming, expect, expect_pure, expect_subclass
 from jaxbandit.core.arguments import count
-from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype
-from jaxbandit.core.pytree import batch_advice, declares
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.arrays import COUNT, as_float, float_dtype
+from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.records import declares
 from jaxbandit.families import Family
 from jaxbandit.families.base import one_arm
 from jaxbandit.families.batching import broadcast_fields, checked_problem
@@ -41,7 +42,7 @@ def check_family(problem: Any, *, draws: int = 100_000, seed: Any = 0) -> None:
     if problem.batch_shape:
         raise ValueError(
             f"problem must be one instance, but has batch {problem.batch_shape}"
-            + batch_advice(problem)
+            + problem._batch_advice()
         )
     problem = jax.tree.map(jnp.asarray, broadcast_fields(problem, (), problem.arms))
     words = run_words(seed_words(seed), 0, 0)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.contract.promises import ContractError, blaming, expect, expect_most, pick
-from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import COUNT, Array, as_float
+from jaxbandit.core.arrays import COUNT, as_float, one_hot
 from jaxbandit.engine.round import draw_reward
 from jaxbandit.environments import Problem
 from jaxbandit.environments.base import arms_at

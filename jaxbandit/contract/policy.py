@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.contract import claims, live
 from jaxbandit.contract.promises import RUNS, blaming, expect, expect_pure, expect_subclass
 from jaxbandit.core.arguments import count, require
-from jaxbandit.core.arrays import COUNT, Array, as_float
-from jaxbandit.core.pytree import batch_advice, numeric_fields
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.arrays import COUNT, as_float
+from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.records import numeric_fields
 from jaxbandit.environments import Problem
 from jaxbandit.environments.base import arms_at, checked_any_problem, reward_limits
 from jaxbandit.families import Bernoulli
@@ -63,7 +64,7 @@ def experiment_for(
     if problem.batch_shape:
         raise ValueError(
             f"problem must be one instance, but has batch {problem.batch_shape}"
-            + batch_advice(problem)
+            + problem._batch_advice()
         )
     for condition in range_conditions(policy, *reward_limits(problem)):
         require(*condition)

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.blame import TRACING_ERRORS
+from jaxbandit.core.errors import TRACING_ERRORS
 
 SUBCLASS = "subclass"
 RUNS = "runs"

@@ -10,7 +10,7 @@ from jaxbandit.contract.policy import check_sampling, experiment_for
 from jaxbandit.contract.promises import blaming, expect, expect_most, expect_pure, expect_subclass
 from jaxbandit.core.arguments import risks
 from jaxbandit.core.arrays import COUNT, float_dtype
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.platforms import full_precision
 from jaxbandit.families import Family
 from jaxbandit.identification.strategy import Strategy, checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.calls import as_written

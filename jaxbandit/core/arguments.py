@@ -1,20 +1,26 @@
 """Turning what users pass into checked numbers, with errors that name the argument."""
 
 import difflib
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, float_dtype, is_traced, strongly_typed
-from jaxbandit.core.digits import rounded
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, float_dtype, is_traced, strongly_typed
+from jaxbandit.core.precision import rounded
+
+# Where it holds, what to say if it does not, and the values to quote.
+Condition = tuple[ArrayLike, str, ArrayLike | None]
+Holds = TypeVar("Holds", bound=ArrayLike)
 
 
-def real_array(name: str, value: Any) -> Array:
+def real_array(name: str, value: Any) -> AnyArray:
     """`value` in the working precision: a read-only copy, or a tracer."""
     if is_traced(value):
         if isinstance(value, jax.Array) and value.dtype == float_dtype():
@@ -23,7 +29,7 @@ def real_array(name: str, value: Any) -> Array:
     return rounded(_numbers(name, value), float_dtype())
 
 
-def count_array(name: str, value: Any) -> Array:
+def count_array(name: str, value: Any) -> AnyArray:
     if is_traced(value):
         traced = jnp.asarray(unmasked(name, value))
         if not jnp.issubdtype(traced.dtype, jnp.integer):
@@ -54,7 +60,7 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def risks(delta: Any) -> Array:
+def risks(delta: Any) -> AnyArray:
     """Risks δ in the working precision."""
     array = real_array("delta", delta)
     if not is_traced(array):
@@ -68,17 +74,17 @@ def risks(delta: Any) -> Array:
     return array
 
 
-def is_risk(delta: Array) -> Array:
+def is_risk(delta: AnyArray) -> AnyArray:
     return (delta >= np.finfo(delta.dtype).tiny) & (delta < 1)
 
 
-def require(holds: Array, message: str, values: Array = None) -> Array:
+def require(holds: Holds, message: str, values: ArrayLike | None = None) -> Holds:
     """Raise if a concrete condition fails anywhere. A traced one is returned for later."""
     if is_traced(holds) or np.all(holds):
         return holds
     if values is not None and not is_traced(values):
-        values, holds = np.broadcast_arrays(values, holds)
-        message += f", got {values[~holds].flat[0]!s}"
+        quoted, fails = np.broadcast_arrays(values, np.logical_not(holds))
+        message += f", got {quoted[fails].flat[0]!s}"
     raise ValueError(message)
 
 
@@ -130,3 +136,20 @@ def _numbers(name: str, value: Any) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a real number or an array of them, got {value!r}")
     return array
+
+
+def not_negative(**fields: AnyArray | float | None) -> Iterator[Condition]:
+    for name, value in fields.items():
+        if value is not None:
+            yield (value >= 0) & (value < math.inf), f"{name} must be finite, not negative", value
+
+
+def positive(**fields: AnyArray | float | None) -> Iterator[Condition]:
+    for name, value in fields.items():
+        if value is not None:
+            yield (value > 0) & (value < math.inf), f"{name} must be finite and positive", value
+
+
+def finite(**fields: Any) -> Iterator[Condition]:
+    for name, value in fields.items():
+        yield abs(value) < math.inf, f"{name} must be finite", value

@@ -1,16 +1,25 @@
-"""Array conventions that every layer shares."""
+"""Array conventions that every layer shares.
 
+Reductions over few arms are unrolled, which vectorises over runs. Over many they work on arrays.
+"""
+
+import functools
+import math
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
 
-from jaxbandit.core.targets import cpu_or_accelerator
+from jaxbandit.core.platforms import cpu_or_accelerator, in_kernel
 
-# A NumPy array while concrete, a JAX array or tracer otherwise.
-Array = Any
+# For values that stay in NumPy while concrete, where each eager JAX operation would compile.
+AnyArray = Array | np.ndarray
 T = TypeVar("T")
 
 COUNT = np.int32
@@ -25,11 +34,11 @@ def float_dtype() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64)
 
 
-def as_float(x: Array) -> Array:
+def as_float(x: ArrayLike) -> Array:
     return jnp.asarray(x, float_dtype())
 
 
-def strongly_typed(leaf: Array) -> Array:
+def strongly_typed(leaf: ArrayLike) -> Array:
     leaf = leaf if isinstance(leaf, jax.Array) else jnp.asarray(leaf)
     return leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf
 
@@ -38,7 +47,7 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def known_value(x: Array) -> Array:
+def known_value(x: Array) -> AnyArray:
     """In NumPy, if `x` is traced only for a derivative. There each JAX operation would compile."""
     if not isinstance(x, jax.core.Tracer):
         return x
@@ -46,13 +55,13 @@ def known_value(x: Array) -> Array:
     return x if is_traced(value) else np.asarray(value)
 
 
-def namespace(*trees: Any) -> Any:
+def namespace(*trees: Any) -> ModuleType:
     """NumPy for concrete values, where each eager JAX operation would compile."""
     return jnp if is_traced(*trees) else np
 
 
 @jax.jit
-def quotient(x: Array, y: Array) -> Array:
+def quotient(x: ArrayLike, y: ArrayLike) -> Array:
     """x / y, correctly rounded on every device, so that equal fractions tie and x / x is 1."""
     return cpu_or_accelerator(jnp.divide, lambda x, y: refined_quotient(x / y, x, y), x, y)
 
@@ -93,7 +102,7 @@ def pairwise(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
     return combine(pairwise(combine, items[:half]), pairwise(combine, items[half:]))
 
 
-def choose_tree(condition: Array, if_true: Any, if_false: Any) -> Any:
+def choose_tree(condition: ArrayLike, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
@@ -114,7 +123,7 @@ def last_not_above(table: Array, first: Array, size: int, x: Array) -> Array:
     place = jnp.asarray(first, COUNT)
     while size > 1:
         further = place + size // 2
-        reached: Array = None
+        reached: Any = None
         for column, part in zip(jax.tree.leaves(table)[::-1], jax.tree.leaves(x)[::-1]):
             entry = column.at[further].get(mode="clip")
             is_below = entry <= part
@@ -122,3 +131,112 @@ def last_not_above(table: Array, first: Array, size: int, x: Array) -> Array:
         place = jnp.where(reached, further, place)
         size -= size // 2
     return place
+
+
+_SLICES = 16
+
+
+def largest(values: Array) -> Array:
+    return _extreme(jnp.maximum, jnp.max, values)
+
+
+def smallest(values: Array) -> Array:
+    return _extreme(jnp.minimum, jnp.min, values)
+
+
+def total(values: Array) -> Array:
+    return _fold(jnp.add, functools.partial(jnp.sum, dtype=values.dtype), values)
+
+
+def every(values: Array) -> Array:
+    return _fold(jnp.logical_and, jnp.all, values)
+
+
+def some(values: Array) -> Array:
+    return _fold(jnp.logical_or, jnp.any, values)
+
+
+def one_hot(arm: ArrayLike, arms: int) -> Array:
+    return jnp.arange(arms, dtype=COUNT) == arm
+
+
+def at_arm(values: Array, arm: ArrayLike) -> Array:
+    if len(values) > FEW_ARMS:
+        return values.at[arm].get(mode="clip")
+    value = values[0]
+    for other in range(1, len(values)):
+        value = jnp.where(arm == other, values[other], value)
+    return value
+
+
+def first_best(scores: Array) -> Array:
+    """The first arm of largest score, where a tie does not matter."""
+    if len(scores) > FEW_ARMS:
+        return jnp.argmax(scores).astype(COUNT)
+    arm, best = jnp.zeros((), COUNT), scores[0]
+    for other in range(1, len(scores)):
+        arm = jnp.where(scores[other] > best, other, arm)
+        best = jnp.maximum(best, scores[other])
+    return arm
+
+
+def _extreme(pair: Callable, whole: Callable, values: Array) -> Array:
+    if in_kernel.value:
+        return whole(values)
+    # On a CPU, XLA's reductions of floats can lose a NaN, and slow down what is merged in.
+    while len(values) > FEW_ARMS and jnp.issubdtype(values.dtype, jnp.floating):
+        size = math.ceil(len(values) / _SLICES)
+        starts = [*range(0, len(values) - size, size), len(values) - size]  # the last may overlap
+        values = pairwise(pair, [values[start : start + size] for start in starts])
+    return _fold(pair, whole, values)
+
+
+def _fold(pair: Callable, whole: Callable, values: Array) -> Array:
+    if len(values) > FEW_ARMS:
+        return whole(values)
+    return pairwise(pair, entries(values))
+
+
+def entries(values: Array) -> list[Array]:
+    return [values[arm] for arm in range(len(values))]
+
+
+def is_moving(tangent: Array) -> bool:
+    return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+
+
+def along(slopes: Array, moves: Array) -> Array:
+    """slope × move, in which a NaN slope spoils nothing that does not move along it."""
+    return jnp.where(moves == 0, 0, moves * slopes)
+
+
+def linear_along(slopes: Array, moves: Array) -> Array:
+    """`along`, for a derivative rule. JAX cannot transpose it, but takes a solver on trust."""
+    slopes, moves = jnp.broadcast_arrays(slopes, moves)
+    return jax.lax.custom_linear_solve(
+        lambda x: x / slopes, moves, lambda _, x: along(slopes, x), symmetric=True
+    )
+
+
+@jax.custom_jvp
+def without_slope(value: Array, x: Array, where: Array) -> Array:
+    """`value`, whose derivative in `x` is NaN `where`. Both broadcast to the value's shape."""
+    return value
+
+
+def _without_slope_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (value, _, where), (change, move, _) = primals, tangents
+    change = change if is_moving(change) else jnp.zeros_like(value)
+    if is_moving(move):
+        change += linear_along(jnp.where(where, jnp.nan, 1), jnp.where(where, move, 0))
+    return without_slope(*primals), change
+
+
+without_slope.defjvp(_without_slope_jvp, symbolic_zeros=True)
+
+
+def without_slopes(value: Array, xs: Array, where: Array) -> Array:
+    """The same for a value of any shape, all of which depends on each of `xs`."""
+    # Under vmap, JAX needs the zeros to be batched whenever their derivative is.
+    zeros = jnp.where(where, 0 * jax.lax.stop_gradient(xs), 0)
+    return value + without_slope(zeros, xs, where).sum()

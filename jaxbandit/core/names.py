@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, is_table, real_array, suggestion
-from jaxbandit.core.arrays import Array, namespace
+from jaxbandit.core.arrays import AnyArray, namespace
 
 Names = tuple[str, ...] | None
 
@@ -56,7 +56,7 @@ def arm_number(title: str, name: str, names: Names) -> int:
 
 def in_order(
     title: str, table: Any, order: Sequence, *, key: Callable = str, fill: float | None = None
-) -> Array:
+) -> AnyArray:
     """Labelled values, with their last axis in this order of labels, which `key` compares.
 
     Labels that differ from those are refused, unless some are only missing and there is a `fill`.
@@ -90,7 +90,7 @@ def labelled_parts(value: Any) -> Iterator[Any]:
         yield value
 
 
-def map_labelled(function: Callable[[Any], Array], value: Any) -> Any:
+def map_labelled(function: Callable[[Any], AnyArray], value: Any) -> Any:
     """Apply a function to each of the `labelled_parts`."""
     if isinstance(value, list | tuple):
         return [map_labelled(function, item) for item in value]
@@ -186,7 +186,7 @@ def _first_names(value: Any) -> Names:
 def _arranged(title: str, value: Any, names: tuple[str, ...]) -> Any:
     """pandas' labels that have nothing to do with the names leave their values by position."""
 
-    def arranged(table: Any) -> Array:
+    def arranged(table: Any) -> AnyArray:
         own = names_in(table) or ()
         is_numbered = len(own) == len(names) and are_arm_numbers(labels_of(table))
         if isinstance(table, Mapping) or is_numbered or set(own) & set(names):
@@ -196,7 +196,7 @@ def _arranged(title: str, value: Any, names: tuple[str, ...]) -> Any:
     return map_labelled(arranged, value)
 
 
-def _stacked(title: str, table: Mapping) -> Array:
+def _stacked(title: str, table: Mapping) -> AnyArray:
     rows = list(table.values())
     if batch := _first_names(rows):
         rows = _arranged(f"each entry of {title}", rows, batch)

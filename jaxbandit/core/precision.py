@@ -1,4 +1,7 @@
-"""A call runs in float64 when float32 is too coarse for one of its records."""
+"""Float32 by default, and float64 for a call whose numbers float32 cannot tell apart.
+
+A number that is rounded to float32 keeps the digits that it was given with, for such a call.
+"""
 
 import contextlib
 import functools
@@ -10,10 +13,61 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import Array, T, float_dtype, is_traced
-from jaxbandit.core.compat import enable_x64
-from jaxbandit.core.digits import in_float64
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.arrays import AnyArray, T, float_dtype, is_traced
+from jaxbandit.core.platforms import enable_x64
+
+
+class _Rounded(np.ndarray):
+    """Owns the memory of a plain float32 array, so every view of that leads back to `given`."""
+
+    given: np.ndarray
+
+
+def rounded(numbers: np.ndarray, dtype: Any) -> np.ndarray:
+    """A read-only copy in a precision, from which `given_digits` gets the numbers back."""
+    given = np.array(given_digits(numbers), order="C")
+    with np.errstate(over="ignore"):
+        array = given.astype(dtype, copy=False)
+    if array is not given and not (array == given).all():
+        owner = _Rounded(given.shape, dtype)
+        owner[...], owner.given = array, given
+        given.flags.writeable = owner.flags.writeable = False
+        array = np.asarray(owner)
+    array.flags.writeable = False
+    return array
+
+
+def has_more_digits(array: Any) -> bool:
+    return _owner(array) is not None
+
+
+def given_digits(array: Any) -> np.ndarray:
+    """Concrete numbers in float64, as they were before `rounded`."""
+    if (owner := _owner(array)) is None:
+        return np.asarray(array, float)
+    if array.base is owner and (array.shape, array.strides) == (owner.shape, owner.strides):
+        return owner.given
+    offset, strides = array.ctypes.data - owner.ctypes.data, [2 * step for step in array.strides]
+    return np.ndarray(array.shape, float, owner.given, 2 * offset, strides)
+
+
+def in_float64(tree: T) -> T:
+    """With the given digits in place of each float32 array. A tracer needs `enable_x64`."""
+
+    def widened(leaf: AnyArray) -> AnyArray:
+        if not isinstance(leaf, np.ndarray | jax.Array) or leaf.dtype != np.float32:
+            return leaf
+        return jnp.asarray(leaf, float) if is_traced(leaf) else given_digits(leaf)
+
+    return jax.tree.map(widened, tree)
+
+
+def _owner(array: Any) -> _Rounded | None:
+    owner = array
+    while type(owner) is np.ndarray:
+        owner = owner.base
+    return owner if isinstance(owner, _Rounded) and owner.dtype == array.dtype else None
+
 
 P = ParamSpec("P")
 
@@ -22,8 +76,8 @@ def needs_float64(*values: Any) -> bool:
     """Whether JAX is set to float32, which is too coarse for a record in these values."""
     if float_dtype() == np.float64:
         return False
-    nodes = jax.tree.leaves(values, is_leaf=lambda node: isinstance(node, Record))
-    return any(node._needs_float64() for node in nodes if isinstance(node, Record))
+    records = filter(_is_record, jax.tree.leaves(values, is_leaf=_is_record))
+    return any(record._needs_float64() for record in records)
 
 
 @contextlib.contextmanager
@@ -54,7 +108,7 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
         dtypes = {jnp.dtype(kind): jax.dtypes.canonicalize_dtype(kind) for kind in (float, int)}
 
-        def returned(leaf: Array) -> Array:
+        def returned(leaf: AnyArray) -> AnyArray:
             if is_traced(leaf):
                 return leaf.astype(dtypes.get(leaf.dtype, leaf.dtype))
             return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
@@ -68,4 +122,8 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
 
 def _widened(value: Any) -> Any:
     """Other arguments get their digits as they are checked."""
-    return in_float64(value) if isinstance(value, Record) else value
+    return in_float64(value) if _is_record(value) else value
+
+
+def _is_record(value: Any) -> bool:
+    return hasattr(type(value), "_needs_float64")

@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import broadcast_named, count, count_array, flag, require
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, is_traced
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, is_traced
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.core.names import require_same_order
-from jaxbandit.core.pytree import advising, without_names
+from jaxbandit.core.records import advising, without_names
 from jaxbandit.engine.options import Options
 from jaxbandit.engine.round import Lane
 from jaxbandit.environments import Problem

@@ -3,8 +3,9 @@
 import dataclasses
 import os
 
+from jax import Array
+
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arrays import Array
 from jaxbandit.engine import machine, self_test, streaks
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.drivers.base import LARGE_STATE

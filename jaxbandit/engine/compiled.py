@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxbandit.core.arrays import Array
 from jaxbandit.core.lanes import separated
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.tasks.base import Task

@@ -11,12 +11,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import flag
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, float_dtype
-from jaxbandit.core.cautions import expecting_nans
-from jaxbandit.core.compat import enable_x64
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, float_dtype
+from jaxbandit.core.errors import expecting_nans
+from jaxbandit.core.platforms import enable_x64, full_precision
 from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.plan import Plan

@@ -4,8 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array, is_traced
+from jaxbandit.core.arrays import is_traced
 
 
 def _refusing(message: str) -> Any:

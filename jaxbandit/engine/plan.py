@@ -4,7 +4,9 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
-from jaxbandit.core.arrays import MAX_COUNT, Array
+from jax import Array
+
+from jaxbandit.core.arrays import MAX_COUNT
 from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.drivers.base import LARGE_STATE, Driver

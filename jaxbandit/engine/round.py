@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm
-from jaxbandit.core.arrays import COUNT, Array, as_float, choose_tree
-from jaxbandit.core.pytree import conditions_hold
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, choose_tree
+from jaxbandit.core.records import conditions_hold
 from jaxbandit.environments import arms_at
 from jaxbandit.environments.feedback import Feedback, Pull, Queue, drawn_arrival
 from jaxbandit.environments.losses import Losses

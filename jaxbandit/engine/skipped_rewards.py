@@ -5,8 +5,9 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, is_traced
+from jaxbandit.core.arrays import COUNT, is_traced
 from jaxbandit.engine import machine
 from jaxbandit.engine.drivers.base import Driver
 from jaxbandit.engine.drivers.scan import scan_driver

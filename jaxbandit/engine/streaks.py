@@ -10,10 +10,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, largest, one_hot, smallest
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, as_float, choose_tree, float_dtype
-from jaxbandit.core.pytree import declares, is_built_in
+from jaxbandit.core.arrays import (
+    COUNT,
+    MAX_COUNT,
+    as_float,
+    at_arm,
+    choose_tree,
+    float_dtype,
+    largest,
+    one_hot,
+    smallest,
+)
+from jaxbandit.core.records import declares, is_built_in
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tally import counted_next, merged, tally_of
 from jaxbandit.families import Family

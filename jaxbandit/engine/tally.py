@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, one_hot
-from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.arrays import COUNT, at_arm, one_hot
 from jaxbandit.engine.round import draw_reward
 from jaxbandit.families import Family
 from jaxbandit.policies.stats import Stats

@@ -4,8 +4,9 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, float_dtype, is_traced
+from jaxbandit.core.arrays import COUNT, float_dtype, is_traced
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine.compiled import CompiledTask, compiled_task
 from jaxbandit.engine.drivers.base import Driver

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, float_dtype
-from jaxbandit.core.pytree import is_built_in
+from jaxbandit.core.arrays import COUNT, float_dtype
+from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, Observation, known_means
 from jaxbandit.identification.strategy import Strategy

@@ -4,13 +4,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, is_traced
-from jaxbandit.core.blame import explained
-from jaxbandit.core.forking import require_own_jax
+from jaxbandit.core.arrays import COUNT, is_traced
+from jaxbandit.core.errors import explained
 from jaxbandit.core.lanes import each_lane, map_own, separated
 from jaxbandit.core.names import names_of
-from jaxbandit.core.pytree import Record, is_built_in, map_fields, numeric_fields, with_fields
+from jaxbandit.core.records import Record, is_built_in, map_fields, numeric_fields, with_fields
+from jaxbandit.core.system import require_own_jax
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import Family
 from jaxbandit.families.batching import broadcast_fields, checked_problem, per_instance

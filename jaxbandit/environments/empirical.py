@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import real_array, require, suggestion
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, is_traced, last_not_above, namespace
-from jaxbandit.core.digits import given_digits
-from jaxbandit.core.fields import parameters, per_arm
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, is_traced, last_not_above, namespace
 from jaxbandit.core.names import as_names, labelled_rows
-from jaxbandit.core.pytree import with_fields
+from jaxbandit.core.precision import given_digits
+from jaxbandit.core.records import parameters, per_arm, with_fields
 from jaxbandit.environments.histograms import counts_by_value
 from jaxbandit.families import Family
 from jaxbandit.random.bits import RARE, random_words

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import count, count_array, require
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, Array, float_dtype, is_traced
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.fields import static
-from jaxbandit.core.pytree import Record
-from jaxbandit.core.targets import never_whole
+from jaxbandit.core.arguments import Condition, count, count_array, require
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, float_dtype, is_traced
+from jaxbandit.core.platforms import never_whole
+from jaxbandit.core.records import Record, static
 from jaxbandit.environments.base import reward_limits
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import FAMILIES, Family

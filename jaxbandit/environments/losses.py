@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, largest
-from jaxbandit.core.arrays import Array, compensated_sum, float_dtype
+from jaxbandit.core.arrays import at_arm, compensated_sum, float_dtype, largest
 from jaxbandit.families import Family
 
 

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import count_array, flag
-from jaxbandit.core.arrays import COUNT, Array, as_float, last_not_above
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.fields import parameters
-from jaxbandit.core.pytree import map_fields, numeric_fields
+from jaxbandit.core.arguments import Condition, count_array, flag
+from jaxbandit.core.arrays import COUNT, as_float, last_not_above
+from jaxbandit.core.records import map_fields, numeric_fields, parameters
 from jaxbandit.environments.base import Environment
 from jaxbandit.families import Family
 from jaxbandit.families.batching import broadcast_fields, checked_problem

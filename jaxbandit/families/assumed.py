@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, NoReturn
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.conditions import Condition, finite
-from jaxbandit.core.fields import per_arm
+from jaxbandit.core.arguments import Condition, finite
+from jaxbandit.core.records import per_arm
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Gaussian
 from jaxbandit.families.divergence import bernoulli_kl

@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import broadcast_named, is_table
-from jaxbandit.core.arms import at_arm
-from jaxbandit.core.arrays import Array, float_dtype, is_traced
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.fields import per_arm
-from jaxbandit.core.pytree import Record, advising, map_fields, numeric_fields, with_fields
+from jaxbandit.core.arguments import Condition, broadcast_named, is_table
+from jaxbandit.core.arrays import at_arm, float_dtype, is_traced
+from jaxbandit.core.records import (
+    Record,
+    advising,
+    map_fields,
+    numeric_fields,
+    per_arm,
+    with_fields,
+)
 from jaxbandit.families.mistakes import warn_of_one_armed_batch
 from jaxbandit.families.precision import is_blurred, loses_gaps
 

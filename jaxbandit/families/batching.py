@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, is_traced, namespace
-from jaxbandit.core.cautions import silenced
-from jaxbandit.core.forking import require_own_jax
+from jaxbandit.core.arrays import is_traced, namespace
+from jaxbandit.core.errors import silenced
 from jaxbandit.core.lanes import each_lane, map_own
-from jaxbandit.core.pytree import R, Record, advising, conditions_hold, map_fields
+from jaxbandit.core.records import R, Record, advising, conditions_hold, map_fields
+from jaxbandit.core.system import require_own_jax
 from jaxbandit.families.assumed import Assumption
 from jaxbandit.families.base import Family
 

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit import random
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.fields import per_arm, static
+from jaxbandit.core.arguments import Condition
+from jaxbandit.core.records import per_arm, static
 from jaxbandit.families.base import Family
 from jaxbandit.families.divergence import bernoulli_kl, exponential_kl, gaussian_kl, poisson_kl
 from jaxbandit.families.solvers import solved_by

@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, float_dtype, polynomial
-from jaxbandit.core.derivatives import without_slope
+from jaxbandit.core.arrays import float_dtype, polynomial, without_slope
 
 _SERIES = [(-1) ** n / n for n in range(2, 10)]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxbandit.core.cautions import warn
+from jaxbandit.core.errors import warn
 
 
 def warn_of_one_armed_batch(family: Any) -> None:

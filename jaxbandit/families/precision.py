@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, is_traced
-from jaxbandit.core.digits import given_digits
+from jaxbandit.core.arrays import is_traced
+from jaxbandit.core.precision import given_digits
 
 # Rounding may move a gap by 0.1%. Among more numbers than this, some lie that close by chance.
 _LEAST_GAP, _FEW_NUMBERS = 2**10, 64

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from jaxbandit.core.compat import inner_jaxprs
+from jaxbandit.core.platforms import inner_jaxprs
 
 from .arrays import is_key
 from .backend.self_test import SelfTest

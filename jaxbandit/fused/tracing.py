@@ -6,8 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxbandit.core.compat import lowered_jaxpr
-from jaxbandit.core.targets import in_kernel
+from jaxbandit.core.platforms import in_kernel, lowered_jaxpr
 
 from .graph import BOOL
 from .limits import MAX_LEAVES, Unsupported, require_at_most

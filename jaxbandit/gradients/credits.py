@@ -5,9 +5,9 @@ with the regret after it. For any other outcome, both are credited with the whol
 """
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import Array, as_float
+from jaxbandit.core.arrays import as_float, one_hot
 from jaxbandit.engine.round import Lane, Run, pseudo_regret
 from jaxbandit.engine.tasks import scores
 from jaxbandit.environments import arms_at

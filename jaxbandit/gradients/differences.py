@@ -7,9 +7,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, is_traced, map_rows
-from jaxbandit.core.cautions import silenced, warn
+from jaxbandit.core.arrays import is_traced, map_rows
+from jaxbandit.core.errors import silenced, warn
 from jaxbandit.families import Family
 from jaxbandit.gradients import numbers
 from jaxbandit.gradients.fields import MEANS, Records, fields_of, is_means, with_leaves

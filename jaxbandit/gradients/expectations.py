@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit.core.arguments import count_array, one_of, real_array, require, risks
-from jaxbandit.core.arrays import Array, is_traced, namespace
+from jaxbandit.core.arrays import is_traced, namespace
 from jaxbandit.core.precision import precise
 from jaxbandit.engine.guards import held_fixed
 from jaxbandit.environments import Problem, checked_any_problem

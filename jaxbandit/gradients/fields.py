@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array
 from jaxbandit.core.lanes import is_shared
-from jaxbandit.core.pytree import Record, numeric_fields
+from jaxbandit.core.records import Record, numeric_fields
 from jaxbandit.environments import Empirical, Piecewise, Problem
 from jaxbandit.families import Family
 

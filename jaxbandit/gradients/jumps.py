@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.arrays import COUNT
 from jaxbandit.core.lanes import map_own
 from jaxbandit.environments import Environment, Problem, arms_at
 from jaxbandit.families import Family

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.derivatives import linear_along
+from jaxbandit.core.arrays import linear_along
 
 
 def linear_map(forward: Callable, transpose: Callable, x: Any, size: int) -> Array:

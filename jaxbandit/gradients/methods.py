@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array
-from jaxbandit.core.derivatives import is_moving
+from jaxbandit.core.arrays import COUNT, is_moving
 from jaxbandit.core.lanes import map_own
-from jaxbandit.core.pytree import declares
+from jaxbandit.core.records import declares
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.environments import Environment, arms_at
 from jaxbandit.families.batching import per_instance

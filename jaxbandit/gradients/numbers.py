@@ -6,10 +6,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, as_float, float_dtype
+from jaxbandit.core.arrays import as_float, float_dtype
 from jaxbandit.core.lanes import each_lane
-from jaxbandit.core.pytree import Record, conditions_hold
+from jaxbandit.core.records import Record, conditions_hold
 from jaxbandit.environments import Piecewise, Problem
 from jaxbandit.environments.base import reward_limits
 from jaxbandit.families.batching import broadcast_fields

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import count
-from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype, is_traced, namespace
-from jaxbandit.core.cautions import expecting_nans
-from jaxbandit.core.derivatives import along
+from jaxbandit.core.arrays import COUNT, along, as_float, float_dtype, is_traced, namespace, one_hot
+from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.lanes import map_own
-from jaxbandit.core.pytree import declares, with_fields
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.records import declares, with_fields
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.options import Options
 from jaxbandit.engine.round import Lane

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, one_hot
-from jaxbandit.core.arrays import COUNT, Array, as_float, is_traced
-from jaxbandit.core.pytree import map_fields
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, is_traced, one_hot
+from jaxbandit.core.records import map_fields
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tasks.scores import nearer_end, odds_of_rare_reward

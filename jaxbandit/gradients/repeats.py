@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import count, unmasked
-from jaxbandit.core.arrays import Array, as_float, is_traced, map_rows
-from jaxbandit.core.cautions import warn
+from jaxbandit.core.arrays import as_float, is_traced, map_rows
+from jaxbandit.core.errors import warn
 from jaxbandit.gradients.unseen import least_errors, seeds_of
 from jaxbandit.random.streams import derived_seed
 from jaxbandit.results.estimate import at_least, average

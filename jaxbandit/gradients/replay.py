@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array
 from jaxbandit.core.lanes import separated
 from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch

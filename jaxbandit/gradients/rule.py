@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, as_float, is_traced
-from jaxbandit.core.cautions import expecting_nans
-from jaxbandit.core.derivatives import along, is_moving
+from jaxbandit.core.arrays import along, as_float, is_moving, is_traced
+from jaxbandit.core.errors import expecting_nans
 from jaxbandit.engine.guards import differentiable_once
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.base import means_at

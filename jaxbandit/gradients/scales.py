@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, choose_tree, float_dtype
+from jaxbandit.core.arrays import COUNT, choose_tree, float_dtype
 from jaxbandit.environments import Environment, Problem
 from jaxbandit.environments.base import means_at
 from jaxbandit.families import Family, Gaussian

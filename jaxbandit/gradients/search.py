@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array, float_dtype
+from jaxbandit.core.arrays import float_dtype
 from jaxbandit.gradients.objectives import Runs, difference
 from jaxbandit.gradients.scales import Steps
 from jaxbandit.results.estimate import average

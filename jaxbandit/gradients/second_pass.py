@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, as_float, compensated_sum
-from jaxbandit.core.derivatives import along
+from jaxbandit.core.arrays import COUNT, along, as_float, compensated_sum
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine.drivers.base import masked_by
 from jaxbandit.engine.drivers.layout import map_last

@@ -13,10 +13,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, float_dtype, is_traced, map_rows, namespace
-from jaxbandit.core.cautions import expecting_nans, silenced
-from jaxbandit.core.derivatives import is_moving
+from jaxbandit.core.arrays import float_dtype, is_moving, is_traced, map_rows, namespace
+from jaxbandit.core.errors import expecting_nans, silenced
 from jaxbandit.families.base import gaps
 from jaxbandit.gradients.linear import change_along
 from jaxbandit.gradients.objectives import Inputs, LockIns, Objective

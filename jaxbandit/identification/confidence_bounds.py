@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import first_best, one_hot, some, total
-from jaxbandit.core.arrays import COUNT, Array, as_float
-from jaxbandit.core.pytree import with_fields
+from jaxbandit.core.arrays import COUNT, as_float, first_best, one_hot, some, total
+from jaxbandit.core.records import with_fields
 from jaxbandit.identification.evidence import leading_arm, starved_first, unmeasured
 from jaxbandit.identification.intervals import beaten_arms, confidence_bounds
 from jaxbandit.identification.stopping import ConfidenceStopping, Margin

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, first_best, one_hot, smallest, some
-from jaxbandit.core.arrays import COUNT, Array, as_float
-from jaxbandit.core.pytree import with_fields
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, first_best, one_hot, smallest, some
+from jaxbandit.core.records import with_fields
 from jaxbandit.families import Family, Gaussian, UnknownVariance
 from jaxbandit.policies.calls import on_live_stats
 from jaxbandit.policies.setting import Setting

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arms import smallest, total
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, choose_tree, float_dtype
-from jaxbandit.core.conditions import Condition, not_negative
+from jaxbandit.core.arguments import Condition, not_negative
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, choose_tree, float_dtype, smallest, total
 from jaxbandit.identification.skipping import unless_needless
 from jaxbandit.identification.strategy import Strategy, check_question
 from jaxbandit.policies.base import IndexPolicy

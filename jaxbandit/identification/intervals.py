@@ -3,9 +3,9 @@
 import math
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, largest, one_hot
-from jaxbandit.core.arrays import Array
+from jaxbandit.core.arrays import at_arm, largest, one_hot
 from jaxbandit.families import UnknownVariance
 from jaxbandit.families.base import one_arm
 from jaxbandit.identification.evidence import estimated_family

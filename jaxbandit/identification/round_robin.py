@@ -1,6 +1,7 @@
 """Identification by round robin."""
 
-from jaxbandit.core.arrays import Array
+from jax import Array
+
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.commit import Uniform
 from jaxbandit.policies.setting import Setting

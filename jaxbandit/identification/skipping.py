@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
+from jax import Array
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.targets import in_kernel
+from jaxbandit.core.platforms import in_kernel
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ import math
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, every, first_best, one_hot, some
-from jaxbandit.core.arrays import FEW_ARMS, Array, as_float
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.arrays import FEW_ARMS, as_float, at_arm, every, first_best, one_hot, some
+from jaxbandit.core.records import Record
 from jaxbandit.identification.evidence import (
     arms_of,
     costs_of,

@@ -5,13 +5,13 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit.core.arguments import require, risks
-from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.blame import described, explained, name_of
-from jaxbandit.core.pytree import declares
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.arrays import one_hot
+from jaxbandit.core.errors import described, explained, name_of
+from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.records import declares
 from jaxbandit.identification.evidence import empirical_answer, empirical_claims, leading_arm
 from jaxbandit.identification.stopping import LikelihoodStopping, Margin, ThresholdRule
 from jaxbandit.identification.thresholds import Threshold, check_threshold

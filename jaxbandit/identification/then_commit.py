@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arguments import is_risk
-from jaxbandit.core.arrays import COUNT, Array, choose_tree
-from jaxbandit.core.conditions import Condition
+from jaxbandit.core.arguments import Condition, is_risk
+from jaxbandit.core.arrays import COUNT, choose_tree
 from jaxbandit.identification.strategy import Strategy, checked_strategy
 from jaxbandit.identification.tracking import TrackAndStop
 from jaxbandit.policies.assumptions import as_seen

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arms import smallest
-from jaxbandit.core.arrays import Array, as_float
-from jaxbandit.core.blame import described, name_of
+from jaxbandit.core.arrays import as_float, smallest
+from jaxbandit.core.errors import described, name_of
 from jaxbandit.families import Bernoulli, Bounded, Gaussian, UnknownVariance
 from jaxbandit.families.solvers.roots import log_ratio_root
 from jaxbandit.policies.setting import Setting

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arms import at_arm, one_hot
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.pytree import with_fields
+from jaxbandit.core.arguments import Condition, one_of
+from jaxbandit.core.arrays import at_arm, one_hot
+from jaxbandit.core.records import with_fields
 from jaxbandit.identification.evidence import (
     cheapest,
     costs_against,

@@ -7,10 +7,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arms import at_arm, one_hot, smallest, total
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, float_dtype
+from jaxbandit.core.arrays import (
+    COUNT,
+    FEW_ARMS,
+    as_float,
+    at_arm,
+    float_dtype,
+    one_hot,
+    smallest,
+    total,
+)
 from jaxbandit.identification.evidence import (
     empirical_claims,
     estimated_family,

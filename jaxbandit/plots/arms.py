@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxbandit.core.arguments import count
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.environments import Empirical
 from jaxbandit.families import Bounded, Family
 from jaxbandit.plots import drawing, references, style

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, one_hot, smallest, total
-from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype
-from jaxbandit.core.conditions import Condition, not_negative
+from jaxbandit.core.arguments import Condition, not_negative
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, float_dtype, one_hot, smallest, total
 from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, known_range
 from jaxbandit.policies.stats import Stats

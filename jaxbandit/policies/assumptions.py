@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import require
-from jaxbandit.core.arrays import Array, is_traced
-from jaxbandit.core.conditions import Condition
+from jaxbandit.core.arguments import Condition, require
+from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.names import require_same_order
-from jaxbandit.core.pytree import batch_advice, with_fields
+from jaxbandit.core.records import with_fields
 from jaxbandit.families import Bounded, Family, Poisson
 from jaxbandit.families.assumed import on_data
 from jaxbandit.families.batching import broadcast_fields
@@ -32,7 +32,7 @@ def as_seen(policy: Any, setting: Setting) -> tuple[Any, Setting]:
     if policy.batch_shape:
         raise ValueError(
             f"this call is for one run, but {name} has batch {policy.batch_shape}"
-            + batch_advice(policy)
+            + policy._batch_advice()
         )
     policy = broadcast_fields(policy, (), setting.arms)
     if policy.family is None:

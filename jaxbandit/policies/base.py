@@ -4,11 +4,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, largest, total
-from jaxbandit.core.arrays import Array, as_float, is_traced
-from jaxbandit.core.pytree import is_built_in
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.arrays import as_float, at_arm, is_traced, largest, total
+from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.records import is_built_in
 from jaxbandit.policies import live
 from jaxbandit.policies.assumptions import as_seen, check_arm_count
 from jaxbandit.policies.chances import of_choose, shares, uses_key

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arms import largest, smallest
-from jaxbandit.core.arrays import COUNT, Array, float_dtype
-from jaxbandit.core.conditions import Condition, finite, not_negative, positive
+from jaxbandit.core.arguments import Condition, finite, not_negative, one_of, positive
+from jaxbandit.core.arrays import COUNT, float_dtype, largest, smallest
 from jaxbandit.policies.base import RandomisedPolicy, StatsPolicy
 from jaxbandit.policies.setting import Setting, require_two_arms
 from jaxbandit.policies.stats import Stats, all_seen

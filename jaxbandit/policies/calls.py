@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import MAX_COUNT, Array, float_dtype
-from jaxbandit.core.compat import is_tracing
-from jaxbandit.core.digits import in_float64
+from jaxbandit.core.arrays import MAX_COUNT, float_dtype
 from jaxbandit.core.names import names_of
-from jaxbandit.core.precision import using_float64
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.platforms import is_tracing
+from jaxbandit.core.precision import in_float64, using_float64
+from jaxbandit.core.records import Record
 from jaxbandit.policies.assumptions import assuming, check_question_is_possible
 from jaxbandit.policies.setting import Setting, with_names
 from jaxbandit.policies.states import (

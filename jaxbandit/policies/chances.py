@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import one_hot, total
-from jaxbandit.core.arrays import COUNT, Array, as_float
+from jaxbandit.core.arrays import COUNT, as_float, one_hot, total
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import SELECTION, run_words, seed_words, stream_key

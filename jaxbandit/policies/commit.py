@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 from jax.scipy.special import xlogy
 
-from jaxbandit.core.arms import smallest
-from jaxbandit.core.arrays import COUNT, Array, as_float
-from jaxbandit.core.conditions import Condition, not_negative, positive
+from jaxbandit.core.arguments import Condition, not_negative, positive
+from jaxbandit.core.arrays import COUNT, as_float, smallest
 from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.index import log_plus
 from jaxbandit.policies.setting import Setting, known_horizon, require_two_arms, sub_gaussian_scale

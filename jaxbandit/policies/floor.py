@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, one_hot
-from jaxbandit.core.arrays import COUNT, Array, as_float
-from jaxbandit.core.conditions import Condition
+from jaxbandit.core.arguments import Condition
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, one_hot
 from jaxbandit.policies.base import Chance
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting

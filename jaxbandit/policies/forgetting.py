@@ -7,14 +7,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import count, require
-from jaxbandit.core.arms import at_arm, one_hot, total
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, choose_tree, float_dtype
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.digits import given_digits
-from jaxbandit.core.fields import static
-from jaxbandit.core.pytree import is_built_in, with_fields
+from jaxbandit.core.arguments import Condition, count, require
+from jaxbandit.core.arrays import (
+    COUNT,
+    FEW_ARMS,
+    as_float,
+    at_arm,
+    choose_tree,
+    float_dtype,
+    one_hot,
+    total,
+)
+from jaxbandit.core.precision import given_digits
+from jaxbandit.core.records import is_built_in, static, with_fields
 from jaxbandit.policies.base import Chance
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.setting import Setting

@@ -2,12 +2,12 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit import random
 from jaxbandit.core.arguments import count, require
-from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import Array, as_float
-from jaxbandit.core.fields import static
+from jaxbandit.core.arrays import as_float, one_hot
+from jaxbandit.core.records import static
 from jaxbandit.policies.base import IndexPolicy, StatsPolicy
 from jaxbandit.policies.index import log_plus
 from jaxbandit.policies.setting import Setting, known_range

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arms import largest
-from jaxbandit.core.arrays import Array, as_float, quotient
-from jaxbandit.core.conditions import Condition, not_negative
+from jaxbandit.core.arguments import Condition, not_negative, one_of
+from jaxbandit.core.arrays import as_float, largest, quotient
 from jaxbandit.families.solvers import solvers_of
 from jaxbandit.policies.base import IndexPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, sub_gaussian_scale

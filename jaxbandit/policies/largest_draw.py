@@ -11,9 +11,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, as_float
-from jaxbandit.core.targets import never_whole
+from jaxbandit.core.arrays import COUNT, as_float
+from jaxbandit.core.platforms import never_whole
 from jaxbandit.policies.chances import shares
 
 _TABLE, _PIECES, _HALVINGS = 512, 64, 24

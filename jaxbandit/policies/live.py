@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import count, count_array, real_array, require, unmasked
-from jaxbandit.core.arrays import COUNT, Array, is_traced
-from jaxbandit.core.blame import explained
-from jaxbandit.core.compat import is_tracing
+from jaxbandit.core.arrays import COUNT, is_traced
+from jaxbandit.core.errors import explained
 from jaxbandit.core.names import arm_number
+from jaxbandit.core.platforms import is_tracing
 from jaxbandit.policies.assumptions import as_seen, checked_rewards
 from jaxbandit.policies.chances import chances_of
 from jaxbandit.policies.setting import Setting

@@ -4,10 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, float_dtype, strongly_typed
-from jaxbandit.core.blame import described, explained
-from jaxbandit.core.pytree import declares
+from jaxbandit.core.arrays import COUNT, float_dtype, strongly_typed
+from jaxbandit.core.errors import described, explained
+from jaxbandit.core.records import declares
 from jaxbandit.policies.assumptions import as_seen
 from jaxbandit.policies.base import Chance
 from jaxbandit.policies.chances import chances_of

@@ -7,11 +7,11 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
+from jax import Array
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.blame import explained
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.arguments import Condition
+from jaxbandit.core.errors import explained
+from jaxbandit.core.records import Record
 from jaxbandit.families import Family
 from jaxbandit.policies import live, saving
 from jaxbandit.policies.assumptions import assuming

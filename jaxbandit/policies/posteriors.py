@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit import random
-from jaxbandit.core.arms import some
-from jaxbandit.core.arrays import Array
+from jaxbandit.core.arrays import some
 from jaxbandit.policies.largest_draw import Laws, chances_of_largest
 from jaxbandit.random.samplers import beta_log_odds, student
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import largest, total
-from jaxbandit.core.arrays import Array, as_float
-from jaxbandit.core.conditions import Condition, positive
+from jaxbandit.core.arguments import Condition, positive
+from jaxbandit.core.arrays import as_float, largest, total
 from jaxbandit.policies.base import RandomisedPolicy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import count, one_of, real_array, risks
-from jaxbandit.core.arrays import Array, as_float, is_traced
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.digits import given_digits
-from jaxbandit.core.fields import static
+from jaxbandit.core.arguments import Condition, count, one_of, real_array, risks
+from jaxbandit.core.arrays import as_float, is_traced
 from jaxbandit.core.names import SortedNames, as_names, in_order, names_of
-from jaxbandit.core.pytree import Record, batch_advice, map_fields, with_fields
+from jaxbandit.core.precision import given_digits
+from jaxbandit.core.records import Record, map_fields, static, with_fields
 from jaxbandit.families import FAMILIES, Family
 from jaxbandit.families.assumed import on_data
 from jaxbandit.families.batching import broadcast_fields
@@ -56,7 +55,7 @@ class Setting(Record):
         if family.batch_shape:
             raise ValueError(
                 f"a Setting is for one run, but family has batch {family.batch_shape}"
-                + batch_advice(family)
+                + family._batch_advice()
             )
         if getattr(self.family, "means", None) is not None:
             if self.family.arms != arms:

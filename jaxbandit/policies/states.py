@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array, is_traced, namespace
-from jaxbandit.core.blame import name_of
-from jaxbandit.core.digits import given_digits
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, is_traced, namespace
+from jaxbandit.core.errors import name_of
 from jaxbandit.core.names import Names
-from jaxbandit.core.pytree import Record, is_built_in, numeric_fields
+from jaxbandit.core.precision import given_digits
+from jaxbandit.core.records import Record, is_built_in, numeric_fields
 from jaxbandit.policies.assumptions import reward_families
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState

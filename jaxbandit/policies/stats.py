@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import DTypeLike
 
 from jaxbandit.core.arguments import count_array, require, unmasked
-from jaxbandit.core.arms import at_arm, one_hot, smallest
-from jaxbandit.core.arrays import COUNT, Array, as_float, is_traced, quotient
-from jaxbandit.core.compat import enable_x64, is_tracing
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, is_traced, one_hot, quotient, smallest
+from jaxbandit.core.platforms import enable_x64, is_tracing
 from jaxbandit.policies.sums import Spread, Sum
 from jaxbandit.random.choice import argmax
 

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array, compensated_sum, float_dtype
+from jaxbandit.core.arrays import compensated_sum, float_dtype
 
 
 class Sum(NamedTuple):

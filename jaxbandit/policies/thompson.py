@@ -5,11 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arms import largest, total
-from jaxbandit.core.arrays import Array, as_float
-from jaxbandit.core.conditions import Condition, positive
-from jaxbandit.core.fields import per_arm
+from jaxbandit.core.arguments import Condition, positive
+from jaxbandit.core.arrays import as_float, largest, total
+from jaxbandit.core.records import per_arm
 from jaxbandit.families import (
     Bernoulli,
     Bounded,

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import count_array, real_array, require
-from jaxbandit.core.arrays import MAX_COUNT, Array, float_dtype, is_traced, namespace
-from jaxbandit.core.cautions import ResultWarning, warn
-from jaxbandit.core.digits import given_digits
+from jaxbandit.core.arrays import MAX_COUNT, float_dtype, is_traced, namespace
+from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.names import are_arm_numbers, in_order, labels_of, names_in
+from jaxbandit.core.precision import given_digits
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from jaxbandit.families.assumed import on_data
 from jaxbandit.policies.assumptions import ROUNDING, range_text, reward_families

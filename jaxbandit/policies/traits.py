@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.records import Record
 
 
 class Switch:

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from jaxbandit.core.arrays import Array
+from jax import Array
+
 from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.policy import Policy, checked_policy

@@ -5,8 +5,9 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, as_float, float_dtype
+from jaxbandit.core.arrays import as_float, float_dtype
 
 Words = tuple[Array, Array]
 

@@ -4,11 +4,20 @@ import itertools
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit.core.arguments import unmasked
-from jaxbandit.core.arms import entries, largest, smallest, some
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array, as_float, pairwise
-from jaxbandit.core.targets import in_kernel
+from jaxbandit.core.arrays import (
+    COUNT,
+    FEW_ARMS,
+    as_float,
+    entries,
+    largest,
+    pairwise,
+    smallest,
+    some,
+)
+from jaxbandit.core.platforms import in_kernel
 from jaxbandit.random.bits import random_words, scramble, tie_bits
 
 # Ties among more arms are broken another way. Seeds depend on this limit, so it must never change.

@@ -1,8 +1,9 @@
 """Gamma quantiles in closed form, so that Gamma, Beta and Poisson draws need no rejection loop."""
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array, polynomial
+from jaxbandit.core.arrays import polynomial
 
 # From scripts/fit_gamma_quantile.py.
 _COEFFICIENTS = (

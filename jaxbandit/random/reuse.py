@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from jax import Array
 from jax.extend.core import Literal
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.compat import inner_jaxprs
+from jaxbandit.core.platforms import inner_jaxprs
 from jaxbandit.random.bits import offset_tie_bits, tie_offset
 
 _TIE_BITS = offset_tie_bits.__name__  # type: ignore[attr-defined]

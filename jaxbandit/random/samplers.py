@@ -3,10 +3,11 @@
 import math
 
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit.core.arguments import unmasked
-from jaxbandit.core.arrays import Array, as_float, float_dtype, polynomial
-from jaxbandit.core.targets import never_whole, not_unrolled
+from jaxbandit.core.arrays import as_float, float_dtype, polynomial
+from jaxbandit.core.platforms import never_whole, not_unrolled
 from jaxbandit.random.bits import RARE, Words, random_words, to_position, to_uniform
 from jaxbandit.random.gamma import log_gamma_ratio
 

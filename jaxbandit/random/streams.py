@@ -10,9 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import unmasked
-from jaxbandit.core.arrays import Array, is_traced, namespace
+from jaxbandit.core.arrays import is_traced, namespace
 from jaxbandit.random.bits import Words, key_of, plain_threefry, threefry, words_of
 
 # Raise it with any change that gives a seed other rewards, ties or samples.

@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, count, flag, real_array, require
 from jaxbandit.core.arrays import is_traced
-from jaxbandit.core.cautions import ResultWarning, silenced, warn
+from jaxbandit.core.errors import ResultWarning, silenced, warn
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.precision import precise
-from jaxbandit.core.pytree import Record, advising
+from jaxbandit.core.records import Record, advising
 from jaxbandit.engine.options import Options
 from jaxbandit.engine.progress import progress_bar
 from jaxbandit.families import Family

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbandit.core.arrays import float_dtype
-from jaxbandit.core.pytree import is_built_in
+from jaxbandit.core.records import is_built_in
 from jaxbandit.families import Family
 from jaxbandit.rare.events import Event, Runs, means_of
 from jaxbandit.rare.likelihood import Proposals

@@ -12,14 +12,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import kl_div
 
-from jaxbandit.core.arms import at_arm, first_best, one_hot, some, total
-from jaxbandit.core.arrays import COUNT, Array, as_float, choose_tree
-from jaxbandit.core.compat import inner_jaxprs
-from jaxbandit.core.fields import per_arm
+from jaxbandit.core.arrays import (
+    COUNT,
+    as_float,
+    at_arm,
+    choose_tree,
+    first_best,
+    one_hot,
+    some,
+    total,
+)
 from jaxbandit.core.lanes import each_lane
-from jaxbandit.core.pytree import is_built_in, with_fields
+from jaxbandit.core.platforms import inner_jaxprs
+from jaxbandit.core.records import is_built_in, per_arm, with_fields
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.top_two import TopTwo

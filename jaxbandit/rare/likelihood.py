@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.sparse import csr_array
 
 from jaxbandit.core.arguments import real_array, require
-from jaxbandit.core.arrays import Array, float_dtype
-from jaxbandit.core.blame import explained
-from jaxbandit.core.cautions import expecting_nans
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.arrays import float_dtype
+from jaxbandit.core.errors import expecting_nans, explained
 from jaxbandit.core.lanes import map_own
-from jaxbandit.core.pytree import declares, map_fields
+from jaxbandit.core.platforms import enable_x64
+from jaxbandit.core.records import declares, map_fields
 from jaxbandit.environments import Empirical, Environment
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem

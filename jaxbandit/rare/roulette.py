@@ -7,9 +7,10 @@ So every expectation stays what it was.
 import math
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array, as_float
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.arrays import as_float
+from jaxbandit.core.records import Record
 from jaxbandit.random import uniform
 
 # Far above the spacing of uniform draws, so that a run survives with just the chance intended.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbandit.core.pytree import is_built_in
+from jaxbandit.core.records import is_built_in
 from jaxbandit.rare import proposals as moves
 from jaxbandit.rare.diagnostics import effective_number, log_sum
 from jaxbandit.rare.events import Event, Phases, Runs

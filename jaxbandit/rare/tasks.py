@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import COUNT, Array, as_float
-from jaxbandit.core.fields import per_arm
+from jaxbandit.core.arrays import COUNT, as_float, one_hot
 from jaxbandit.core.lanes import each_lane
-from jaxbandit.core.pytree import with_fields
+from jaxbandit.core.records import per_arm, with_fields
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tasks.base import Progress, Task, repeated
 from jaxbandit.engine.tasks.budget import BudgetTask

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import broadcast_named
-from jaxbandit.core.arrays import Array, is_traced, namespace
-from jaxbandit.core.cautions import ResultWarning, expecting_nans, warn
-from jaxbandit.core.fields import static
+from jaxbandit.core.arrays import is_traced, namespace
+from jaxbandit.core.errors import ResultWarning, expecting_nans, warn
 from jaxbandit.core.names import names_of
+from jaxbandit.core.records import static
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps
 from jaxbandit.random.streams import STREAM_VERSION

@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, is_traced
-from jaxbandit.core.cautions import ResultWarning, warn
-from jaxbandit.core.pytree import is_built_in
+from jaxbandit.core.arrays import is_traced
+from jaxbandit.core.errors import ResultWarning, warn
+from jaxbandit.core.records import is_built_in
 from jaxbandit.families import Family, UnknownVariance
 from jaxbandit.families.batching import per_instance
 from jaxbandit.identification.stopping import ThresholdRule

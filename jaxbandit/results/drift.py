@@ -10,9 +10,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.cautions import ResultWarning, expecting_nans
+from jaxbandit.core.errors import ResultWarning, expecting_nans
 from jaxbandit.families import FAMILIES, Family, Gaussian
 from jaxbandit.families.batching import per_instance
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import real_array, require
-from jaxbandit.core.arrays import Array, float_dtype, is_traced, namespace
-from jaxbandit.core.cautions import expecting_nans
+from jaxbandit.core.arrays import float_dtype, is_traced, namespace
+from jaxbandit.core.errors import expecting_nans
 
 # The rule of three: what no run has shown may well have the chance of this many.
 UNSEEN = 3

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxbandit.core.lanes import map_own
-from jaxbandit.core.pytree import described_fields
+from jaxbandit.core.records import described_fields
 from jaxbandit.version import __version__
 
 if TYPE_CHECKING:

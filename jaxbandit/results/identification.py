@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, namespace
+from jaxbandit.core.arrays import COUNT, namespace
 from jaxbandit.results.base import Result
 from jaxbandit.results.estimate import Estimate, at_least, quantiles, unseen_share
 

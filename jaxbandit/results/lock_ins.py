@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, float_dtype, namespace
+from jaxbandit.core.arrays import float_dtype, namespace
 from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.base import last_arms
 from jaxbandit.families import Bernoulli, Bounded, Family, Gaussian, UnknownVariance

@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, namespace
+from jaxbandit.core.arrays import namespace
 from jaxbandit.engine.batch import Batch
 
 _TEXT_BYTES = 512

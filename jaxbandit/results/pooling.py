@@ -5,10 +5,11 @@ import math
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import count
-from jaxbandit.core.arrays import MAX_COUNT, Array, is_traced, namespace
-from jaxbandit.core.cautions import ResultWarning, warn
+from jaxbandit.core.arrays import MAX_COUNT, is_traced, namespace
+from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.lanes import map_own
 
 _BY_INSTANCE = ("problem", "_last_arms", "_fine_gaps", "question", "_lock_in")

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, is_traced, namespace
-from jaxbandit.core.cautions import expecting_nans
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.arrays import is_traced, namespace
+from jaxbandit.core.errors import expecting_nans
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine.skipped_rewards import final_means
 from jaxbandit.engine.tasks.committed import Remainder
 from jaxbandit.results.base import Result

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, namespace
-from jaxbandit.core.pytree import is_built_in
+from jaxbandit.core.arrays import namespace
+from jaxbandit.core.records import is_built_in
 from jaxbandit.environments import Empirical
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from jaxbandit.families.batching import per_instance

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxbandit.core.arrays import Array
+from jax import Array
 
 
 class TraceWithChances(NamedTuple):

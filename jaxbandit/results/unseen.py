@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, namespace
-from jaxbandit.core.cautions import expecting_nans
+from jaxbandit.core.arrays import namespace
+from jaxbandit.core.errors import expecting_nans
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps
 from jaxbandit.results.estimate import UNSEEN

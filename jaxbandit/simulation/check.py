@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, as_float, float_dtype
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.arrays import as_float, float_dtype
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
 from jaxbandit.engine.self_test import obstacle_on, reason_to_distrust
 from jaxbandit.environments import Empirical

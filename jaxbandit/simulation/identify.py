@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import count, risks
-from jaxbandit.core.arrays import COUNT, Array, is_traced, namespace
-from jaxbandit.core.cautions import expecting_nans
+from jaxbandit.core.arrays import COUNT, is_traced, namespace
+from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.precision import precise
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import as_jax_arrays

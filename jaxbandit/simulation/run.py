@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.blame import explained
-from jaxbandit.core.targets import full_precision
+from jax import Array
+
+from jaxbandit.core.errors import explained
+from jaxbandit.core.platforms import full_precision
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.choice import make_plan
 from jaxbandit.engine.execute import execute

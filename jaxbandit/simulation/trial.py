@@ -4,9 +4,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import count
-from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.arrays import COUNT
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.options import Options
 from jaxbandit.environments import Problem, arms_at

@@ -10,10 +10,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, every, first_best, largest, smallest, total
-from jaxbandit.core.arrays import Array, float_dtype
-from jaxbandit.core.derivatives import without_slopes
+from jaxbandit.core.arrays import (
+    at_arm,
+    every,
+    first_best,
+    float_dtype,
+    largest,
+    smallest,
+    total,
+    without_slopes,
+)
 from jaxbandit.core.precision import precise
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem, per_instance

@@ -1,9 +1,9 @@
 """The leader, and the K − 1 other arms. Leaving it out saves its share of every divergence."""
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import first_best, largest, one_hot
-from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.arrays import COUNT, first_best, largest, one_hot
 from jaxbandit.random.choice import argmax
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.derivatives import without_slope
+from jaxbandit.core.arrays import without_slope
 from jaxbandit.core.precision import precise
-from jaxbandit.core.pytree import map_fields, numeric_fields
+from jaxbandit.core.records import map_fields, numeric_fields
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.families.solvers import solvers_of

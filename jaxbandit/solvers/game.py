@@ -10,10 +10,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arms import every, largest, total
-from jaxbandit.core.arrays import COUNT, Array, float_dtype
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.arrays import COUNT, every, float_dtype, largest, total
+from jaxbandit.core.records import Record
 from jaxbandit.families import Family
 from jaxbandit.solvers.likelihood import pair_costs
 from jaxbandit.solvers.pairs import Pairs, listed, sides, summed_by_arm

@@ -1,8 +1,8 @@
 """The generalised likelihood ratio that a pair is in the order claimed."""
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array
 from jaxbandit.families import Family
 from jaxbandit.solvers.pair_costs import pair_divergences
 from jaxbandit.solvers.pairs import Pairs, leads, sides, where_needed

@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, float_dtype
-from jaxbandit.core.pytree import numeric_fields
+from jaxbandit.core.arrays import float_dtype
+from jaxbandit.core.records import numeric_fields
 from jaxbandit.families import Family
 from jaxbandit.families.solvers import solvers_of
 from jaxbandit.solvers.pairs import Pairs, by_kind, family_of, ordered, taken

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arms import at_arm, one_hot
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array
-from jaxbandit.core.fields import static
-from jaxbandit.core.pytree import map_fields
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, at_arm, one_hot
+from jaxbandit.core.records import map_fields, static
 from jaxbandit.families import Family
 from jaxbandit.solvers.challengers import with_leader, without_leader
 

@@ -6,15 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import count, count_array, real_array, require
-from jaxbandit.core.arms import at_arm, every, first_best, one_hot
-from jaxbandit.core.arrays import COUNT, Array, float_dtype, is_traced
-from jaxbandit.core.blame import described
-from jaxbandit.core.conditions import Condition, finite
-from jaxbandit.core.fields import static
+from jaxbandit.core.arguments import Condition, count, count_array, finite, real_array, require
+from jaxbandit.core.arrays import COUNT, at_arm, every, first_best, float_dtype, is_traced, one_hot
+from jaxbandit.core.errors import described
 from jaxbandit.core.names import Names, SortedNames, arm_number, names_of
-from jaxbandit.core.pytree import Record, is_built_in
+from jaxbandit.core.records import Record, is_built_in, static
 from jaxbandit.families import Family
 from jaxbandit.random.choice import argmax
 from jaxbandit.solvers.challengers import leader_of, leader_scores, require_challengers

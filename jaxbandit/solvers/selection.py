@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arms import total
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, total
 from jaxbandit.random.bits import scramble
 
 

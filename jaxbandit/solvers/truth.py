@@ -1,9 +1,9 @@
 """The pairs of the true answer, as NumPy arrays."""
 
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.cautions import expecting_nans
+from jaxbandit.core.errors import expecting_nans
 from jaxbandit.families import Family
 from jaxbandit.families.batching import per_instance
 from jaxbandit.solvers.game import Game

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.arguments import count, count_array, risks, unmasked
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.records import Record
 from jaxbandit.families import Family
 from jaxbandit.simulation.simulate import recorded_rounds
 from jaxbandit.solvers.questions import BestArm, Question

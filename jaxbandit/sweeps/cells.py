@@ -11,9 +11,8 @@ import jax
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT
-from jaxbandit.core.digits import in_float64
-from jaxbandit.core.precision import needs_float64
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.precision import in_float64, needs_float64
+from jaxbandit.core.records import Record
 from jaxbandit.environments import Problem, checked_any_problem
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem

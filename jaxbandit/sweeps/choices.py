@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.records import Record
 from jaxbandit.sweeps.grid import Axis, make_axis
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit.core.pytree import described_fields
+from jaxbandit.core.records import described_fields
 from jaxbandit.engine import machine
 from jaxbandit.sweeps.cells import CALL, INSTANCE, POLICY, PROBLEM, RISK, Cells
 from jaxbandit.sweeps.dataset import Collector

@@ -10,8 +10,8 @@ from typing import Any
 
 import jax
 
-from jaxbandit.core.compat import enable_x64
 from jaxbandit.core.lanes import separated
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.sweeps.block import Block
 from jaxbandit.sweeps.jobs import Job, run_job
 from jaxbandit.sweeps.request import numerics

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray
 
-from jaxbandit.core.cautions import ResultWarning, warn
+from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.results.unseen import FEW_COMMITMENTS, FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.sweeps.block import Block, Variable
 from jaxbandit.sweeps.cells import Cells

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from jaxbandit.core.cautions import ResultWarning, warn
+from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.sweeps.jobs import Job
 
 

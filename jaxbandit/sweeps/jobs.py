@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxbandit import rare
-from jaxbandit.core.cautions import silenced
+from jaxbandit.core.errors import silenced
 from jaxbandit.engine.options import Options
 from jaxbandit.results.checks import doubts
 from jaxbandit.simulation.identify import search

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxbandit.core.arguments import count, flag, one_of, risks
 from jaxbandit.core.arrays import float_dtype, is_traced
-from jaxbandit.core.cautions import warn
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.errors import warn
+from jaxbandit.core.records import Record
 from jaxbandit.engine.choice import ENGINES
 from jaxbandit.engine.machine import require_memory
 from jaxbandit.random import streams

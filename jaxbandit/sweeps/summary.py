@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxbandit.core.arrays import float_dtype
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
 from jaxbandit.environments import Environment
 from jaxbandit.results.base import Result

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxbandit.core.lanes import separated
-from jaxbandit.core.pytree import Record, numeric_fields
+from jaxbandit.core.records import Record, numeric_fields
 from jaxbandit.sweeps.calls import require_single
 from jaxbandit.user_code.fingerprint import fingerprint
 from jaxbandit.user_code.records import revisions, without_later_defaults

@@ -3,7 +3,7 @@
 import uuid
 from typing import Any, NamedTuple
 
-from jaxbandit.core.blame import name_of
+from jaxbandit.core.errors import name_of
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.user_code.methods import users_code
 

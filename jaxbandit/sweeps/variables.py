@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit.core.pytree import described_fields
+from jaxbandit.core.records import described_fields
 from jaxbandit.rare import RareEstimate
 from jaxbandit.results.unseen import FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.sweeps.block import Variable

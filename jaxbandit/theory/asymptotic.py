@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit.core.arguments import flag, require, risks
-from jaxbandit.core.arrays import Array
-from jaxbandit.core.derivatives import without_slope, without_slopes
+from jaxbandit.core.arrays import without_slope, without_slopes
 from jaxbandit.core.precision import precise
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import flag, one_of
-from jaxbandit.core.arrays import Array, float_dtype
-from jaxbandit.core.derivatives import without_slope
+from jaxbandit.core.arrays import float_dtype, without_slope
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.policies.bounded import POTENTIALS
 from jaxbandit.theory.formula import Instance, evaluate, given

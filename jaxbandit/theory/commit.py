@@ -4,9 +4,10 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 from jax.scipy.special import ndtr
 
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, Array
+from jaxbandit.core.arrays import COUNT, MAX_COUNT
 from jaxbandit.families import Family
 from jaxbandit.theory.formula import Instance, evaluate
 

@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
-from jaxbandit.core.arrays import Array, is_traced
-from jaxbandit.core.derivatives import without_slopes
+from jaxbandit.core.arrays import is_traced, without_slopes
 from jaxbandit.core.precision import precise
-from jaxbandit.core.pytree import conditions_hold
+from jaxbandit.core.records import conditions_hold
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.families.batching import broadcast_fields, checked_problem
 from jaxbandit.user_code.compiled import jit

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arrays import Array, as_float
-from jaxbandit.core.derivatives import without_slope
+from jaxbandit.core.arrays import as_float, without_slope
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.policies.bounded import POTENTIALS, potential_function
 from jaxbandit.theory.bounded import needs_epsilon, sub_gaussian_sigma

@@ -7,10 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import broadcast_named, real_array, require
-from jaxbandit.core.arrays import Array, namespace
-from jaxbandit.core.conditions import Condition, not_negative, positive
+from jaxbandit.core.arguments import (
+    Condition,
+    broadcast_named,
+    not_negative,
+    positive,
+    real_array,
+    require,
+)
+from jaxbandit.core.arrays import namespace
 from jaxbandit.families import Gaussian
 from jaxbandit.policies.index import log_plus
 from jaxbandit.theory.commit import require_regret_result

@@ -13,8 +13,8 @@ from typing import Any
 
 import jax
 
-from jaxbandit.core.pytree import Record
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.records import Record
 from jaxbandit.user_code.methods import arms_of, trace_of_code, users_code
 from jaxbandit.user_code.traces import Inspection, Trace, code_version
 

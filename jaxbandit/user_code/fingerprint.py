@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.records import Record
 from jaxbandit.user_code.origin import library_name
 from jaxbandit.user_code.records import record_parts
 

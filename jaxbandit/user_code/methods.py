@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, float_dtype
-from jaxbandit.core.pytree import R, Record, map_fields, numeric_fields
+from jaxbandit.core.arrays import COUNT, float_dtype
+from jaxbandit.core.records import R, Record, map_fields, numeric_fields
 from jaxbandit.user_code.fingerprint import fingerprint
 from jaxbandit.user_code.origin import is_ours, library_name
 from jaxbandit.user_code.traces import Trace, trace_of

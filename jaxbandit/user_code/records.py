@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from jaxbandit.core.arrays import is_traced
-from jaxbandit.core.pytree import R, Record
+from jaxbandit.core.records import R, Record
 from jaxbandit.user_code.origin import is_ours
 
 # Never add to this. Subclasses inherit their bases' entries.

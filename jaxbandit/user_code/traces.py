@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxbandit.core.cautions import silenced
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.errors import silenced
+from jaxbandit.core.platforms import full_precision
 from jaxbandit.user_code.fingerprint import PLAIN, fingerprint
 from jaxbandit.user_code.origin import is_users_file, library_name
 

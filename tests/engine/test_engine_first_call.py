@@ -7,7 +7,7 @@ import pytest
 from engine_support import run_python
 
 import jaxbandit as jb
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import streaks
 from jaxbandit.random.streams import seed_words
 

@@ -8,7 +8,7 @@ from fused_cases import CASES
 from fused_harness import assert_same, reference, sample
 from test_fused_random_programs import random_block, random_program
 
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine.drivers import layout
 from jaxbandit.engine.drivers.layout import map_last
 

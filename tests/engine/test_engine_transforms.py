@@ -15,7 +15,7 @@ from engine_support import (
 )
 
 import jaxbandit as jb
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 
 
 @both_engines

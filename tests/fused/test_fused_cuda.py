@@ -12,7 +12,7 @@ from fused_cases import CASES, Case, maths
 from fused_harness import as_loop, one_lane, pairs
 
 from jaxbandit import fused
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.fused.backend import cuda, cuda_driver
 from jaxbandit.fused.program import lower
 from jaxbandit.fused.tracing import trace

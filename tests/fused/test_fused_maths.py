@@ -11,7 +11,7 @@ from fused_cases import MATHS, maths
 from fused_harness import edges, evaluate
 from jax import lax
 
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 
 
 def in_double(function):

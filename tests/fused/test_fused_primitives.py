@@ -20,7 +20,7 @@ from jax import lax
 from jax.extend.core import primitives
 
 from jaxbandit import fused
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.fused.rules import LONG_RULES, RULES
 
 

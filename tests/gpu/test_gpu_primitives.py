@@ -7,7 +7,7 @@ from fused_cases import CASES
 from fused_harness import assert_same, evaluate
 from gpu.mock_driver import mock_gpu
 
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 
 
 @pytest.mark.slow

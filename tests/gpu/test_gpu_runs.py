@@ -10,7 +10,7 @@ import pytest
 from gpu.mock_driver import mock_gpu
 
 import jaxbandit as jb
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 
 RUNS = 70  # more than a block of threads, and no multiple of one
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.core.arms import largest, smallest, total
+from jaxbandit.core.arrays import largest, smallest, total
 
 ARM_COUNTS = [1, 3, 32, 33, 48, 530]
 

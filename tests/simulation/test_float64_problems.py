@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.core.digits import given_digits, in_float64
+from jaxbandit.core.precision import given_digits, in_float64
 
 FAR = 1e7
 SIZES = {"horizon": 1000, "runs": 32, "record": 1}

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from solver_oracle import NAMES
 
 import jaxbandit as jb
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.families import FAMILIES
 
 COUNT = 100  # instances in a batch, so that tests share their compiled code

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from solver_oracle import NAMES
 
 import jaxbandit as jb
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.families import FAMILIES
 
 SIZE = 2000  # one shape for all tests, so that each function compiles once

@@ -25,7 +25,7 @@ from sweep_support import (
 )
 
 import jaxbandit as jb
-from jaxbandit.core.compat import enable_x64
+from jaxbandit.core.platforms import enable_x64
 from jaxbandit.random import streams
 from jaxbandit.sweeps.store.folder import Store
 

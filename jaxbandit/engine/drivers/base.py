@@ -6,8 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.arrays import COUNT
 from jaxbandit.core.lanes import each_lane
 
 Step = Callable[[Any, Any], Any]

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax import Array
 
-from jaxbandit.core.arrays import FEW_ARMS, Array
+from jaxbandit.core.arrays import FEW_ARMS
 from jaxbandit.core.lanes import separated
 from jaxbandit.engine.drivers.base import Driver, Step, counting
 from jaxbandit.user_code.traces import code_version

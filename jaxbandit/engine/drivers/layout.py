@@ -21,9 +21,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.extend.core import ClosedJaxpr, Literal
-
-from jaxbandit.core.arrays import Array
 
 _CALLS = {"jit": "jaxpr"} | dict.fromkeys(
     ("closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"

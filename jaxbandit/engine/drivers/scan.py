@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, Array
+from jaxbandit.core.arrays import COUNT, FEW_ARMS
 from jaxbandit.core.lanes import each_lane, separated
 from jaxbandit.engine.drivers.base import (
     LARGE_STATE,

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array
 from jaxbandit.engine.drivers.base import Driver
 from jaxbandit.engine.drivers.scan import ScanDriver
 from jaxbandit.engine.round import Lane, Observation, Run, observation

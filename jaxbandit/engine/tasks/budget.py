@@ -3,8 +3,8 @@
 import dataclasses
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array
 from jaxbandit.engine.round import Lane, Run, play_round, start_run
 from jaxbandit.engine.tasks.base import Progress, Task
 from jaxbandit.engine.tasks.stopping import Stop, stop_of

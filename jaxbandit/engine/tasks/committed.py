@@ -6,8 +6,9 @@ are drawn if someone asks.
 
 from typing import Any, NamedTuple
 
-from jaxbandit.core.arms import one_hot
-from jaxbandit.core.arrays import Array
+from jax import Array
+
+from jaxbandit.core.arrays import one_hot
 from jaxbandit.engine.round import Lane
 from jaxbandit.families import FAMILIES, Family
 from jaxbandit.families.base import one_arm

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxbandit.core.arrays import Array, as_float, choose_tree, float_dtype
+from jaxbandit.core.arrays import as_float, choose_tree, float_dtype
 from jaxbandit.core.lanes import Shared, each_lane, map_own
 from jaxbandit.engine import streaks
 from jaxbandit.engine.drivers.base import Log

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, Array, as_float, float_dtype, is_traced, namespace
-from jaxbandit.core.pytree import with_fields
+from jaxbandit.core.arrays import COUNT, as_float, float_dtype, is_traced, namespace
+from jaxbandit.core.records import with_fields
 from jaxbandit.engine.drivers.base import LANE_GROUP
 from jaxbandit.engine.round import Lane, Run, pseudo_regret
 from jaxbandit.engine.tasks.regret import RegretTask

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit.core.arguments import is_risk
-from jaxbandit.core.arrays import COUNT, Array
+from jaxbandit.core.arrays import COUNT
 from jaxbandit.core.lanes import each_lane, map_own
 from jaxbandit.engine.drivers.base import Log, lane_bytes
 from jaxbandit.engine.round import Ending, Lane, Run, conclusion, play_round, start_run

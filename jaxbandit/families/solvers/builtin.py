@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, float_dtype
+from jaxbandit.core.arrays import float_dtype
 from jaxbandit.families.divergence import exponential_kl, gaussian_kl, poisson_kl
 from jaxbandit.families.solvers.general import Solvers
 from jaxbandit.families.solvers.largest_bound import upper_bound_scores

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array
 from jaxbandit.families.base import Family
 from jaxbandit.families.solvers.roots import TINY
 

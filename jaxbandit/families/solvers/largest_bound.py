@@ -9,10 +9,10 @@ from above and converges to it.
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arms import largest
-from jaxbandit.core.arrays import COUNT, Array, float_dtype
-from jaxbandit.core.targets import cpu_or_accelerator
+from jaxbandit.core.arrays import COUNT, float_dtype, largest
+from jaxbandit.core.platforms import cpu_or_accelerator
 from jaxbandit.families.solvers.roots import bernoulli_distance
 
 # Only a NaN or a search that has met the limits of rounding could ask for more.

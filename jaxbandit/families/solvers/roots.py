@@ -8,8 +8,9 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array, float_dtype
+from jaxbandit.core.arrays import float_dtype
 from jaxbandit.families.divergence import phi
 
 # Stands in for 0 in a denominator; its square is still a float32.

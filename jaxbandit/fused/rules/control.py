@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxbandit.core.targets import not_unrolled
+from jaxbandit.core.platforms import not_unrolled
 
 from ..arrays import AnyArray, array, as_long, carried, conformed, unflatten
 from ..graph import INDEX, Value, select

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from jaxbandit.core.compat import exp2_is_inexact
+from jaxbandit.core.platforms import exp2_is_inexact
 
 from .. import scalars
 from ..arrays import AnyArray, Array, each

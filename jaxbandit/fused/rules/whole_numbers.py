@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
-from jaxbandit.core.compat import inner_jaxprs
+from jaxbandit.core.platforms import inner_jaxprs
 
 _CALLS = {"jit", "remat2", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _ROUNDING = {"floor", "ceil", "round", "rem"}

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import optax
+from jax import Array
 from tqdm import tqdm
 
 from jaxbandit.core.arguments import count, flag
-from jaxbandit.core.arrays import Array, strongly_typed
-from jaxbandit.core.targets import full_precision
+from jaxbandit.core.arrays import strongly_typed
+from jaxbandit.core.platforms import full_precision
 from jaxbandit.random.streams import derived_seed
 
 

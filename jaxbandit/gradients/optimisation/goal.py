@@ -4,8 +4,8 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import Array
 from jaxbandit.environments import Problem, checked_any_problem
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.gradients import expected_regret, expected_stopping_time

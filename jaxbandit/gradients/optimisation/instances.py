@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit import random
 from jaxbandit.core.arguments import broadcast_named, count, real_array, require
-from jaxbandit.core.arrays import Array
 from jaxbandit.environments import Empirical, Environment
 from jaxbandit.families import Family
 from jaxbandit.gradients.optimisation.descent import default_optimiser, descend

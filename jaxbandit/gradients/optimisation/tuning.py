@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
 
 from jaxbandit.core.arguments import count
-from jaxbandit.core.arrays import Array, choose_tree
-from jaxbandit.core.cautions import warn
+from jaxbandit.core.arrays import choose_tree
+from jaxbandit.core.errors import warn
 from jaxbandit.core.precision import precise
-from jaxbandit.core.pytree import Record
+from jaxbandit.core.records import Record
 from jaxbandit.environments import Problem
 from jaxbandit.gradients.optimisation.descent import Step, default_optimiser, descend
 from jaxbandit.gradients.optimisation.goal import Goal

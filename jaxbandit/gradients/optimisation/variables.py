@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arrays import Array
 from jaxbandit.core.lanes import is_array_part
-from jaxbandit.core.pytree import numeric_fields, parameter_fields
+from jaxbandit.core.records import numeric_fields, parameter_fields
 from jaxbandit.environments import Problem
 from jaxbandit.gradients.fields import Records, fields_of, with_leaves
 from jaxbandit.gradients.numbers import distances, is_inside, numbers_at, suits_problem

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit.core.files import write_whole
+from jaxbandit.core.system import write_whole
 from jaxbandit.sweeps.block import KEY, Block
 from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.dataset import Collector

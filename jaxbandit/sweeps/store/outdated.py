@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit.core.cautions import warn
+from jaxbandit.core.errors import warn
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.options import Options
 from jaxbandit.environments.base import last_arms

@@ -1,15 +1,68 @@
-"""Errors from users' code, said again in the library's terms."""
+"""Warnings and errors, which point at the user's own line however deep they arise."""
 
 import contextlib
+import contextvars
+import inspect
 import re
 import traceback
+import warnings
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import jax
 
-from jaxbandit.core.cautions import is_users
-from jaxbandit.core.pytree import Record, batch_advice, tables
+_LIBRARIES = {"jaxbandit", "jax", "jaxlib", "numpy", "contextlib", "dataclasses", "functools"}
+
+_silent = contextvars.ContextVar("silent", default=False)
+
+
+class ResultWarning(RuntimeWarning):
+    """A finished result may mislead. `kind` names the doubt, so that a sweep can give it once."""
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def warn(warning: Warning) -> None:
+    if _silent.get():
+        return
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and not is_users(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For input that has had its warnings. Unlike a filter, this affects no other thread."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
+@contextlib.contextmanager
+def expecting_nans() -> Iterator[None]:
+    """For code whose NaNs have a meaning, so that JAX's debugging flags stop only at the user's."""
+    with jax.debug_nans(False), jax.debug_infs(False):
+        yield
+
+
+def is_users(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+
+
+def described(value: Any) -> str:
+    if hasattr(value, "dtype"):
+        return f"{value.dtype}{list(value.shape)}"
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+def name_of(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 class TracedValueError(TypeError):
@@ -34,7 +87,7 @@ _NEEDS_PYTHON_VALUE = (
 
 
 @contextlib.contextmanager
-def explained(*records: Record) -> Iterator[None]:
+def explained(*records: Any) -> Iterator[None]:
     """`records` are as the user gave them, so that their fields show which ones have axes."""
     try:
         yield
@@ -45,7 +98,7 @@ def explained(*records: Record) -> Iterator[None]:
         frame, line = frames[-1]
         place = f"{frame.f_code.co_qualname.rpartition('<locals>.')[2]} (line {line})"
         read = {name for frame, _ in frames for name in frame.f_code.co_names}
-        advice = "".join(batch_advice(x) for x in records if _has_axes(x, read))
+        advice = "".join(record._batch_advice(read) for record in records)
         if isinstance(error, TRACING_ERRORS) or _TRACING_TEXT.search(str(error)):
             clearer = TracedValueError(f"{place} {_NEEDS_PYTHON_VALUE}{advice}")
             raise clearer.with_traceback(error.__traceback__) from None
@@ -53,19 +106,3 @@ def explained(*records: Record) -> Iterator[None]:
             raise
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{place} failed: {error}{advice}") from error
-
-
-def described(value: Any) -> str:
-    if hasattr(value, "dtype"):
-        return f"{value.dtype}{list(value.shape)}"
-    return "None" if value is None else f"a {type(value).__name__}"
-
-
-def name_of(function: Any) -> str:
-    return getattr(function, "__name__", type(function).__name__)
-
-
-def _has_axes(record: Record, names: set[str]) -> bool:
-    """Whether a user's field of one of these names has batch axes."""
-    inner = [value for value in vars(record).values() if isinstance(value, Record)]
-    return any(_has_axes(value, names) for value in inner) or bool(names & tables(record).keys())

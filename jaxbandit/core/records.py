@@ -4,30 +4,151 @@ import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import inspect
+import re
+from collections.abc import Callable, Container, Iterator
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arguments import broadcast_named, require
-from jaxbandit.core.arrays import Array, float_dtype, is_traced, known_value
-from jaxbandit.core.conditions import Condition
-from jaxbandit.core.digits import given_digits, has_more_digits, in_float64, rounded
-from jaxbandit.core.fields import (
-    check_overrides,
-    check_structure,
-    converted_number,
-    converted_parameters,
-    fields_of,
-    is_structure,
-    parameters,
-    per_arm,
-    prepare_fields,
-    static,
+from jaxbandit.core.arguments import (
+    Condition,
+    broadcast_named,
+    count_array,
+    is_table,
+    real_array,
+    require,
 )
-from jaxbandit.core.lanes import Shared, map_own
+from jaxbandit.core.arrays import COUNT, AnyArray, float_dtype, is_traced, known_value
+from jaxbandit.core.errors import warn
+from jaxbandit.core.lanes import Shared, is_array_part, map_own
 from jaxbandit.core.names import in_own_order, names_of, take_names
+from jaxbandit.core.precision import given_digits, has_more_digits, in_float64, rounded
+
+# Annotations may be types or, under `from __future__ import annotations`, text.
+_ANNOTATION = r"<class '{0}'>|{0}( \| None)?|(typing\.)?Optional\[{0}\]"
+_INTEGER_ANNOTATION = re.compile(_ANNOTATION.format("int"))
+_NUMBER_ANNOTATION = re.compile(_ANNOTATION.format("(int|float)"))
+
+
+def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """Declare a field that stays a Python value. Each new value compiles again."""
+    return dataclasses.field(default=default, metadata={"static": True}, **options)
+
+
+def per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """Declare a numeric field whose last axis runs over the arms. One number serves them all."""
+    return dataclasses.field(default=default, metadata={"per_arm": True}, **options)
+
+
+def parameters(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """Declare a field for any pytree of arrays, such as a table or a network's weights.
+
+    It is traced, so new values compile nothing. It is never a batch: every run sees the whole of
+    it, and it is stored once.
+    """
+    return dataclasses.field(default=default, metadata={"parameters": True}, **options)
+
+
+def converted_number(name: str, field: dataclasses.Field, value: Any) -> AnyArray:
+    is_integer = _INTEGER_ANNOTATION.fullmatch(str(field.type))
+    number = (count_array if is_integer else real_array)(name, value)
+    if field.metadata.get("per_arm"):
+        _warn_of_single_column(name, value)
+    return number
+
+
+def converted_parameters(name: str, tree: Any) -> Any:
+    """A list of numbers is one array. Floats take the working precision; integers stay whole."""
+
+    def is_numbers(node: Any) -> bool:
+        return isinstance(node, list) and all(np.isscalar(x) or is_numbers(x) for x in node)
+
+    def is_record(node: Any) -> bool:
+        return hasattr(node, "_leaf_names")  # it has chosen its own precision
+
+    def converted(leaf: Any) -> Any:
+        if is_record(leaf) or not is_array_part(leaf) or is_traced(leaf):
+            return leaf
+        is_own = type(leaf) is np.ndarray and leaf.base is None and not leaf.flags.writeable
+        is_fixed = isinstance(leaf, jax.Array) or is_own or has_more_digits(leaf)
+        if is_fixed and leaf.dtype in (float_dtype(), COUNT):
+            return leaf  # large data are checked at every call, and need no new copy
+        if isinstance(leaf, jax.Array) and not jax.dtypes.issubdtype(leaf.dtype, np.floating):
+            return leaf
+        floats = real_array(name, leaf)
+        kind = np.asarray(leaf).dtype
+        if kind.kind == "f":
+            return floats
+        return count_array(name, leaf) if kind.itemsize == 8 else np.array(leaf)
+
+    return jax.tree.map(
+        converted, tree, is_leaf=lambda node: is_record(node) or bool(is_numbers(node) and node)
+    )
+
+
+def _warn_of_single_column(name: str, value: Any) -> None:
+    if is_table(value) and np.shape(value)[0] > 1 and np.shape(value)[1:] == (1,):
+        message = (
+            f"{name} is a table of shape {np.shape(value)}, whose columns are the arms and whose "
+            "rows are a batch: for one value an arm, give the column itself, as in table[name]"
+        )
+        warn(RuntimeWarning(message))
+
+
+def fields_of(record: Any) -> tuple[dataclasses.Field, ...]:
+    return dataclasses.fields(record)
+
+
+def prepare_fields(cls: type) -> None:
+    if "__init__" in vars(cls):
+        raise TypeError(
+            f"{cls.__name__} must not define __init__: list its arguments as annotated fields, "
+            "as in `c: float = 2.0`"
+        )
+    # A dataclass refuses a required field after an optional one, and a family's means is optional.
+    inherited = fields_of(cls) if hasattr(cls, "__dataclass_fields__") else ()
+    if any(not f.kw_only and f.default is not dataclasses.MISSING for f in inherited):
+        for name, annotation in inspect.get_annotations(cls).items():
+            if not hasattr(cls, name) and "ClassVar" not in str(annotation):
+                setattr(cls, name, dataclasses.field(kw_only=True))
+            field = vars(cls).get(name)
+            if isinstance(field, dataclasses.Field) and field.default is field.default_factory:
+                field.kw_only = True  # both are missing
+
+
+def check_overrides(cls: type) -> None:
+    """An annotation decides what is a field, and a dataclass says nothing when one is misplaced."""
+    annotated, names = inspect.get_annotations(cls), {field.name for field in fields_of(cls)}
+    for name in (names & vars(cls).keys()) - annotated.keys():
+        raise TypeError(
+            f"{cls.__name__}.{name} would be ignored: a field's new default needs an annotation, "
+            f"as in `{name}: float = ...`"
+        )
+    for base in filter(dataclasses.is_dataclass, cls.__bases__):
+        constants = base.__dataclass_fields__.keys() - {f.name for f in dataclasses.fields(base)}
+        for name in names & constants:
+            raise TypeError(f"{cls.__name__}.{name} is not a field: set it with no annotation")
+
+
+def is_structure(value: Any) -> bool:
+    return value is None or isinstance(value, str | bool | np.bool_) or callable(value)
+
+
+def check_structure(name: str, field: dataclasses.Field, value: Any) -> None:
+    if isinstance(value, type) and hasattr(value, "batch_shape"):
+        raise TypeError(f"{name} is the class {value.__name__}: write {value.__name__}()")
+    is_numeric = field.metadata.get("per_arm") or _NUMBER_ANNOTATION.fullmatch(str(field.type))
+    is_unset = value is None and field.default is None
+    if is_numeric and not is_unset and not field.metadata.get("static"):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    try:
+        hash(value)
+    except TypeError:
+        raise TypeError(f"{name} is static, so it must be hashable: use a tuple") from None
+
 
 R = TypeVar("R", bound="Record")
 
@@ -155,6 +276,27 @@ class Record:
         """Whether a call with this record must run in float64."""
         return any(getattr(leaf, "dtype", None) == "f8" for leaf in jax.tree.leaves(self))
 
+    def _batch_advice(self, among: Container[str] | None = None) -> str:
+        """A sentence to append to an error, if a user's field has batch axes, perhaps by mistake.
+
+        `among` has the names that the failed code reads, and only those fields are suspected.
+        """
+        shapes = {
+            name: np.shape(leaf)
+            for name, leaf, is_per_arm in numeric_fields(self)
+            if np.ndim(leaf) > is_per_arm and name != "means" and not is_built_in(self)
+        }
+        if not any(among is None or name.rpartition(".")[2] in among for name in shapes):
+            inner = (x for x in vars(self).values() if isinstance(x, Record))
+            return "".join(record._batch_advice(among) for record in inner)
+        listed = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
+        return (
+            f". In {type(self).__name__}, {listed}. A numeric field's axes are batch axes, so each "
+            "run sees one entry. For a table or a matrix that a run sees whole, declare the field "
+            "`= jaxbandit.parameters()`. For a value for each arm, declare it "
+            "`= jaxbandit.per_arm()`"
+        )
+
     def _flatten(self) -> tuple[list[Any], Any]:
         names, shared = self._leaf_names, _parameter_names(type(self))  # type: ignore[arg-type]
         leaves = [
@@ -214,7 +356,7 @@ def _arms(record: Record) -> tuple[int, ...]:
     )
 
 
-def map_fields(function: Callable[[str, Array, bool], Array], record: R) -> R:
+def map_fields(function: Callable[[str, Array, bool], Any], record: R) -> R:
     """Apply `function(name, value, is_per_arm)` to each numeric field, without any checks."""
     changed = (function(*field) for field in numeric_fields(record))
     return map_own(lambda _: next(changed), record)
@@ -241,9 +383,9 @@ def with_fields(record: R, **changes: Any) -> R:
     return changed
 
 
-def conditions_hold(record: Record) -> Array:
+def conditions_hold(record: Record) -> Array | bool:
     """Whether one unbatched record, and those inside it, meet all their conditions."""
-    result: Array = True
+    result: Array | bool = True
     for holds, _, _ in record.conditions():
         result = result & jax.numpy.all(holds)
     for name in record._leaf_names:
@@ -261,35 +403,13 @@ def is_built_in(instance: Any) -> bool:
     return type(instance).__module__.startswith("jaxbandit.")
 
 
-def tables(record: Record) -> dict[str, tuple[int, ...]]:
-    """The shapes of the fields of a user's class that have batch axes, perhaps by mistake."""
-    return {
-        name: np.shape(leaf)
-        for name, leaf, is_per_arm in numeric_fields(record)
-        if np.ndim(leaf) > is_per_arm and name != "means" and not is_built_in(record)
-    }
-
-
-def batch_advice(record: Record) -> str:
-    """A sentence to append to an error, if the record or one inside it has `tables`."""
-    if not (shapes := tables(record)):
-        return "".join(batch_advice(x) for x in vars(record).values() if isinstance(x, Record))
-    listed = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
-    return (
-        f". In {type(record).__name__}, {listed}. A numeric field's axes are batch axes, so each "
-        "run sees one entry. For a table or a matrix that a run sees whole, declare the field "
-        "`= jaxbandit.parameters()`. For a value for each arm, declare it "
-        "`= jaxbandit.per_arm()`"
-    )
-
-
 @contextlib.contextmanager
 def advising(*records: Record) -> Iterator[None]:
     """For a check of shapes, which a table given as a field would fail."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(str(error) + "".join(map(batch_advice, records))) from None
+        raise ValueError(str(error) + "".join(x._batch_advice() for x in records)) from None
 
 
 def _show(value: Any) -> str:

@@ -1,0 +1,94 @@
+"""How a simulation is run. The calls, the sweeps and the command all take their options from here.
+
+Nothing here imports JAX, so that the command's help is quick.
+"""
+
+import dataclasses
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+F = TypeVar("F", bound=Callable)
+
+
+def option(default: Any, help: str, *, only: str | None = None) -> Any:
+    """`only` names the one call that takes it, "simulate" or "identify"."""
+    return dataclasses.field(default=default, metadata={"help": help, "only": only})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Options:
+    """The options of a call, as the user gave them. Each is checked where it is used."""
+
+    runs: int = option(1000, "Independent runs of each instance.")
+    seed: Any = option(0, "An integer s, meaning `jax.random.key(s)`, or a key.")
+    first_run: int = option(0, "The number of the first run, to add runs or to replay one.")
+    common_noise: bool = option(False, "Give each instance the noise that it would get alone.")
+    feedback_every: int = option(1, "Rewards reach the policy in batches of this size.")
+    delay: Any = option(
+        0,
+        "Rounds for which each reward is held back: a whole number, or arms to draw it from, one "
+        "for all or one each.",
+    )
+    max_delay: int | None = option(None, "A drawn delay is rounded down, and cut to this.")
+    variances: bool = option(False, "Keep each arm's variance, for the policy and the result.")
+    observe: Callable | None = option(
+        None,
+        "A function of an `Observation`, whose values at the recorded rounds, or at stopping, come "
+        "back as `observed`.",
+    )
+    record: Any = option(
+        100,
+        "How many evenly spaced rounds to record, or which. The horizon is always the last.",
+        only="simulate",
+    )
+    trace: bool = option(False, "Keep every arm and reward, as `trace`.", only="simulate")
+    probabilities: bool = option(
+        False, "Keep the trace, with each arm's probability in each round.", only="simulate"
+    )
+    max_rounds: int = option(
+        10**7, "At a fixed risk, a run that gets this far is left unstopped.", only="identify"
+    )
+    tolerance: float = option(
+        0, "An answer is correct if it orders no pair wrongly by more than this.", only="identify"
+    )
+    engine: str = option("auto", '"scan", "fused", or "auto" for the faster that can run the job.')
+    progress: bool = option(True, "Show a bar once the call has taken two seconds.")
+
+    @classmethod
+    def fields(cls, call: str | None = None) -> dict[str, dataclasses.Field]:
+        """The options of "simulate" or "identify", or all of them."""
+        return {
+            field.name: field
+            for field in dataclasses.fields(cls)
+            if call is None or field.metadata["only"] in (None, call)
+        }
+
+    @classmethod
+    def of(cls, call: str, given: Mapping[str, Any]) -> Self:
+        for name in given.keys() - cls.fields(call).keys():
+            raise TypeError(f"{call}() got an unexpected keyword argument {name!r}")
+        return cls(**given)
+
+
+def lists_options(call: str | None = None) -> Callable[[F], F]:
+    """Show a function's `**options` by name, to `help` and to a notebook's completion."""
+
+    def decorate(function: Any) -> Any:
+        signature, fields = inspect.signature(function), Options.fields(call)
+        *own, _ = signature.parameters.values()
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+            for name, field in fields.items()
+            if name not in signature.parameters
+        ]
+        function.__signature__ = signature.replace(parameters=[*own, *added])
+        lines = (f"{each.name}: {fields[each.name].metadata['help']}" for each in added)
+        listed = "\n".join(textwrap.fill(line, 96, subsequent_indent="    ") for line in lines)
+        function.__doc__ = "\n\nOptions:\n".join(
+            [inspect.getdoc(function) or "", textwrap.indent(listed, "    ")]
+        )
+        return function
+
+    return decorate
