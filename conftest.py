@@ -1,9 +1,11 @@
-"""Settings for every test. Most are environment variables, which subprocesses share."""
+"""Settings for tests and doctests. Most are environment variables, which subprocesses share."""
 
 import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
+
+import pytest
 
 os.environ["MPLBACKEND"] = "Agg"
 
@@ -23,3 +25,13 @@ if version("jaxlib").startswith("0.10."):
 
 # Tracing makes millions of objects that last, and each full collection would walk them all.
 gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _names_in_examples(doctest_namespace):
+    import jax
+    import numpy as np
+
+    import jaxbandit as jb
+
+    doctest_namespace.update(jb=jb, jax=jax, jnp=jax.numpy, np=np)
