@@ -48,14 +48,14 @@ assert main("regret --means 0.1,0.05 --policy ucb --horizon 100 --runs 16".split
     assert "jax" in found and not found & unused
 
 
-def test_the_first_name_brings_the_others_even_under_a_trace():
+def test_a_name_may_be_first_used_under_a_trace():
     source = """
 import jax, jaxbandit as jb
 divergence = jax.jit(lambda p: jb.kl_upper(jb.Bernoulli(p), 0.0))
-print(divergence(jax.numpy.full(1, 0.5))[0], "simulate" in vars(jb), jb.policies.UCBV is jb.UCBV)
+print(divergence(jax.numpy.full(1, 0.5))[0])
 print(jb.kl_upper(jb.Bernoulli([0.25]), 0.0)[0])
 """
-    assert run_python(source).split() == ["0.5", "True", "True", "0.25"]
+    assert run_python(source).split() == ["0.5", "0.25"]
 
 
 def test_a_star_import_and_dir_give_the_public_names():
@@ -63,7 +63,7 @@ def test_a_star_import_and_dir_give_the_public_names():
     exec("from jaxbandit import *", names)
     assert sorted(names.keys() - {"__builtins__"}) == dir(jb) == sorted(jb.__all__)
     assert {"UCB", "random", "sweep", "__version__"} <= names.keys()
-    with pytest.raises(AttributeError, match="'jaxbandit' has no attribute 'UBC'"):
+    with pytest.raises(AttributeError, match="jaxbandit.* attribute .?UBC"):
         _ = jb.UBC
 
 

@@ -5,11 +5,10 @@ import doctest
 import pytest
 
 import jaxbandit as jb
-from jaxbandit import exports
 
 CLASSES = [
     value
-    for value in {**vars(exports), **vars(jb.families), **vars(jb.policies)}.values()
+    for value in (getattr(jb, name) for name in jb.__all__)
     if isinstance(value, type) and issubclass(value, jb.Policy | jb.Family)
     if value.__module__.split(".")[1] in ("families", "policies")
     if not value.__module__.endswith((".base", ".policy"))

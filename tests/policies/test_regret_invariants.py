@@ -9,7 +9,6 @@ from regret_support import COUNTS, FIVE, RUNS, THREE, TWO, WAITS, assert_mean, s
 from regret_users import Bonus, Boxcar, Exp3, Geometric
 
 import jaxbandit as jb
-from jaxbandit import exports
 
 HORIZON = 300
 
@@ -74,7 +73,7 @@ def test_the_list_holds_every_exported_regret_policy():
     bases = {jb.Policy, jb.StatsPolicy, jb.IndexPolicy, jb.RandomisedPolicy}
     exported = {
         value
-        for value in (*vars(exports).values(), *vars(jb.policies).values())
+        for value in (getattr(jb, name) for name in jb.__all__)
         if isinstance(value, type) and issubclass(value, jb.Policy)
         if value not in bases and not issubclass(value, jb.Strategy)
     }

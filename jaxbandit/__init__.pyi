@@ -1,0 +1,95 @@
+# The public names. Each is imported when it is first used, so the command's help needs no JAX.
+
+from . import contract as contract, plots as plots, random as random, rare as rare, theory as theory
+from .contract.family import check_family as check_family
+from .contract.policy import check_policy as check_policy
+from .contract.strategy import check_strategy as check_strategy
+from .core.records import parameters as parameters, per_arm as per_arm, static as static
+from .engine.round import Observation as Observation
+from .environments.base import Environment as Environment
+from .environments.empirical import Empirical as Empirical
+from .environments.piecewise import Piecewise as Piecewise
+from .families.assumed import Bounded as Bounded, UnknownVariance as UnknownVariance
+from .families.base import Family as Family
+from .families.builtin import (
+    Bernoulli as Bernoulli,
+    Exponential as Exponential,
+    Gaussian as Gaussian,
+    Poisson as Poisson,
+)
+from .gradients.expectations import (
+    expected_regret as expected_regret,
+    expected_stopping_time as expected_stopping_time,
+)
+from .gradients.optimisation.instances import hardest_instance as hardest_instance
+from .gradients.optimisation.tuning import tune as tune
+from .gradients.repeats import estimate_gradient as estimate_gradient
+from .identification.confidence_bounds import KLLUCB as KLLUCB, Racing as Racing
+from .identification.evidence import (
+    Evidence as Evidence,
+    likelihood_ratio as likelihood_ratio,
+    weights_step as weights_step,
+)
+from .identification.fixed_budget import (
+    UCBE as UCBE,
+    SequentialHalving as SequentialHalving,
+    SuccessiveRejects as SuccessiveRejects,
+)
+from .identification.round_robin import UniformSampling as UniformSampling
+from .identification.stopping import (
+    ConfidenceStopping as ConfidenceStopping,
+    LikelihoodStopping as LikelihoodStopping,
+    StoppingRule as StoppingRule,
+)
+from .identification.strategy import Strategy as Strategy
+from .identification.then_commit import IdentifyThenCommit as IdentifyThenCommit
+from .identification.top_two import TopTwo as TopTwo
+from .identification.tracking import BestChallenger as BestChallenger, TrackAndStop as TrackAndStop
+from .policies.adversarial import Exp3 as Exp3, TsallisINF as TsallisINF
+from .policies.base import (
+    IndexPolicy as IndexPolicy,
+    RandomisedPolicy as RandomisedPolicy,
+    StatsPolicy as StatsPolicy,
+)
+from .policies.bounded import KnownGap as KnownGap, Potential as Potential
+from .policies.commit import (
+    AdaptiveETC as AdaptiveETC,
+    ExploreThenCommit as ExploreThenCommit,
+    SequentialETC as SequentialETC,
+    Uniform as Uniform,
+)
+from .policies.floor import Floor as Floor
+from .policies.forgetting import Discounted as Discounted, SlidingWindow as SlidingWindow
+from .policies.in_range import UCBV as UCBV, MultinomialThompson as MultinomialThompson
+from .policies.index import IMED as IMED, KLUCB as KLUCB, MOSS as MOSS, UCB as UCB, Greedy as Greedy
+from .policies.policy import Policy as Policy
+from .policies.randomised import EpsilonGreedy as EpsilonGreedy, Softmax as Softmax
+from .policies.setting import Setting as Setting
+from .policies.stats import PolicyState as PolicyState, Stats as Stats
+from .policies.thompson import Thompson as Thompson
+from .random.choice import argmax as argmax
+from .random.streams import STREAM_VERSION as STREAM_VERSION
+from .results.estimate import Estimate as Estimate
+from .results.identification import IdentificationResult as IdentificationResult
+from .results.regret import RegretResult as RegretResult
+from .results.tables import table as table
+from .simulation.check import check as check
+from .simulation.identify import identify as identify
+from .simulation.simulate import simulate as simulate
+from .solvers.allocation import (
+    characteristic_time as characteristic_time,
+    optimal_allocation as optimal_allocation,
+    optimal_weights as optimal_weights,
+)
+from .solvers.confidence import kl as kl, kl_lower as kl_lower, kl_upper as kl_upper
+from .solvers.pairs import Pairs as Pairs
+from .solvers.questions import (
+    AboveThreshold as AboveThreshold,
+    BeatsControl as BeatsControl,
+    BestArm as BestArm,
+    Question as Question,
+    TopArms as TopArms,
+)
+from .sweeps.api import load_sweep as load_sweep, sweep as sweep
+from .theory.asymptotic import lai_robbins as lai_robbins
+from .version import __version__ as __version__
