@@ -1,18 +1,20 @@
 """One call of `simulate`, `identify` or a rare-event estimate, here or on another machine."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbandit import rare
 from jaxbandit.core.errors import silenced
 from jaxbandit.engine.options import Options
 from jaxbandit.results.checks import doubts
 from jaxbandit.simulation.identify import search
 from jaxbandit.simulation.simulate import play
 from jaxbandit.sweeps.block import Block, Variable
-from jaxbandit.sweeps.tasks import Task
+from jaxbandit.sweeps.tasks import Task, chosen_task
+from jaxbandit.simulation.trial import try_first_choice
+from jaxbandit.sweeps.grid import noting_point
 from jaxbandit.sweeps.user_code import Code, code_of
 from jaxbandit.sweeps.variables import cell_variables
 from jaxbandit.version import __version__
@@ -35,7 +37,7 @@ def run_job(job: Job, progress: bool = False) -> Block:
     try:
         with silenced():  # the sweep gives each warning once
             _require_same_code(job)
-            result = _result(job, arguments | {"progress": progress})
+            result = _result(job.task, job.problem, job.policy, arguments | {"progress": progress})
     except Exception as error:
         error.add_note(f"in {job.title}")
         raise
@@ -71,9 +73,28 @@ def _require_same_code(job: Job) -> None:
         )
 
 
-def _result(job: Job, arguments: dict[str, Any]) -> Any:
-    if job.task.is_rare:
-        return getattr(rare, job.task.name)(job.problem, job.policy, **arguments)
+def single_cells(problem: Any, policies: dict[str, Any], **given: Any) -> dict[str, Any]:
+    """A sweep with no grid, as each policy's own result. A warning starts with its label."""
+    task, results = chosen_task(given, ()), {}
+    arguments = {n: x for n, x in given.items() if x is not None and n != "rare"}
+    for name in ("first_run", "variances") * task.is_rare:
+        arguments.pop(name, None)
+    for label, policy in policies.items():
+        with noting_point(f"policy {label!r}", {}):
+            try_first_choice(problem, policy, {"max_rounds": 10**7} | arguments)
+    for label, policy in policies.items():
+        show = warnings.showwarning
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *x, **y: show(f"{label}: {text}", *x, **y)  # noqa: B023
+            results[label] = _result(task, problem, policy, arguments)
+    return results
+
+
+def _result(task: Task, problem: Any, policy: Any, arguments: dict[str, Any]) -> Any:
+    if task.is_rare:
+        from jaxbandit import rare  # it loads SciPy
+
+        return getattr(rare, task.name)(problem, policy, **arguments)
     options, others = Options.taken_from(arguments)
-    call: Any = play if job.task.size == "horizon" else search
-    return jax.device_get(call(job.problem, job.policy, options, **others))
+    call: Any = play if task.size == "horizon" else search
+    return jax.device_get(call(problem, policy, options, **others))

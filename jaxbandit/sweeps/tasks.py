@@ -44,6 +44,9 @@ def headline(task: str) -> str:
 
 def chosen_task(given: Collection[str], grid: Collection[str]) -> Task:
     """From the names of the arguments that are not at their defaults, and of the axes."""
+    if isinstance(given, dict):
+        flags = ("rare", "variances", "first_run", "trace", "keep_runs")
+        given = [n for n, x in given.items() if (x if n in flags else x is not None)]
     sizes = [name for name in ("delta", "budget", "horizon") if name in given]
     sizes += [name for name in ("horizon", "delta", "budget") if name in grid]
     if not sizes:

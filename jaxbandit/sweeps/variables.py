@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.records import described_fields
-from jaxbandit.rare import RareEstimate
 from jaxbandit.results.unseen import FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.sweeps.block import Variable
 from jaxbandit.sweeps.summary import LEVEL, STOPPING_QUANTILES, summarise
@@ -26,6 +25,8 @@ _BY_RUN = {
 
 
 def reserved_names(task: Task, keep_runs: bool, variances: bool) -> set[str]:
+    from jaxbandit.rare import RareEstimate  # it loads SciPy
+
     names = {headline(task.name), *_TRUTH, *_DIMENSIONS}
     names |= (
         set(RareEstimate.ARRAYS) if task.is_rare else {"mean_pulls", *_SHARED, *_OWN[task.name]}
@@ -55,7 +56,7 @@ def cell_variables(result: Any, keep_runs: bool, risks: int) -> dict[str, Variab
 
 
 def _batch_shape(result: Any) -> tuple[int, ...]:
-    return result.problem.batch_shape if isinstance(result, RareEstimate) else result.batch_shape
+    return result.batch_shape
 
 
 def _by_cell(dims: tuple, values: np.ndarray, risks: int) -> Variable:
