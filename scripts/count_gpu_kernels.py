@@ -20,12 +20,12 @@ from jax.extend.backend import get_compile_options
 from jaxlib.xla_client import DeviceList
 
 import jaxbandit as jb
+from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.compiled import compiled_task
 from jaxbandit.engine.drivers.base import Driver
 from jaxbandit.engine.drivers.fused import FusedDriver
 from jaxbandit.engine.drivers.scan import BLOCK_ROUNDS, BlockDriver
-from jaxbandit.engine.options import Options
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.engine.tasks.stopping import StoppingTask
 from jaxbandit.fused.backend import cuda
@@ -93,7 +93,7 @@ def compiled(card: Any, policy: Any, driver: Driver) -> Program:
     batch = Batch(
         jb.Bernoulli([0.5, 0.45, 0.43, 0.4] if identifies else TEN_ARMS),
         policy,
-        Options(RUNS),
+        Options(runs=RUNS),
         horizon=HORIZON,
         risks=np.float32([[0.1]]) if identifies else None,
     )

@@ -12,17 +12,29 @@ from typing import Any, Self, TypeVar
 F = TypeVar("F", bound=Callable)
 
 
-def option(default: Any, help: str, *, only: str | None = None) -> Any:
-    """`only` names the one call that takes it, "simulate" or "identify"."""
-    return dataclasses.field(default=default, metadata={"help": help, "only": only})
+def option(default: Any, help: str, *, only: str | None = None, neutral: bool = False) -> Any:
+    """`only` names the one call that takes it. A `neutral` option changes no result."""
+    metadata = {"help": help, "only": only, "neutral": neutral}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Options:
-    """The options of a call, as the user gave them. Each is checked where it is used."""
+    """The options of a call, as given. `Batch` checks each `bool`, and its user any other."""
 
     runs: int = option(1000, "Independent runs of each instance.")
     seed: Any = option(0, "An integer s, meaning `jax.random.key(s)`, or a key.")
+    record: Any = option(
+        100,
+        "How many evenly spaced rounds to record, or which. The horizon is always the last.",
+        only="simulate",
+    )
+    max_rounds: int = option(
+        10**7, "At a fixed risk, a run that gets this far is left unstopped.", only="identify"
+    )
+    tolerance: float = option(
+        0, "An answer is correct if it orders no pair wrongly by more than this.", only="identify"
+    )
     first_run: int = option(0, "The number of the first run, to add runs or to replay one.")
     common_noise: bool = option(False, "Give each instance the noise that it would get alone.")
     feedback_every: int = option(1, "Rewards reach the policy in batches of this size.")
@@ -38,41 +50,43 @@ class Options:
         "A function of an `Observation`, whose values at the recorded rounds, or at stopping, come "
         "back as `observed`.",
     )
-    record: Any = option(
-        100,
-        "How many evenly spaced rounds to record, or which. The horizon is always the last.",
-        only="simulate",
-    )
     trace: bool = option(False, "Keep every arm and reward, as `trace`.", only="simulate")
     probabilities: bool = option(
         False, "Keep the trace, with each arm's probability in each round.", only="simulate"
     )
-    max_rounds: int = option(
-        10**7, "At a fixed risk, a run that gets this far is left unstopped.", only="identify"
+    engine: str = option(
+        "auto", '"scan", "fused", or "auto" for the faster that can run the job.', neutral=True
     )
-    tolerance: float = option(
-        0, "An answer is correct if it orders no pair wrongly by more than this.", only="identify"
-    )
-    engine: str = option("auto", '"scan", "fused", or "auto" for the faster that can run the job.')
-    progress: bool = option(True, "Show a bar once the call has taken two seconds.")
+    progress: bool = option(True, "Show a bar once the call has taken two seconds.", neutral=True)
+    # For a call that is a part of a larger batch: each instance's place there, and so its noise.
+    _places: Any = None
 
     @classmethod
     def fields(cls, call: str | None = None) -> dict[str, dataclasses.Field]:
-        """The options of "simulate" or "identify", or all of them."""
+        """The public options of "simulate" or "identify", or all of them."""
         return {
             field.name: field
             for field in dataclasses.fields(cls)
-            if call is None or field.metadata["only"] in (None, call)
+            if field.metadata and (call is None or field.metadata["only"] in (None, call))
         }
 
     @classmethod
     def of(cls, call: str, given: Mapping[str, Any]) -> Self:
-        for name in given.keys() - cls.fields(call).keys():
+        """From the `**options` of "simulate" or "identify". Any other name is an error."""
+        for name in sorted(given.keys() - cls.fields(call).keys() - {"_places"}):
             raise TypeError(f"{call}() got an unexpected keyword argument {name!r}")
         return cls(**given)
 
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """From all the keywords of a call, such as `horizon`, which is no option."""
+        return cls(**{n: x for n, x in arguments.items() if n in cls.__dataclass_fields__})
 
-def lists_options(call: str | None = None) -> Callable[[F], F]:
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+def lists_options(call: str | None = None, *, without: tuple[str, ...] = ()) -> Callable[[F], F]:
     """Show a function's `**options` by name, to `help` and to a notebook's completion."""
 
     def decorate(function: Any) -> Any:
@@ -81,7 +95,7 @@ def lists_options(call: str | None = None) -> Callable[[F], F]:
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
             for name, field in fields.items()
-            if name not in signature.parameters
+            if name not in signature.parameters and name not in without
         ]
         function.__signature__ = signature.replace(parameters=[*own, *added])
         lines = (f"{each.name}: {fields[each.name].metadata['help']}" for each in added)

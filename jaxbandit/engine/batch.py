@@ -13,8 +13,8 @@ from jaxbandit.core.arguments import broadcast_named, count, count_array, flag, 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, is_traced
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.core.names import require_same_order
+from jaxbandit.core.options import Options
 from jaxbandit.core.records import advising, without_names
-from jaxbandit.engine.options import Options
 from jaxbandit.engine.round import Lane
 from jaxbandit.environments import Problem
 from jaxbandit.environments.base import reward_limits
@@ -51,6 +51,9 @@ class Batch:
         tolerance: Array | None = None,
         question: Any = None,
     ) -> None:
+        for name, field in Options.fields().items():
+            if field.type is bool:
+                flag(name, getattr(options, name))
         self.policy = policy
         self.given, self.options = tuple(filter(None, (problem, policy, question))), options
         self.arms, self.horizon, self.runs = problem.arms, horizon, count("runs", options.runs)
@@ -72,7 +75,7 @@ class Batch:
         if self.lanes == 0:
             raise ValueError(f"the batch is empty: its shape is {self.shape}")
         self.problem = broadcast_fields(problem, inner, self.arms)
-        self.variances = flag("variances", options.variances)
+        self.variances = bool(options.variances)
         self.first_run = _first_run(options.first_run, self.runs)
         # What is traced cannot be refused now, so it clears `valid`.
         self._sound = (self.first_run >= 0) & (self.first_run <= MAX_COUNT - (self.runs - 1))
@@ -82,9 +85,9 @@ class Batch:
             resolved = is_resolved(self.problem.means, self.problem.sigma)
             self._sound = self._sound & require(resolved, _UNRESOLVED)
         self.places = np.arange(math.prod(own), dtype=COUNT).reshape(own)
-        if options.places is not None:
-            self.places = options.places
-        elif flag("common_noise", options.common_noise):
+        if options._places is not None:
+            self.places = options._places
+        elif options.common_noise:
             self.places = np.zeros_like(self.places)
 
         self.places = np.broadcast_to(self.places, inner)

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arguments import flag
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, float_dtype
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.platforms import enable_x64, full_precision
@@ -32,11 +31,10 @@ _FIRST_CHUNK_ARM_ROUNDS = 2**21
 @expecting_nans()
 def execute(plan: Plan, batch: Batch, times: Array) -> Any:
     """The task's results, each of shape [*batch.shape, runs, ...]."""
-    progress = flag("progress", batch.options.progress)
     if batch.is_traced:
         results = _in_one_loop(plan, batch, times)
     else:
-        results = _HostLoop(plan, batch, times).run(progress)
+        results = _HostLoop(plan, batch, times).run(batch.options.progress)
     return jax.tree.map(lambda x: x.reshape(*batch.shape, batch.runs, *x.shape[1:]), results)
 
 

@@ -15,10 +15,10 @@ from jaxbandit.core.arguments import count
 from jaxbandit.core.arrays import COUNT, along, as_float, float_dtype, is_traced, namespace, one_hot
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.lanes import map_own
+from jaxbandit.core.options import Options
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.records import declares, with_fields
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.options import Options
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.tasks import scores
 from jaxbandit.engine.tasks.base import Task
@@ -266,8 +266,8 @@ class Regret(Objective):
         return simulate(problem, policy, record=1, **options, **self.options)
 
     def _batch(self, inputs: Inputs, runs: int, kind: type[Batch] = Batch) -> Any:
-        options, _ = Options.taken_from(inputs.options | self.options)
-        return kind(*inputs.records, options._replace(runs=runs), horizon=self.rounds)
+        options = Options.among(inputs.options | self.options)
+        return kind(*inputs.records, options.replace(runs=runs), horizon=self.rounds)
 
     def _slopes(self, inputs: Inputs, runs: Runs) -> Array:
         """Of each run's outcome in its regret."""
@@ -329,10 +329,10 @@ class StoppingTime(Objective):
         return self._measured(inputs, stop.stopping_time[..., 0], stop.stopped[..., 0])
 
     def _batch(self, inputs: Inputs, runs: int, kind: type[Batch] = Batch) -> Any:
-        options, others = Options.taken_from(inputs.options | self.options)
+        options = Options.among(others := inputs.options | self.options)
         return kind(
             *inputs.records,
-            options._replace(runs=runs),
+            options.replace(runs=runs),
             horizon=self.rounds,
             risks=others["delta"][..., None],
             tolerance=checked_tolerance(others["tolerance"]),

@@ -11,9 +11,9 @@ from jaxbandit.core.arguments import broadcast_named, count, flag, real_array, r
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.errors import ResultWarning, silenced, warn
 from jaxbandit.core.lanes import map_own
+from jaxbandit.core.options import Options
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import Record, advising
-from jaxbandit.engine.options import Options
 from jaxbandit.engine.progress import progress_bar
 from jaxbandit.families import Family
 from jaxbandit.families.batching import broadcast_fields
@@ -77,7 +77,7 @@ def error_probability(
             return WrongAtRisk(**instance, horizon=max_rounds, delta=level, tolerance=tolerance)
         return WrongWithinBudget(**instance, horizon=level, tolerance=tolerance)
 
-    options = Options(runs, seed, 0, False, feedback_every, engine, progress, delay, max_delay)
+    options = Options.among(locals())
     axis = ("delta", np.asarray(delta, float)) if budgets is None else ("budget", budgets)
     records = {"problem": problem, "policy": strategy, "question": question}
     estimate = _estimate("error_probability", event, records, options, proposals, *axis)
@@ -115,7 +115,7 @@ def regret_tail(
     def event(level: float, **instance: Any) -> Event:
         return LargeRegret(**instance, horizon=horizon, above=level)
 
-    options = Options(runs, seed, 0, False, feedback_every, engine, progress, delay, max_delay)
+    options = Options.among(locals())
     return _estimate("regret_tail", event, records, options, proposals, "above", levels)
 
 
@@ -145,7 +145,7 @@ def mean_regret(
     def event(level: None, **instance: Any) -> Event:
         return Regret(**instance, horizon=horizon)
 
-    options = Options(runs, seed, 0, False, feedback_every, engine, progress, delay, max_delay)
+    options = Options.among(locals())
     return _estimate("mean_regret", event, records, options, proposals)
 
 
@@ -159,9 +159,9 @@ def _estimate(
     levels: Any = None,
 ) -> RareEstimate:
     """Each instance and each level gets what a call of its own would give."""
-    _require_concrete(options, proposals, seed_words(options.seed))
+    _require_concrete(vars(options), proposals, seed_words(options.seed))
     shown = flag("progress", options.progress)
-    options = options._replace(runs=count("runs", options.runs, minimum=2), progress=False)
+    options = options.replace(runs=count("runs", options.runs, minimum=2), progress=False)
     if isinstance(options.delay, Family) and options.delay.batch_shape:
         records = records | {"delay": options.delay}
     batch, records = _broadcast(records)
@@ -172,7 +172,7 @@ def _estimate(
     with progress_bar(shown, total=math.prod(shape), leave=False, bar_format=_BAR) as bar:
         for index in np.ndindex(batch):
             instance = map_own(lambda leaf, index=index: leaf[index], records)
-            own = options._replace(delay=instance.pop("delay", options.delay))
+            own = options.replace(delay=instance.pop("delay", options.delay))
             for level in np.ravel(np.asarray(levels)).tolist():
                 with silenced():  # the input has had its warnings
                     means = None if given is None else given[index]

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxbandit.core.arrays import COUNT, float_dtype
+from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.options import Options
 from jaxbandit.engine.tasks.base import Task
 from jaxbandit.families import Family
 from jaxbandit.policies.policy import Policy

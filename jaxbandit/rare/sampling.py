@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit.engine.options import Options
+from jaxbandit.core.options import Options
 from jaxbandit.random.streams import derived_seed, seed_words
 from jaxbandit.rare.diagnostics import Finding, Sample, finding, lacks_runs, weighed
 from jaxbandit.rare.events import Event, Phases, Runs
@@ -36,9 +36,7 @@ def measured(
 
     def play(proposals: Proposals, **changes: Any) -> Runs:
         progress(next(steps, 0))
-        return search.event.play(
-            proposals, search.roulette, options._replace(runs=width, **changes)
-        )
+        return search.event.play(proposals, search.roulette, options.replace(runs=width, **changes))
 
     def sample_of(proposals: Proposals, first_run: int) -> tuple[Sample, Runs]:
         """With the batch of runs that holds its heaviest."""

@@ -1,6 +1,5 @@
 """Simulating identification, at a fixed risk or within a fixed budget."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,13 +9,12 @@ from jax import Array
 from jaxbandit.core.arguments import count, risks
 from jaxbandit.core.arrays import COUNT, is_traced, namespace
 from jaxbandit.core.errors import expecting_nans
+from jaxbandit.core.options import Options, lists_options
 from jaxbandit.core.precision import precise
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
-from jaxbandit.engine.options import Options
 from jaxbandit.engine.plan import Plan
-from jaxbandit.engine.round import Observation
 from jaxbandit.engine.tasks.budget import BudgetTask
 from jaxbandit.engine.tasks.stopping import Stop, StoppingTask
 from jaxbandit.families import Family
@@ -38,9 +36,9 @@ from jaxbandit.solvers.questions import (
     with_rounding,
 )
 
-_MAX_ROUNDS = 10**7
 
-
+@lists_options("identify")
+@precise
 def identify(
     problem: Family,
     strategy: Policy,
@@ -48,19 +46,7 @@ def identify(
     delta: Any = None,
     budget: Any = None,
     question: Question | None = None,
-    runs: int = 1000,
-    seed: Any = 0,
-    max_rounds: int = _MAX_ROUNDS,
-    tolerance: Any = 0,
-    first_run: Any = 0,
-    common_noise: bool = False,
-    feedback_every: int = 1,
-    delay: Any = 0,
-    max_delay: int | None = None,
-    variances: bool = False,
-    observe: Callable[[Observation], Any] | None = None,
-    engine: str = "auto",
-    progress: bool = True,
+    **given: Any,
 ) -> IdentificationResult:
     """Run `strategy` on `problem` until it answers, `runs` times on each instance.
 
@@ -68,57 +54,15 @@ def identify(
         delta: the risk of a wrong answer, or a list of risks. A run stops once it has proof.
         budget: in place of `delta`, the rounds to play, or a list of them. Any policy may sample.
         question: what to find, such as `TopArms(2)`; by default the best arm.
-        max_rounds: at a fixed risk, a run that gets this far is left with `stopped` false.
-        tolerance: an answer is correct if it orders no pair wrongly by more than this.
-        feedback_every: rewards arrive in batches of this size, and a run stops only after one.
-        observe: a function of an `Observation`, whose value at stopping comes back as `observed`.
-
-    The other arguments are those of `simulate`.
     """
-    options = Options(
-        runs,
-        seed,
-        first_run,
-        common_noise,
-        feedback_every,
-        engine,
-        progress,
-        delay,
-        max_delay,
-        variances,
-    )
-    return search(
-        problem,
-        strategy,
-        options,
-        delta=delta,
-        budget=budget,
-        question=question,
-        max_rounds=max_rounds,
-        tolerance=tolerance,
-        observe=observe,
-    )
-
-
-@precise
-def search(
-    problem: Family,
-    strategy: Policy,
-    options: Options,
-    *,
-    delta: Any = None,
-    budget: Any = None,
-    question: Any = None,
-    max_rounds: Any = _MAX_ROUNDS,
-    tolerance: Any = 0,
-    observe: Callable[[Observation], Any] | None = None,
-) -> IdentificationResult:
-    problem, max_rounds = checked_problem(problem), count("max_rounds", max_rounds)
+    options = Options.of("identify", given)
+    problem, max_rounds = checked_problem(problem), count("max_rounds", options.max_rounds)
+    observe = options.observe
     delta, budget = checked_goal(delta, budget, max_rounds)
     question = question_for(problem, question)
     budgets = None if budget is None else budget.reshape(-1).tolist()
     strategy = checked_for(strategy, problem.arms, question, budgets)
-    tolerance = checked_tolerance(tolerance)
+    tolerance = checked_tolerance(options.tolerance)
     for family in (problem, *assumed_families(strategy)):
         check_tolerance_under(family, tolerance)
     problem, strategy, delta, question, tolerance = not_differentiable(
@@ -166,7 +110,9 @@ def search(
     return as_jax_arrays(result)
 
 
-def checked_goal(delta: Any, budget: Any, max_rounds: int = _MAX_ROUNDS) -> tuple[Array, Array]:
+def checked_goal(
+    delta: Any, budget: Any, max_rounds: int = Options.max_rounds
+) -> tuple[Array, Array]:
     """The risks and the budgets as arrays, of which exactly one is None."""
     if delta is None and budget is None:
         raise TypeError("identify needs delta, the risk of a wrong answer, or budget, the rounds")
@@ -188,7 +134,7 @@ def checked_goal(delta: Any, budget: Any, max_rounds: int = _MAX_ROUNDS) -> tupl
             f"budget must be one number of rounds or a list of them, got shape {shape}"
         )
     budgets = [count("budget", each) for each in (budget if shape else [budget])]
-    if max_rounds != _MAX_ROUNDS and max_rounds < max(budgets):
+    if max_rounds != Options.max_rounds and max_rounds < max(budgets):
         raise ValueError(f"max_rounds is below the budget of {max(budgets)}: leave it out")
     return None, np.array(budgets, COUNT).reshape(shape)
 

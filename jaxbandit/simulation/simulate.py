@@ -1,19 +1,17 @@
 """Simulating regret."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxbandit.core.arguments import count, count_array, flag, require, unmasked
+from jaxbandit.core.arguments import count, count_array, require, unmasked
 from jaxbandit.core.arrays import COUNT, is_traced
+from jaxbandit.core.options import Options, lists_options
 from jaxbandit.core.precision import precise
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
 from jaxbandit.engine.machine import require_memory
-from jaxbandit.engine.options import Options
-from jaxbandit.engine.round import Observation
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.environments import Problem, checked_any_problem
 from jaxbandit.environments.base import last_arms
@@ -29,89 +27,21 @@ from jaxbandit.results.trace import TraceWithChances
 from jaxbandit.simulation.run import run
 
 
-def simulate(
-    problem: Problem,
-    policy: Policy,
-    *,
-    horizon: int,
-    runs: int = 1000,
-    seed: Any = 0,
-    record: Any = 100,
-    first_run: Any = 0,
-    common_noise: bool = False,
-    feedback_every: int = 1,
-    delay: Any = 0,
-    max_delay: int | None = None,
-    variances: bool = False,
-    observe: Callable[[Observation], Any] | None = None,
-    trace: bool = False,
-    probabilities: bool = False,
-    engine: str = "auto",
-    progress: bool = True,
-) -> RegretResult:
-    """Play `policy` on `problem` for `horizon` rounds, `runs` times on each instance.
-
-    Args:
-        seed: an integer s, meaning `jax.random.key(s)`, or a key.
-        record: how many evenly spaced rounds to record, or which. The horizon is always the last.
-        first_run: the number of the first run, to add runs to an experiment or replay one.
-        common_noise: give each instance the noise that it would get alone.
-        feedback_every: rewards reach the policy in batches of this size.
-        delay: rounds for which each reward is held back: a whole number, or arms to draw it from,
-            one for all or one each. A drawn delay is rounded down, and cut to `max_delay`.
-        variances: keep each arm's empirical variance, for the policy and the result.
-        observe: a function of an `Observation`, whose values at the recorded rounds come back as
-            `observed`.
-        trace: keep every arm and reward, as `trace`.
-        probabilities: keep the trace, and in it the chance that each arm had in each round.
-        engine: "scan", "fused", or "auto" for the faster one that can run the job.
-        progress: show a bar once the call has taken two seconds.
-    """
-    options = Options(
-        runs,
-        seed,
-        first_run,
-        common_noise,
-        feedback_every,
-        engine,
-        progress,
-        delay,
-        max_delay,
-        variances,
-    )
-    return play(
-        problem,
-        policy,
-        options,
-        horizon=horizon,
-        record=record,
-        observe=observe,
-        trace=trace,
-        probabilities=probabilities,
-    )
-
-
+@lists_options("simulate")
 @precise
-def play(
-    problem: Problem,
-    policy: Policy,
-    options: Options,
-    *,
-    horizon: Any,
-    record: Any = 1,
-    observe: Callable[[Observation], Any] | None = None,
-    trace: bool = False,
-    probabilities: bool = False,
-) -> RegretResult:
+def simulate(problem: Problem, policy: Policy, *, horizon: int, **given: Any) -> RegretResult:
+    """Play `policy` on `problem` for `horizon` rounds, `runs` times on each instance."""
+    options = Options.of("simulate", given)
     problem, policy = not_differentiable((checked_any_problem(problem), checked_policy(policy)))
     batch = Batch(problem, policy, options, horizon=count("horizon", horizon))
-    times = recorded_rounds(record, batch.horizon, batch.lanes)
+    times = recorded_rounds(options.record, batch.horizon, batch.lanes)
     if any(getattr(each, "needs_budget", False) for each in policies_in(policy)):
         checked_for(policy, batch.arms, None, [batch.horizon])
-    traced_rounds = batch.horizon * (flag("trace", trace) | flag("probabilities", probabilities))
+    traced_rounds = batch.horizon * bool(options.trace or options.probabilities)
+    probabilities = bool(options.probabilities)
     require_memory((8 + 4 * batch.arms * probabilities) * batch.lanes * traced_rounds, "the trace")
     task = RegretTask(
-        observe=observe,
+        observe=options.observe,
         variances=batch.variances,
         traced_rounds=traced_rounds,
         traces_chances=bool(probabilities),

@@ -8,8 +8,8 @@ from jax import Array
 
 from jaxbandit.core.arguments import count
 from jaxbandit.core.arrays import COUNT
+from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.options import Options
 from jaxbandit.environments import Problem, arms_at
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.policy import Policy, first_choice
@@ -18,7 +18,7 @@ from jaxbandit.policies.setting import Setting
 
 def try_first_choice(problem: Problem, policy: Policy, arguments: dict[str, Any]) -> None:
     """For one instance, and the arguments of `simulate` or `identify`. Nothing is compiled."""
-    options, others = Options.taken_from(arguments)
+    options = Options.among(others := arguments)
     question, budget = others.get("question"), others.get("budget")
     budgets = None if budget is None else np.ravel(budget).tolist()
     if "horizon" not in others:

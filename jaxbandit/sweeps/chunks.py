@@ -67,7 +67,7 @@ class Chunks:
         if request.deltas is not None:
             arguments["delta"] = request.deltas[cells.contents[chunk[0], RISK]]
         if not arguments.get("common_noise", True):
-            arguments["places"] = contents[:, INSTANCE].squeeze()  # one may have no batch axis
+            arguments["_places"] = contents[:, INSTANCE].squeeze()  # one may have no batch axis
         return Job(
             request.task,
             cells.problems.stacked(contents[:, PROBLEM]),

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from jaxbandit.core.errors import silenced
-from jaxbandit.engine.options import Options
+from jaxbandit.core.options import Options
 from jaxbandit.results.checks import doubts
-from jaxbandit.simulation.identify import search
-from jaxbandit.simulation.simulate import play
-from jaxbandit.sweeps.block import Block, Variable
-from jaxbandit.sweeps.tasks import Task, chosen_task
+from jaxbandit.simulation.identify import identify
+from jaxbandit.simulation.simulate import simulate
 from jaxbandit.simulation.trial import try_first_choice
+from jaxbandit.sweeps.block import Block, Variable
 from jaxbandit.sweeps.grid import noting_point
+from jaxbandit.sweeps.tasks import Task, chosen_task
 from jaxbandit.sweeps.user_code import Code, code_of
 from jaxbandit.sweeps.variables import cell_variables
 from jaxbandit.version import __version__
@@ -43,8 +43,8 @@ def run_job(job: Job, progress: bool = False) -> Block:
         raise
     risks = np.size(arguments.get("delta", 0))
     variables = cell_variables(result, job.keep_runs, risks)
-    if "places" in arguments:
-        variables["instance"] = Variable((), np.repeat(arguments["places"], risks))
+    if "_places" in arguments:
+        variables["instance"] = Variable((), np.repeat(arguments["_places"], risks))
     provenance = {"jaxbandit_version": __version__, "jax_version": jax.__version__}
     found: tuple = ()
     if not job.task.is_rare:
@@ -95,6 +95,5 @@ def _result(task: Task, problem: Any, policy: Any, arguments: dict[str, Any]) ->
         from jaxbandit import rare  # it loads SciPy
 
         return getattr(rare, task.name)(problem, policy, **arguments)
-    options, others = Options.taken_from(arguments)
-    call: Any = play if task.size == "horizon" else search
-    return jax.device_get(call(problem, policy, options, **others))
+    call: Any = simulate if task.size == "horizon" else identify
+    return jax.device_get(call(problem, policy, **arguments))

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import jaxbandit as jb
-from jaxbandit.engine.options import Options
+from jaxbandit.core.options import Options
 from jaxbandit.rare.events import MARKS, WrongAtRisk
 from jaxbandit.rare.likelihood import Proposals
 from jaxbandit.rare.roulette import Roulette

@@ -12,8 +12,8 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit.cli import main
+from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.options import Options
 from jaxbandit.results.lock_ins import lock_in
 
 PULLS = np.array([10, 60, 100, 150, 200, 400])
@@ -23,7 +23,7 @@ ARMS = jb.Gaussian([0.0, -0.5])
 
 def without_lock_ins(problem, policy, horizon=10**6, runs=1000, **options):
     """As if every run had had a regret of 1. It takes no simulation."""
-    batch = Batch(problem, policy, Options(runs, **options), horizon=horizon)
+    batch = Batch(problem, policy, Options(runs=runs, **options), horizon=horizon)
     shape = (*batch.shape, runs)
     best = np.asarray(batch.problem.means).argmax(-1)
     return dataclasses.replace(

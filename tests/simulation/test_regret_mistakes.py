@@ -8,6 +8,7 @@ import pytest
 from regret_support import THREE, TWO, fed, simulated
 
 import jaxbandit as jb
+from jaxbandit.families.batching import checked_problem
 
 KEY = jax.random.key(0)
 COINS = jb.Setting(2, jb.Bernoulli(), delta=0.1)
@@ -50,7 +51,7 @@ def test_a_mask_that_hides_nothing_is_ignored():
 )
 def test_a_single_column_is_warned_of_once(make):
     with pytest.warns(RuntimeWarning, match=r"shape \(3, 1\)") as caught:
-        jb.families.batching.checked_problem(make(pd.DataFrame({"rate": [0.3, 0.9, 0.2]})))
+        checked_problem(make(pd.DataFrame({"rate": [0.3, 0.9, 0.2]})))
     assert [warning.filename for warning in caught] == [__file__]
 
 

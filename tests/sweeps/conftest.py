@@ -17,6 +17,6 @@ def calls(monkeypatch):
 
         return counted
 
-    for name in ("play", "search"):
+    for name in ("simulate", "identify"):
         monkeypatch.setattr(jobs, name, counting(getattr(jobs, name)))
     return made

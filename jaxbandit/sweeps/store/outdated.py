@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.errors import warn
+from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.options import Options
 from jaxbandit.environments.base import last_arms
 from jaxbandit.results.lock_ins import lock_in
 from jaxbandit.results.unseen import FEW_COMMITMENTS, LEAST_STDERR, Seen, least_error
@@ -77,7 +77,7 @@ def _counts_capped_runs(found: dict[str, np.ndarray]) -> np.ndarray:
 def _least_errors(cells: Cells, places: np.ndarray, seen: Seen) -> np.ndarray:
     """The cells were one call's, so they stack."""
     contents, request = cells.contents[places], cells.request
-    options, call = Options.taken_from(request.shared | request.calls[contents[0, CALL]])
+    options = Options.among(call := request.shared | request.calls[contents[0, CALL]])
     problem = cells.problems.stacked(contents[:, PROBLEM])
     policy = cells.policies.stacked(contents[:, POLICY])
     batch = Batch(problem, policy, options, horizon=call["horizon"])
