@@ -18,7 +18,7 @@ _silent = contextvars.ContextVar("silent", default=False)
 
 
 class ResultWarning(RuntimeWarning):
-    """A finished result may mislead. `kind` names the doubt, so that a sweep can give it once."""
+    """A finished result may mislead. `kind` names the cause, so that a sweep can give it once."""
 
     def __init__(self, message: str, kind: str = "") -> None:
         super().__init__(message)

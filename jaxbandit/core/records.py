@@ -34,12 +34,28 @@ _NUMBER_ANNOTATION = re.compile(_ANNOTATION.format("(int|float)"))
 
 
 def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
-    """Declare a field that stays a Python value. Each new value compiles again."""
+    """Declare a field that stays a Python value, such as a size. Each new value compiles again.
+
+    `default` and `options` are those of `dataclasses.field`.
+
+    >>> class Warm(jb.UCB):
+    ...     rounds: int = jb.static(3)
+    >>> len(jax.tree.leaves(Warm(sigma=1)))  # sigma alone is traced
+    1
+    """
     return dataclasses.field(default=default, metadata={"static": True}, **options)
 
 
 def per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
-    """Declare a numeric field whose last axis runs over the arms. One number serves them all."""
+    """Declare a numeric field whose last axis runs over the arms. One number serves them all.
+
+    `default` and `options` are those of `dataclasses.field`.
+
+    >>> class Tilted(jb.UCB):
+    ...     tilt: float = jb.per_arm(0.0)
+    >>> Tilted(tilt=np.zeros((5, 3))).batch_shape  # five policies, on three arms
+    (5,)
+    """
     return dataclasses.field(default=default, metadata={"per_arm": True}, **options)
 
 
@@ -47,7 +63,12 @@ def parameters(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     """Declare a field for any pytree of arrays, such as a table or a network's weights.
 
     It is traced, so new values compile nothing. It is never a batch: every run sees the whole of
-    it, and it is stored once.
+    it, and it is stored once. `default` and `options` are those of `dataclasses.field`.
+
+    >>> class Tabulated(jb.UCB):
+    ...     widths: jax.Array = jb.parameters()
+    >>> Tabulated(widths=np.ones((5, 3))).batch_shape
+    ()
     """
     return dataclasses.field(default=default, metadata={"parameters": True}, **options)
 
