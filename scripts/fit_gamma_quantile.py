@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from scipy import special, stats
 
-from jaxbandit.random.gamma import expansion_terms
+from jaxbandit.random.samplers import expansion_terms
 
 COEFFICIENTS_PER_TERM = (9, 8, 6, 5, 3)
 

@@ -7,7 +7,7 @@ from jaxbandit.cli.catalogue import PARTS, build
 from jaxbandit.cli.options import ArmOptions
 from jaxbandit.cli.problems import COLUMN_KEYS, check_kind, make_piecewise, make_problem
 from jaxbandit.cli.values import by_arm, noted, numbers, segments, whole
-from jaxbandit.environments import Problem
+from jaxbandit.environments.base import Problem
 from jaxbandit.families import Family
 
 

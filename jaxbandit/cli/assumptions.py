@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.cli.catalogue import PARTS, Description, checked
-from jaxbandit.environments import Empirical
+from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import Bernoulli, Bounded, Exponential, Family, Gaussian, Poisson
 
 # They read no family, unless they must decide when to stop.

@@ -17,7 +17,7 @@ import pandas as pd
 
 from jaxbandit.cli.values import choice
 from jaxbandit.core.arguments import flag, one_of, suggestion
-from jaxbandit.environments import Empirical
+from jaxbandit.environments.empirical import Empirical
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = ",;\t|"

@@ -5,7 +5,8 @@ from typing import Any
 
 from jaxbandit.cli.values import choice, noted, numbers, whole
 from jaxbandit.core.arguments import one_of
-from jaxbandit.environments import Empirical, Piecewise
+from jaxbandit.environments.empirical import Empirical
+from jaxbandit.environments.piecewise import Piecewise
 from jaxbandit.families import FAMILIES, Bernoulli, Family, Gaussian
 
 # A number for each arm, perhaps by its name.

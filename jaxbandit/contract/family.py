@@ -16,7 +16,7 @@ from jaxbandit.core.records import declares
 from jaxbandit.families import Family
 from jaxbandit.families.base import one_arm
 from jaxbandit.families.batching import broadcast_fields, checked_problem
-from jaxbandit.random.streams import run_words, seed_words, stream_key
+from jaxbandit.random.streams import run_key, seed_key, stream_key
 from jaxbandit.user_code.compiled import jit
 
 REWARDS = "rewards in range"
@@ -45,8 +45,8 @@ def check_family(problem: Any, *, draws: int = 100_000, seed: Any = 0) -> None:
             + problem._batch_advice()
         )
     problem = jax.tree.map(jnp.asarray, broadcast_fields(problem, (), problem.arms))
-    words = run_words(seed_words(seed), 0, 0)
-    keys_of = jax.jit(jax.vmap(lambda arm, n: stream_key(words, arm, n), (None, 0)))
+    raw_key = run_key(seed_key(seed), 0, 0)
+    keys_of = jax.jit(jax.vmap(lambda arm, n: stream_key(raw_key, arm, n), (None, 0)))
     sample = jit(jax.vmap(type(problem).sample, (None, 0)))
     for number in range(problem.arms):
         arm, keys = one_arm(problem, number), keys_of(number, jnp.arange(draws, dtype=COUNT))

@@ -11,15 +11,20 @@ from jax import Array
 from jaxbandit.contract.promises import ContractError, blaming, expect, expect_most, pick
 from jaxbandit.core.arrays import COUNT, as_float, one_hot
 from jaxbandit.engine.round import draw_reward
-from jaxbandit.environments import Problem
-from jaxbandit.environments.base import arms_at
+from jaxbandit.environments.base import Problem, arms_at
 from jaxbandit.families.base import one_arm
 from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.policies.assumptions import as_seen
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
-from jaxbandit.random.bits import Words
-from jaxbandit.random.streams import RECOMMENDATION, SELECTION, run_words, seed_words, stream_key
+from jaxbandit.random.streams import (
+    RECOMMENDATION,
+    SELECTION,
+    RawKey,
+    run_key,
+    seed_key,
+    stream_key,
+)
 from jaxbandit.simulation.simulate import simulate
 from jaxbandit.user_code.compiled import jit
 
@@ -60,21 +65,21 @@ def play(experiment: Experiment, feedback_every: int = 1, shift: float = 0.0) ->
     """Late feedback, a shift of the rewards and another δ all reuse one compilation."""
     policy, setting, problem, seed = experiment
     rounds = np.arange(experiment.horizon, dtype=COUNT)
-    words = run_words(seed_words(seed), np.zeros(RUN_COUNT, COUNT), np.arange(RUN_COUNT))
-    return _play((policy, setting, problem, rounds, COUNT(feedback_every), shift), words)
+    raw_key = run_key(seed_key(seed), np.zeros(RUN_COUNT, COUNT), np.arange(RUN_COUNT))
+    return _play((policy, setting, problem, rounds, COUNT(feedback_every), shift), raw_key)
 
 
 @jit
 @functools.partial(jax.vmap, in_axes=(None, 0))
-def _play(shared: tuple, words: Words) -> History:
+def _play(shared: tuple, raw_key: RawKey) -> History:
     policy, setting, problem, rounds, every, shift = shared
 
     def one_round(carry: tuple, t: Array) -> tuple:
         state, pulls, arms, rewards = carry
-        arm, state = policy.select(setting, state, stream_key(words, SELECTION, t))
+        arm, state = policy.select(setting, state, stream_key(raw_key, SELECTION, t))
         arm = jnp.asarray(arm, COUNT)
         single_arm = one_arm(arms_at(problem, t), arm)
-        reward = as_float(draw_reward(single_arm, words, arm, pulls[arm])) + shift
+        reward = as_float(draw_reward(single_arm, raw_key, arm, pulls[arm])) + shift
         arms, rewards = arms.at[t].set(arm), rewards.at[t].set(reward)
         state = jax.lax.fori_loop(
             t // every * every,
@@ -83,7 +88,7 @@ def _play(shared: tuple, words: Words) -> History:
             state,
         )
         pulls = pulls + one_hot(arm, setting.arms)
-        key = stream_key(words, RECOMMENDATION, t + 1)
+        key = stream_key(raw_key, RECOMMENDATION, t + 1)
         return (state, pulls, arms, rewards), History(state, arm, reward, pulls, key)
 
     start = (policy.init(setting), jnp.zeros(setting.arms, COUNT), rounds, as_float(rounds))

@@ -14,8 +14,7 @@ from jaxbandit.core.arguments import count, require
 from jaxbandit.core.arrays import COUNT, as_float
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.records import numeric_fields
-from jaxbandit.environments import Problem
-from jaxbandit.environments.base import arms_at, checked_any_problem, reward_limits
+from jaxbandit.environments.base import Problem, arms_at, checked_any_problem, reward_limits
 from jaxbandit.families import Bernoulli
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
@@ -23,7 +22,7 @@ from jaxbandit.policies.calls import as_written
 from jaxbandit.policies.player import checked_arm, in_same_form
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.traits import traits
-from jaxbandit.random.streams import seed_words
+from jaxbandit.random.streams import seed_key
 
 STABLE = "stable state"
 
@@ -69,7 +68,7 @@ def experiment_for(
     for condition in range_conditions(policy, *reward_limits(problem)):
         require(*condition)
     check_arm_count(policy, problem.arms)
-    seed_words(seed)
+    seed_key(seed)
     return live.Experiment.of(policy, problem, count("horizon", horizon), delta, seed)
 
 

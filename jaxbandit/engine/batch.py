@@ -16,8 +16,7 @@ from jaxbandit.core.names import require_same_order
 from jaxbandit.core.options import Options
 from jaxbandit.core.records import advising, without_names
 from jaxbandit.engine.round import Lane
-from jaxbandit.environments import Problem
-from jaxbandit.environments.base import reward_limits
+from jaxbandit.environments.base import Problem, reward_limits
 from jaxbandit.environments.feedback import checked_feedback
 from jaxbandit.families import Gaussian
 from jaxbandit.families.batching import broadcast_fields
@@ -26,7 +25,7 @@ from jaxbandit.policies.assumptions import check_arm_count, range_conditions
 from jaxbandit.policies.forgetting import within_horizon
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.traits import traits
-from jaxbandit.random.streams import run_words, seed_words
+from jaxbandit.random.streams import run_key, seed_key
 
 _UNRESOLVED = (
     "the best means are so far from 0 that even float64 loses their gaps and their noise: subtract "
@@ -97,7 +96,7 @@ class Batch:
         ]
         self._risks, self._tolerance, self._inner = risks, tolerance, inner
 
-        self.seed = seed_words(options.seed)
+        self.seed = seed_key(options.seed)
         self.is_traced = is_traced(self.seed, self._records, self.first_run, risks, tolerance)
         if not self.is_traced:
             self.seed = jax.device_get(self.seed)
@@ -136,9 +135,9 @@ class Batch:
         sound = gathered(xp.broadcast_to(self._sound, self._inner))
         horizon = xp.where(sound, self.horizon, 0).astype(COUNT)  # no setting admits 0
         seed, horizon, tolerance = jax.tree.map(shared, (self.seed, horizon, self._tolerance))
-        words = run_words(seed, gathered(self.places), (run + self.first_run).astype(COUNT))
+        raw_key = run_key(seed, gathered(self.places), (run + self.first_run).astype(COUNT))
         problem, policy, feedback, question = map_own(gathered, self._records)
-        return Lane(problem, policy, words, horizon, feedback, risks, tolerance, question)
+        return Lane(problem, policy, raw_key, horizon, feedback, risks, tolerance, question)
 
 
 def _stand_in(leaf: Array) -> Array:

@@ -9,9 +9,8 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, as_float, at_arm, choose_tree
 from jaxbandit.core.records import conditions_hold
-from jaxbandit.environments import arms_at
+from jaxbandit.environments.base import RegretSums, arms_at
 from jaxbandit.environments.feedback import Feedback, Pull, Queue, drawn_arrival
-from jaxbandit.environments.losses import Losses
 from jaxbandit.families import Family
 from jaxbandit.families.base import gaps, one_arm
 from jaxbandit.policies.player import Player
@@ -19,8 +18,7 @@ from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, keeps_variances
 from jaxbandit.policies.traits import traits
-from jaxbandit.random.bits import Words
-from jaxbandit.random.streams import RECOMMENDATION, SELECTION, stream_key
+from jaxbandit.random.streams import RECOMMENDATION, SELECTION, RawKey, stream_key
 
 
 class Lane(NamedTuple):
@@ -28,7 +26,7 @@ class Lane(NamedTuple):
 
     problem: Any  # a Family or an Environment
     policy: Policy
-    words: Words
+    raw_key: RawKey
     horizon: Array
     feedback: Feedback | None  # None when every reward arrives at once
     risks: Array = None  # [D], largest first, when identifying
@@ -57,7 +55,7 @@ class Run(NamedTuple):
     valid: Array
     delivered: Stats | None  # with late feedback, the stats that have reached the policy
     queue: Queue | None  # the late rewards, where a copy of the stats cannot stand for them
-    losses: Losses | None  # on arms that change, where regret does not follow from the pulls
+    losses: RegretSums | None  # on arms that change, where regret does not follow from the pulls
 
     @property
     def known(self) -> Stats:
@@ -86,7 +84,7 @@ class Ending(NamedTuple):
 def start_run(lane: Lane, variances: bool = False) -> Run:
     zero, feedback, player = jnp.zeros((), COUNT), lane.feedback, lane.player
     arms = arms_at(lane.problem, zero)
-    reward = jax.eval_shape(draw_reward, one_arm(arms, zero), lane.words, zero, zero)
+    reward = jax.eval_shape(draw_reward, one_arm(arms, zero), lane.raw_key, zero, zero)
     stats = Stats.empty(
         arms.arms, reward.dtype, variances or traits(lane.policy, arms).reads_variances
     )
@@ -99,7 +97,7 @@ def start_run(lane: Lane, variances: bool = False) -> Run:
         valid,
         None if feedback is None else stats,
         Queue.empty(feedback) if feedback is not None and feedback.places else None,
-        None if arms is lane.problem else Losses.none_yet(arms.arms),
+        None if arms is lane.problem else RegretSums.zeros(arms.arms),
     )
 
 
@@ -107,10 +105,10 @@ def start_run(lane: Lane, variances: bool = False) -> Run:
 @jax.jit
 def play_round(run: Run, lane: Lane) -> tuple[Run, Pull]:
     player, stats, arms = lane.player, run.stats, arms_at(lane.problem, run.stats.t)
-    arm, memory = player.choose(run.known, run.memory, stream_key(lane.words, SELECTION, stats.t))
+    arm, memory = player.choose(run.known, run.memory, stream_key(lane.raw_key, SELECTION, stats.t))
     # Still out of range if it was, but visibly small: see drivers/layout.py.
     arm = jax.lax.clamp(COUNT(-1), arm, COUNT(arms.arms))
-    reward = draw_reward(one_arm(arms, arm), lane.words, arm, at_arm(stats.pulls, arm))
+    reward = draw_reward(one_arm(arms, arm), lane.raw_key, arm, at_arm(stats.pulls, arm))
     if lane.alteration is not None:
         reward = lane.alteration.applied(reward, run, arms, arm)
     valid = run.valid & _is_arm(arm, stats) & jnp.isfinite(reward)
@@ -123,8 +121,8 @@ def play_round(run: Run, lane: Lane) -> tuple[Run, Pull]:
     return _sent(run, lane, lane.feedback, pull), pull
 
 
-def draw_reward(single_arm: Family, words: Words, arm: Array, earlier_pulls: Array) -> Array:
-    reward = jnp.asarray(single_arm.sample(stream_key(words, arm, earlier_pulls)))
+def draw_reward(single_arm: Family, raw_key: RawKey, arm: Array, earlier_pulls: Array) -> Array:
+    reward = jnp.asarray(single_arm.sample(stream_key(raw_key, arm, earlier_pulls)))
     if reward.shape:
         name = type(single_arm).__name__
         raise ValueError(f"{name}.sample must return one reward, got shape {reward.shape}")
@@ -139,8 +137,10 @@ def _sent(run: Run, lane: Lane, feedback: Feedback, pull: Pull) -> Run:
         return run._replace(delivered=choose_tree(due, run.stats, run.delivered))
     arrival, is_sound = None, True
     if feedback.drawn is not None:
-        arrival, is_sound = drawn_arrival(feedback, lane.words, pull.arm, rounds - 1, lane.horizon)
-    queue, (known, memory) = run.queue.posted(rounds - 1, pull, arrival).handed_over(
+        arrival, is_sound = drawn_arrival(
+            feedback, lane.raw_key, pull.arm, rounds - 1, lane.horizon
+        )
+    queue, (known, memory) = run.queue.push(rounds - 1, pull, arrival).deliver(
         feedback, _receiver(lane), (run.known, run.memory), run.known.t, rounds
     )
     return run._replace(memory=memory, valid=run.valid & is_sound, delivered=known, queue=queue)
@@ -161,7 +161,7 @@ def _with_the_last_batch(run: Run, lane: Lane) -> Run:
     end = run.stats.t
     if feedback.delay is not None:  # a traced one may be 0
         end = jnp.where(feedback.delay == 0, end, run.known.t)
-    known, memory = run.queue.replayed(_receiver(lane), (run.known, run.memory), run.known.t, end)
+    known, memory = run.queue.replay(_receiver(lane), (run.known, run.memory), run.known.t, end)
     return run._replace(delivered=known, memory=memory)
 
 
@@ -182,7 +182,7 @@ def _if_seen(stats: Stats, values: Array) -> Array:
 @jax.jit
 def conclusion(run: Run, lane: Lane) -> Ending:
     run = _with_the_last_batch(run, lane)
-    key = stream_key(lane.words, RECOMMENDATION, run.stats.t)
+    key = stream_key(lane.raw_key, RECOMMENDATION, run.stats.t)
     recommended = lane.player.recommend(run.known, run.memory, key)
     seen = observation(run, lane)
     valid = run.valid & _is_arm(recommended, run.stats) & jnp.isfinite(run.stats.sums).all()

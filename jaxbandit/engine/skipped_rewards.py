@@ -50,7 +50,7 @@ def _drawn(rest: Remainder, engine: str) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _draw_some(driver: Driver, rest: Remainder, rounds: Array) -> tuple:
     tallies = driver.repeat(
-        lambda tally, rest: counted_next(tally, rest.single_arm, rest.words, rest.arm)[0],
+        lambda tally, rest: counted_next(tally, rest.single_arm, rest.raw_key, rest.arm)[0],
         jax.vmap(tally_of)(rest.stats, rest.arm),
         rest._replace(stats=None),  # type: ignore[arg-type]
         rounds,

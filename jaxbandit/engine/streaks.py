@@ -119,7 +119,7 @@ def with_streak(run: Run, lane: Lane, arm: Array, pace: Pace, until: Array) -> t
         tally, surplus, deepest = loop
         for _ in range(_TOGETHER):
             deepest = jnp.minimum(deepest, surplus)
-            tally, reward = counted_next(tally, single_arm, lane.words, arm)
+            tally, reward = counted_next(tally, single_arm, lane.raw_key, arm)
             surplus += as_float(reward) - mean
         return tally, surplus, deepest
 

@@ -8,16 +8,18 @@ from jaxbandit.core.arrays import COUNT, at_arm, one_hot
 from jaxbandit.engine.round import draw_reward
 from jaxbandit.families import Family
 from jaxbandit.policies.stats import Stats
-from jaxbandit.random.bits import Words
+from jaxbandit.random.streams import RawKey
 
 
 def tally_of(stats: Stats, arm: Array) -> Stats:
     return Stats(stats.t, *jax.tree.map(lambda values: at_arm(values, arm)[None], stats[1:]))
 
 
-def counted_next(tally: Stats, single_arm: Family, words: Words, arm: Array) -> tuple[Stats, Array]:
+def counted_next(
+    tally: Stats, single_arm: Family, raw_key: RawKey, arm: Array
+) -> tuple[Stats, Array]:
     """With the reward that a full round would draw."""
-    reward = draw_reward(single_arm, words, arm, tally.pulls[0])
+    reward = draw_reward(single_arm, raw_key, arm, tally.pulls[0])
     return tally.add(jnp.zeros((), COUNT), reward), reward
 
 

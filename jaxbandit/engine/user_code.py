@@ -16,7 +16,7 @@ from jaxbandit.policies.base import IndexPolicy, RandomisedPolicy
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.stats import Stats
 from jaxbandit.policies.traits import traits
-from jaxbandit.random.bits import key_of
+from jaxbandit.random.streams import from_raw_key
 from jaxbandit.solvers.questions import asks_best_arm, checked_tolerance
 from jaxbandit.user_code.compiled import following
 from jaxbandit.user_code.methods import is_called, one_instance, trace_of_code, users_code
@@ -60,7 +60,7 @@ class Usage(NamedTuple):
         lane = Lane(
             problem=one_instance(self.problem, arms),
             policy=one_instance(self.policy, arms),
-            words=(jax.ShapeDtypeStruct((), "uint32"),) * 2,
+            raw_key=(jax.ShapeDtypeStruct((), "uint32"),) * 2,
             horizon=COUNT(1),
             feedback=None,
             risks=jax.ShapeDtypeStruct((1,), float_dtype()) if self.has_risk else None,
@@ -70,7 +70,7 @@ class Usage(NamedTuple):
         return trace_of_code(users_code(self), arms, self._calls, lane, COUNT(0), number)
 
     def _calls(self, lane: Lane, arm: Array, reward: Array) -> list:
-        player, key = lane.player, key_of(lane.words)
+        player, key = lane.player, from_raw_key(lane.raw_key)
         policy, setting = player.policy, player.setting
         variances = self.variances or traits(policy, lane.problem).reads_variances
         # Python would settle what it can on constants, and the trace would miss the later rounds.

@@ -1,12 +1,13 @@
-"""Arms that change from round to round."""
+"""Arms that change from round to round, and the regret on them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, is_traced
+from jaxbandit.core.arrays import COUNT, at_arm, compensated_sum, float_dtype, is_traced, largest
 from jaxbandit.core.errors import explained
 from jaxbandit.core.lanes import each_lane, map_own, separated
 from jaxbandit.core.names import names_of
@@ -23,13 +24,12 @@ class Environment(Record):
 
     Its numeric fields batch and sweep as a policy's do. Regret is against each round's best arm.
 
-    >>> import jax.numpy as jnp, jaxbandit as jb
     >>> class Seasonal(jb.Environment):
     ...     swing: float = 0.1
     ...     def at(self, t):
     ...         return jb.Bernoulli(jnp.stack([0.5 + self.swing * jnp.sin(t / 500), 0.5]))
-    >>> Seasonal().arms
-    2
+    >>> round(float(Seasonal(swing=0.2).at(785).means[0]), 2)
+    0.7
     """
 
     def at(self, t: Array) -> Family:
@@ -73,7 +73,7 @@ def checked_any_problem(problem: Any) -> Problem:
     return problem.replace() if isinstance(problem, Environment) else checked_problem(problem)
 
 
-def arms_at(problem: Problem, t: Array) -> Family:
+def arms_at(problem: Problem, t: Any) -> Family:
     """The arms of one instance in a round."""
     if isinstance(problem, Family):
         return problem
@@ -110,15 +110,18 @@ def reward_limits(problem: Problem) -> tuple[Array, Array]:
     return arms.data_range
 
 
+def arms_in_round(problem: Problem, t: int) -> Family:
+    """The arms of every instance in round `t`, for a problem that is broadcast to its batch."""
+    return problem if isinstance(problem, Family) else _batch_at(problem, COUNT(t))
+
+
 def last_arms(problem: Problem, horizon: int) -> Family | None:
-    """Of a problem that is broadcast to its batch; None if the arms never change."""
-    if isinstance(problem, Family):
-        return None
-    return _batch_at(problem, COUNT(horizon - 1))
+    """Those of the last round, or None if the arms never change."""
+    return None if isinstance(problem, Family) else arms_in_round(problem, horizon - 1)
 
 
 def _first_arms(problem: Any) -> Family:
-    return _batch_at(broadcast_fields(problem, problem.batch_shape, problem.arms), COUNT(0))
+    return arms_in_round(broadcast_fields(problem, problem.batch_shape, problem.arms), 0)
 
 
 @jit
@@ -129,3 +132,30 @@ def _batch_at(problem: Environment, t: Array) -> Family:
     own = each_lane(lambda one: separated(arms_at(one, t))[0], flat)
     _, shared, joined = separated(arms_at(map_own(lambda x: x[0], flat), t))
     return joined([x.reshape(batch + x.shape[1:]) for x in own], shared)
+
+
+class RegretSums(NamedTuple):
+    """Regret, added up round by round. Each field is a sum and its rounding residue."""
+
+    to_best_arm: tuple[Array, Array]  # the best of each round
+    to_each_arm: tuple[Array, Array]  # [K]
+
+    @classmethod
+    def zeros(cls, arms: int) -> "RegretSums":
+        zero, zeros = jnp.zeros((), float_dtype()), jnp.zeros(arms, float_dtype())
+        return cls((zero, zero), (zeros, zeros))
+
+    def add(self, arms: Family, arm: Array) -> "RegretSums":
+        got = at_arm(arms.means, arm)
+        return RegretSums(
+            compensated_sum(*self.to_best_arm, largest(arms.means) - got),
+            compensated_sum(*self.to_each_arm, arms.means - got),
+        )
+
+    @property
+    def dynamic_regret(self) -> Array:
+        return self.to_best_arm[0]
+
+    @property
+    def fixed_arm_regret(self) -> Array:
+        return largest(self.to_each_arm[0])

@@ -1,22 +1,46 @@
 """Arms that resample data."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import real_array, require, suggestion
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, is_traced, last_not_above, namespace
-from jaxbandit.core.names import as_names, labelled_rows
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, is_traced, last_not_above, namespace
+from jaxbandit.core.names import (
+    as_names,
+    in_order,
+    labelled_parts,
+    labelled_rows,
+    labels_of,
+    map_labelled,
+)
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import parameters, per_arm, with_fields
-from jaxbandit.environments.histograms import counts_by_value
 from jaxbandit.families import Family
-from jaxbandit.random.bits import RARE, random_words
+from jaxbandit.random.streams import RARE, random_bits
 
-_LAST_WORD = 2**32 - 1
+_UINT32_MAX = 2**32 - 1
+
+
+class Support(NamedTuple):
+    """The values that arms can draw, end to end. An arm is named by its place in `means.ravel()`."""
+
+    values: AnyArray  # [N]; an arm may have one several times
+    probabilities: AnyArray  # [N]; some may be 0
+    arm: AnyArray  # [N]: whose each entry is
+    source: AnyArray  # [*batch, K]: whose entries each arm reads; copies in a batch share them
+
+    def by_arm(self, ufunc: str, x: AnyArray) -> AnyArray:
+        """Combine `x`, [N], within each arm, by "add" or "maximum" from 0: [*batch, K]."""
+        if is_traced(self, x):
+            zeros = jnp.zeros(self.source.size, x.dtype)
+            return getattr(jnp, ufunc).at(zeros, self.arm, x, inplace=False)[self.source]
+        found = np.zeros(self.source.size, x.dtype)
+        getattr(np, ufunc).at(found, self.arm, x)
+        return found[self.source]
 
 
 class Empirical(Family):
@@ -26,7 +50,7 @@ class Empirical(Family):
     columns name the arms. A policy never sees the data: one that needs a divergence or a scale
     takes `family=Bounded(*problem.data_range)`.
 
-    >>> Empirical({"old": [0, 0, 3], "new": [1, 2]}).means.tolist()
+    >>> jb.Empirical({"old": [0, 0, 3], "new": [1, 2]}).means.tolist()
     [1.0, 1.5]
     """
 
@@ -34,12 +58,12 @@ class Empirical(Family):
     means: Array = per_arm(default=None, kw_only=True)
     # All arms' data lie end to end, so that they are stored once for any number of runs.
     values: Array = parameters(default=None, kw_only=True, repr=False)
-    # For a histogram: the least of the 2³² random words that picks each value, [arms, V].
+    # For a histogram: the least of the 2³² random integers that picks each value, [arms, V].
     cutoffs: Array = parameters(default=None, kw_only=True, repr=False)
     # Where a value is rare: the cutoffs' next 32 bits.
     fine_cutoffs: Array = parameters(default=None, kw_only=True, repr=False)
-    first: int | None = per_arm(default=None, kw_only=True, repr=False)
-    size: int | None = per_arm(default=None, kw_only=True, repr=False)
+    first: int = per_arm(default=None, kw_only=True, repr=False)
+    size: int = per_arm(default=None, kw_only=True, repr=False)
 
     range_is_unknown = True
 
@@ -83,7 +107,7 @@ class Empirical(Family):
         """
         names, counts = labelled_rows(counts.T if hasattr(counts, "columns") else counts)
         checked = _rewards(values, "values")
-        given = values, counts_by_value(values, counts)
+        given = values, _counts_by_value(values, counts)
         values, counts = checked, real_array("counts", given[1])
         if counts.ndim < 2 or counts.shape[-1] != len(values) or not counts.size:
             raise ValueError(
@@ -92,18 +116,18 @@ class Empirical(Family):
             )
         xp = namespace(values, counts)
         counts = _as_given(given[1], counts)
-        sound = require(
+        is_valid = require(
             (counts >= 0) & (counts < np.inf), "counts must be finite, not negative", counts
         )
         sums = xp.cumsum(counts, -1)
         for arm in () if is_traced(sums) else np.nonzero(sums[..., -1] == 0)[-1]:
             raise ValueError(f"{_title(names, int(arm))} has no data: its counts are all 0")
         means = (
-            xp.sum(xp.where(sound, counts, np.nan) * _as_given(given[0], values), -1)
+            xp.sum(xp.where(is_valid, counts, np.nan) * _as_given(given[0], values), -1)
             / sums[..., -1]
         )
         tables = _cutoffs(counts.reshape(-1, len(values)), sums.reshape(-1, len(values)))
-        first: Array = np.arange(0, counts.size, len(values)).reshape(means.shape)
+        first: Any = np.arange(0, counts.size, len(values)).reshape(means.shape)
         return with_fields(cls(means=means, values=values, first=first, **tables), names=names)
 
     @classmethod
@@ -124,16 +148,42 @@ class Empirical(Family):
         return with_fields(arms, names=as_names(list(groups), is_written=False))
 
     def sample(self, key: Array) -> Array:
-        word, fine_word = random_words(key)
+        bits, fine_bits = random_bits(key)
         if self.cutoffs is None:
-            place = self.first + _below(word, self.size)
+            place = self.first + _below(bits, self.size)
         else:
             # No draw reaches the last cutoff, which empty bins at the end share.
-            words = [word] if self.fine_cutoffs is None else [word, fine_word]
-            words[-1] = jnp.minimum(words[-1], np.uint32(_LAST_WORD - 1))
-            tables = [jnp.ravel(x) for x in (self.cutoffs, self.fine_cutoffs) if x is not None]
-            place = last_not_above(tables, self.first, len(self.values), words) - self.first
+            draw: Any = [bits] if self.fine_cutoffs is None else [bits, fine_bits]
+            draw[-1] = jnp.minimum(draw[-1], np.uint32(_UINT32_MAX - 1))
+            tables: Any = [jnp.ravel(x) for x in (self.cutoffs, self.fine_cutoffs) if x is not None]
+            first = jnp.asarray(self.first)
+            place = last_not_above(tables, first, len(self.values), draw) - first
         return jnp.asarray(self.values).at[place].get(mode="clip")
+
+    def support(self) -> Support:
+        """Each arm's values and their probabilities."""
+        xp = namespace(self)
+        values, first = xp.asarray(self.values), xp.ravel(self.first)
+        order = xp.argsort(first)
+
+        def arm_at(places: Any) -> AnyArray:
+            return order[xp.searchsorted(first[order], places, side="right") - 1]
+
+        def widths(cutoffs: Array) -> AnyArray:
+            return xp.diff(xp.asarray(cutoffs) * 2.0**-32, append=1 - 2.0**-32).ravel()
+
+        places = np.arange(len(values) if self.cutoffs is None else self.cutoffs.size)
+        arm = arm_at(places)
+        if self.cutoffs is None:
+            size = xp.ravel(self.size)[arm]
+            weights = 1 / size
+        else:
+            size, weights = len(values), widths(self.cutoffs)
+            if self.fine_cutoffs is not None:
+                weights = weights + widths(self.fine_cutoffs) * 2.0**-32
+        # A slice of a batch keeps all the data, and some are then no arm's.
+        is_drawn = (places >= first[arm]) & (places - first[arm] < size) & (weights > 0)
+        return Support(values[places % len(values)], weights * is_drawn, arm, arm_at(self.first))
 
     def replace(self, **changes: Any) -> Self:
         for name in changes:
@@ -155,17 +205,17 @@ class Empirical(Family):
         return np.ptp(given_digits(self.values)) / 2
 
 
-def _cutoffs(counts: Array, sums: Array) -> dict[str, Array]:
+def _cutoffs(counts: Array, sums: Array) -> dict[str, Any]:
     xp, totals = namespace(counts), sums[..., -1:]
     exact = (sums - counts) / totals * 2.0**32
-    whole = xp.minimum(exact, float(_LAST_WORD)).astype(np.uint32)
+    whole = xp.minimum(exact, float(_UINT32_MAX)).astype(np.uint32)
     if is_traced(counts) or not np.any((counts > 0) & (counts < RARE * totals)):
         return {"cutoffs": whole}
-    fine = np.minimum((exact - whole) * 2.0**32, _LAST_WORD).astype(np.uint32)
+    fine = np.minimum((exact - whole) * 2.0**32, _UINT32_MAX).astype(np.uint32)
     return {"cutoffs": whole, "fine_cutoffs": fine}
 
 
-def _rewards(data: Any, title: str) -> Array:
+def _rewards(data: Any, title: str) -> AnyArray:
     rewards = real_array(f"the data of {title}", data)
     if rewards.ndim != 1:
         raise ValueError(
@@ -185,15 +235,44 @@ def _title(names: tuple[str, ...] | None, arm: int) -> str:
     return f"arm {arm}" if names is None else f"arm {names[arm]!r}"
 
 
-def _as_given(given: Any, checked: Array) -> Array:
+def _as_given(given: Any, checked: AnyArray) -> AnyArray:
     """In float64, so that sums are accurate, and no digits are lost."""
     return checked if is_traced(checked) else np.asarray(given, float)
 
 
-def _below(word: Array, size: Array) -> Array:
-    """⌊word × size / 2³²⌋, by halves, since JAX has no wider integers by default."""
+def _below(bits: Array, size: int) -> Array:
+    """⌊bits × size / 2³²⌋, by halves, since JAX has no wider integers by default."""
     (high, low), (rows, rest) = (
-        (x >> 16, x & 0xFFFF) for x in (word, jnp.asarray(size, jnp.uint32))
+        (x >> 16, x & 0xFFFF) for x in (bits, jnp.asarray(size, jnp.uint32))
     )
     middle = high * rest + (low * rest >> 16)
     return (high * rows + (middle >> 16) + (low * rows + (middle & 0xFFFF) >> 16)).astype(COUNT)
+
+
+def _counts_by_value(values: Any, counts: Any) -> Any:
+    """Rows whose labels are values are put in their order. Other labelled rows must agree."""
+    labels = [labels_of(row) for row in labelled_parts(counts)]
+    if not labels:
+        return counts
+    numbers = np.zeros(0) if is_traced(values) else np.asarray(values, float)
+    # The values and the labels may have come in different precisions.
+    kind = np.float32 if len(set(numbers.astype(np.float32))) == len(set(numbers)) else float
+
+    def number(label: Any) -> Any:
+        try:
+            return float(kind(float(label)))
+        except (TypeError, ValueError):
+            return label
+
+    found, order = {number(label) for row in labels for label in row}, labels_of(values)
+    if found.isdisjoint(map(number, order)) or found <= set(map(number, numbers)):
+        order = tuple(numbers.tolist())
+    if not found.isdisjoint(map(number, order)):
+        title = "a row of counts"
+        return map_labelled(lambda row: in_order(title, row, order, key=number, fill=0), counts)
+    for other in filter(labels[0].__ne__, labels):
+        raise ValueError(
+            f"the rows of counts are labelled {labels[0]} and {other}: label them with the values, "
+            "or all alike"
+        )
+    return map_labelled(lambda row: in_order("a row of counts", row, labels[0], key=number), counts)

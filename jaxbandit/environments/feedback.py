@@ -17,15 +17,14 @@ from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import FAMILIES, Family
 from jaxbandit.families.base import one_arm
 from jaxbandit.families.batching import checked_problem
-from jaxbandit.random.bits import Words
-from jaxbandit.random.streams import stream_key
+from jaxbandit.random.streams import RawKey, stream_key
 
-_NOBODY = -1
+_EMPTY = -1
 _SHORT_QUEUE = 2**12
-# A queue has this many unused places. Then the compiler keeps it in memory, and the queues of
+# A queue has this many unused slots. Then the compiler keeps it in memory, and the queues of
 # neighbouring runs do not fall on one set of the cache.
-_SPARE = FEW_ARMS + 1
-# Of random numbers. Arms have the streams from 0 up, and a policy has −1 and −2.
+_PADDING = FEW_ARMS + 1
+# The random stream of delays. Arms have the streams from 0 up, and a policy has −1 and −2.
 _STREAM = -3
 
 
@@ -35,12 +34,12 @@ class Pull(NamedTuple):
 
 
 class Feedback(Record):
-    """The rules of one call. A reward of round t with delay D is known to round t + 1 + D."""
+    """When rewards arrive. A reward of round t with delay D is known to round t + 1 + D."""
 
     every: int | None = None
     delay: int | None = None  # the fixed one, or the longest that may be drawn
     drawn: Any = None  # the Family of the delays
-    # The length of the queue, a power of 2. It is 0 where a copy of the stats tells the policy all.
+    # The length of the queue, a power of 2. It is 0 where the policy needs only its stats.
     places: int = static(default=0)
 
     def conditions(self) -> Iterator[Condition]:
@@ -56,7 +55,7 @@ def checked_feedback(
     most = None if max_delay is None else count("max_delay", max_delay, minimum=0)
     drawn = _checked_delays(delay, arms) if isinstance(delay, Record | type) else None
     if drawn is not None:
-        delay = most = _longest(drawn) if most is None else most
+        delay = most = _range_limit(drawn) if most is None else most
     elif np.ndim(delay):
         raise TypeError(
             "delay must be one whole number, or arms to draw it from: for a choice among some "
@@ -74,20 +73,22 @@ def checked_feedback(
     if not most:
         if every == 1:
             return None
-        return Feedback(every, places=_places(every, horizon) if one_by_one else 0)
+        return Feedback(every, places=_queue_length(every, horizon) if one_by_one else 0)
     # Short queues keep the length that `max_delay` gives them, and so share a compilation.
-    most = min(most, max(_reach(delay if drawn is None else drawn), _SHORT_QUEUE))
-    return Feedback(every if every > 1 else None, delay, drawn, _places(most + every, horizon))
+    most = min(most, max(_draw_limit(delay if drawn is None else drawn), _SHORT_QUEUE))
+    return Feedback(
+        every if every > 1 else None, delay, drawn, _queue_length(most + every, horizon)
+    )
 
 
-def _reach(delay: Any) -> int:
+def _draw_limit(delay: Any) -> int:
     """No delay is longer. A draw from 32 bits stays within 23 standard deviations of its mean."""
     if isinstance(delay, int):
         return delay
     if is_traced(delay) or type(delay) not in (*FAMILIES.values(), Empirical):
         return MAX_COUNT
     if isinstance(delay, Empirical):
-        return _longest(delay)
+        return _range_limit(delay)
     return int(min(float(np.max(delay.means + 23 * delay._noise)) + 64, MAX_COUNT))
 
 
@@ -104,16 +105,16 @@ def _checked_delays(delays: Any, arms: int) -> Family:
     return delays
 
 
-def _longest(delays: Family) -> int:
+def _range_limit(delays: Family) -> int:
     high = reward_limits(delays)[1]
     if is_traced(high) or high == np.inf:
         raise ValueError(
             f"a delay drawn from {type(delays).__name__} has no known bound, so it needs max_delay"
         )
-    return int(min(high, MAX_COUNT))
+    return int(min(float(high), MAX_COUNT))
 
 
-def _places(rounds: int, horizon: int) -> int:
+def _queue_length(rounds: int, horizon: int) -> int:
     return 1 << min(rounds, horizon).bit_length()
 
 
@@ -133,30 +134,30 @@ class Queue(NamedTuple):
 
     @classmethod
     def empty(cls, feedback: Feedback) -> "Queue":
-        nobody = jnp.full(feedback.places + _SPARE, _NOBODY, COUNT)
-        calendar = None if feedback.drawn is None else _Calendar(nobody, nobody, nobody)
-        return cls(Pull(nobody, nobody.astype(float_dtype())), calendar)
+        empty = jnp.full(feedback.places + _PADDING, _EMPTY, COUNT)
+        calendar = None if feedback.drawn is None else _Calendar(empty, empty, empty)
+        return cls(Pull(empty, empty.astype(float_dtype())), calendar)
 
-    def posted(self, t: Array, pull: Pull, arrival: Array) -> "Queue":
-        """With round t's pull. `arrival` is None, or drawn: the rounds by then, or −1 for never."""
+    def push(self, t: Array, pull: Pull, arrival: Array | None) -> "Queue":
+        """Add round t's pull. `arrival` comes from `drawn_arrival`, or is None if not drawn."""
         slot, calendar = self._slot(t), self.calendar
         pulls = jax.tree.map(lambda row, x: _set(row, slot, x), self.pulls, pull)
-        if calendar is None:
+        if calendar is None or arrival is None:
             return Queue(pulls, None)
-        nowhere = len(calendar.first)
-        day = jnp.where(arrival < 0, nowhere, self._slot(arrival))
-        is_first = _get(calendar.first, day) == _NOBODY
-        earlier = jnp.where(is_first | (arrival < 0), nowhere, _get(calendar.last, day))
+        dropped = len(calendar.first)
+        bucket = jnp.where(arrival < 0, dropped, self._slot(arrival))
+        is_first = _get(calendar.first, bucket) == _EMPTY
+        earlier = jnp.where(is_first | (arrival < 0), dropped, _get(calendar.last, bucket))
         return Queue(
             pulls,
             _Calendar(
-                _set(calendar.first, jnp.where(is_first, day, nowhere), slot),
-                _set(calendar.last, day, slot),
-                _set(_set(calendar.following, slot, _NOBODY), earlier, slot),
+                _set(calendar.first, jnp.where(is_first, bucket, dropped), slot),
+                _set(calendar.last, bucket, slot),
+                _set(_set(calendar.following, slot, _EMPTY), earlier, slot),
             ),
         )
 
-    def handed_over(
+    def deliver(
         self, feedback: Feedback, receive: Callable, state: Any, received: Array, rounds: Array
     ) -> tuple["Queue", Any]:
         """Apply `receive(state, pull)` to what arrives once `rounds` are played, oldest first."""
@@ -164,32 +165,34 @@ class Queue(NamedTuple):
             batches = rounds if feedback.every is None else rounds - rounds % feedback.every
             sent = batches if feedback.delay is None else batches - feedback.delay
             if feedback.every is not None:
-                return self, self.replayed(receive, state, received, sent)
+                return self, self.replay(receive, state, received, sent)
             pull = self._pull(received)  # at most one, which spares an accelerator the loop
             return self, jax.lax.cond(received < sent, receive, lambda x, _: x, state, pull)
         first, _, following = self.calendar
-        day = self._slot(rounds)
+        bucket = self._slot(rounds)
         _, state = jax.lax.while_loop(
-            lambda loop: loop[0] != _NOBODY,
+            lambda loop: loop[0] != _EMPTY,
             lambda loop: (_get(following, loop[0]), receive(loop[1], self._pull(loop[0]))),
-            (_get(first, day), state),
+            (_get(first, bucket), state),
         )
-        return Queue(self.pulls, self.calendar._replace(first=_set(first, day, _NOBODY))), state
+        return Queue(self.pulls, self.calendar._replace(first=_set(first, bucket, _EMPTY))), state
 
-    def replayed(self, receive: Callable, state: Any, start: Array, stop: Array) -> Any:
+    def replay(self, receive: Callable, state: Any, start: Array, stop: Array) -> Any:
         return jax.lax.fori_loop(start, stop, lambda t, x: receive(x, self._pull(t)), state)
 
     def _pull(self, t: Array) -> Pull:
         return jax.tree.map(lambda row: _get(row, self._slot(t)), self.pulls)
 
     def _slot(self, t: Array) -> Array:
-        return t & (len(self.pulls.arm) - _SPARE - 1)
+        return t & (len(self.pulls.arm) - _PADDING - 1)
 
 
-def drawn_arrival(feedback: Feedback, words: Words, arm: Array, t: Array, horizon: Array) -> tuple:
+def drawn_arrival(
+    feedback: Feedback, raw_key: RawKey, arm: Array, t: Array, horizon: Array
+) -> tuple:
     """The rounds played when round t's reward arrives, or −1; and whether the draw was a number."""
     drawn = jnp.asarray(
-        one_arm(feedback.drawn, arm).sample(stream_key(words, _STREAM, t)), float_dtype()
+        one_arm(feedback.drawn, arm).sample(stream_key(raw_key, _STREAM, t)), float_dtype()
     )
     delay = jnp.clip(never_whole(drawn).astype(COUNT), 0, feedback.delay)
     # In this order, no sum overflows where the reward does arrive.
@@ -200,9 +203,9 @@ def drawn_arrival(feedback: Feedback, words: Words, arm: Array, t: Array, horizo
     return jnp.where(in_time, arrival, -1), ~jnp.isnan(drawn)
 
 
-def _get(row: Array, place: Array) -> Array:
-    return row.at[place].get(mode="clip")
+def _get(row: Array, slot: Array) -> Array:
+    return row.at[slot].get(mode="clip")
 
 
-def _set(row: Array, place: Array, value: Any) -> Array:
-    return row.at[place].set(value, mode="drop")
+def _set(row: Array, slot: Array, value: Any) -> Array:
+    return row.at[slot].set(value, mode="drop")

@@ -25,8 +25,7 @@ class Piecewise(Environment):
         interpolate: move linearly from each start to the next, in place of jumping.
         period: take the round modulo this.
 
-    >>> from jaxbandit import Bernoulli
-    >>> switch = Piecewise(Bernoulli([[0.5, 0.25], [0.25, 0.75]]), starts=[0, 3000])
+    >>> switch = jb.Piecewise(jb.Bernoulli([[0.5, 0.25], [0.25, 0.75]]), starts=[0, 3000])
     >>> switch.at(3000).means.tolist()
     [0.25, 0.75]
     """
@@ -69,7 +68,7 @@ class Piecewise(Environment):
             raise ValueError(f"at is for one instance, but this is a batch of {self.batch_shape}")
         t = jnp.asarray(t, COUNT) if self.period is None else jnp.asarray(t, COUNT) % self.period
         starts, length = jnp.asarray(self.starts), len(self.starts)
-        segment = last_not_above(starts, 0, length, t)
+        segment = last_not_above(starts, jnp.asarray(0, COUNT), length, t)
         following = jnp.minimum(segment + 1, length - 1)
         start, end = (starts.at[i].get(mode="clip") for i in (segment, following))
         share = jnp.where(

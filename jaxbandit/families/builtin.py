@@ -20,7 +20,7 @@ from jaxbandit.families.solvers.builtin import (
     GaussianSolvers,
     PoissonSolvers,
 )
-from jaxbandit.random.bits import RARE
+from jaxbandit.random.streams import RARE
 
 
 class Bernoulli(Family):

@@ -12,7 +12,7 @@ from jaxbandit.core.arguments import count_array, one_of, real_array, require, r
 from jaxbandit.core.arrays import is_traced, namespace
 from jaxbandit.core.precision import precise
 from jaxbandit.engine.guards import held_fixed
-from jaxbandit.environments import Problem, checked_any_problem
+from jaxbandit.environments.base import Problem, checked_any_problem
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.gradients.differences import Differences
@@ -22,7 +22,7 @@ from jaxbandit.gradients.rule import expectation
 from jaxbandit.gradients.unseen import substituted
 from jaxbandit.identification.strategy import Strategy, checked_strategy
 from jaxbandit.policies.policy import Policy, checked_policy
-from jaxbandit.random.streams import seed_words
+from jaxbandit.random.streams import seed_key
 from jaxbandit.solvers.questions import Question
 
 _for_descent = contextvars.ContextVar("for_descent", default=False)
@@ -139,7 +139,7 @@ def for_descent() -> Iterator[None]:
 
 
 def _numbering(seed: Any, first_run: Any) -> dict[str, Array]:
-    words = seed_words(seed)
+    words = seed_key(seed)
     return {"seed": namespace(words).stack(words), "first_run": count_array("first_run", first_run)}
 
 

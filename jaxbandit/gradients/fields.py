@@ -10,7 +10,9 @@ from jax import Array
 
 from jaxbandit.core.lanes import is_shared
 from jaxbandit.core.records import Record, numeric_fields
-from jaxbandit.environments import Empirical, Piecewise, Problem
+from jaxbandit.environments.base import Problem
+from jaxbandit.environments.empirical import Empirical
+from jaxbandit.environments.piecewise import Piecewise
 from jaxbandit.families import Family
 
 MEANS = 0  # their place, if the problem is a family

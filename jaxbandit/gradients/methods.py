@@ -12,7 +12,7 @@ from jaxbandit.core.arrays import COUNT, is_moving
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.records import declares
 from jaxbandit.engine.round import Lane, start_run
-from jaxbandit.environments import Environment, arms_at
+from jaxbandit.environments.base import Environment, arms_at
 from jaxbandit.families.batching import per_instance
 from jaxbandit.gradients.fields import Field, Records, fields_of, in_problem, is_means, with_leaves
 from jaxbandit.gradients.jumps import jumping_places, paths_through

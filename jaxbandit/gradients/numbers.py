@@ -11,8 +11,8 @@ from jax import Array
 from jaxbandit.core.arrays import as_float, float_dtype
 from jaxbandit.core.lanes import each_lane
 from jaxbandit.core.records import Record, conditions_hold
-from jaxbandit.environments import Piecewise, Problem
-from jaxbandit.environments.base import reward_limits
+from jaxbandit.environments.base import Problem, reward_limits
+from jaxbandit.environments.piecewise import Piecewise
 from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.gradients.fields import Records, fields_of, in_problem, with_leaves
 from jaxbandit.gradients.jumps import jumping_places

@@ -24,8 +24,7 @@ from jaxbandit.engine.tasks import scores
 from jaxbandit.engine.tasks.base import Task
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.engine.tasks.stopping import StoppingTask
-from jaxbandit.environments import Problem
-from jaxbandit.environments.base import last_arms
+from jaxbandit.environments.base import Problem, last_arms
 from jaxbandit.families import Family, Gaussian
 from jaxbandit.families.base import gaps
 from jaxbandit.families.batching import broadcast_fields, checked_problem

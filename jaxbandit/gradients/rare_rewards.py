@@ -20,10 +20,11 @@ from jaxbandit.core.records import map_fields
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tasks.scores import nearer_end, odds_of_rare_reward
-from jaxbandit.environments import Piecewise, Problem, arms_at
+from jaxbandit.environments.base import Problem, arms_at
+from jaxbandit.environments.piecewise import Piecewise
 from jaxbandit.families import Family
 from jaxbandit.families.batching import per_instance
-from jaxbandit.random.bits import scramble, to_uniform
+from jaxbandit.random.streams import scramble, to_uniform
 from jaxbandit.user_code.compiled import jit
 
 # The runs' picks lie evenly over the unit square, on a lattice that the seed shifts.

@@ -17,8 +17,7 @@ from jaxbandit.identification.strategy import Strategy, check_question
 from jaxbandit.policies.base import IndexPolicy
 from jaxbandit.policies.setting import Setting, known_horizon
 from jaxbandit.policies.stats import PolicyState, Stats, divisors, empirical_best, seen_means
-from jaxbandit.random.bits import tie_bits
-from jaxbandit.random.choice import argmax
+from jaxbandit.random.choice import argmax, tie_bits
 from jaxbandit.solvers.selection import best_few
 
 

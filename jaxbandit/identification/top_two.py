@@ -22,8 +22,8 @@ from jaxbandit.policies.index import KLUCB
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, after_opening, divisors, seen_means
 from jaxbandit.policies.thompson import Thompson
-from jaxbandit.random.bits import random_words, to_uniform
 from jaxbandit.random.choice import argmax
+from jaxbandit.random.streams import random_bits, to_uniform
 from jaxbandit.solvers.pairs import LEVEL, listed, one_pair, sides
 from jaxbandit.solvers.questions import claims
 
@@ -69,7 +69,7 @@ class TopTwo(Strategy):
         return ()
 
     def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple:
-        coin = to_uniform(random_words(key, draw=2)[0])
+        coin = to_uniform(random_bits(key, draw=2)[0])
         scores_of = self._adaptive_scores if isinstance(self.beta, str) else self._fixed_scores
         scores = scores_of(setting, stats, coin, key)
         scores = starved_first(setting, stats, stats.pulls, scores)

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxbandit.core.arguments import count
 from jaxbandit.core.platforms import enable_x64
-from jaxbandit.environments import Empirical
+from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import Bounded, Family
 from jaxbandit.plots import drawing, references, style
 from jaxbandit.plots.series import Series, require_runs, sources, split_all

@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit import identification
 from jaxbandit.core.arguments import flag
 from jaxbandit.core.records import map_fields, numeric_fields
-from jaxbandit.environments import Empirical
+from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import FAMILIES, Family
 from jaxbandit.plots.series import Series
 from jaxbandit.policies.setting import as_family

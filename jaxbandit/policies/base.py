@@ -22,8 +22,7 @@ from jaxbandit.policies.stats import (
     check_state,
 )
 from jaxbandit.policies.traits import expecting_late_rewards, traits
-from jaxbandit.random.choice import argmax, draw_arm
-from jaxbandit.random.reuse import with_unused_draw
+from jaxbandit.random.choice import argmax, draw_arm, with_unused_draw
 
 # Pickles and programs name this module for all of these.
 __all__ = [

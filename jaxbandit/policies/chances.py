@@ -10,7 +10,7 @@ from jax import Array
 from jaxbandit.core.arrays import COUNT, as_float, one_hot, total
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
-from jaxbandit.random.streams import SELECTION, run_words, seed_words, stream_key
+from jaxbandit.random.streams import SELECTION, run_key, seed_key, stream_key
 
 # 2²⁰ trials have a standard error below 5e-4.
 _BATCHES, _BATCH = 2**10, 2**10
@@ -35,11 +35,11 @@ def by_trials(choose: Callable[[Array], Array], arms: int) -> Array:
     """NaN if some trial gives no arm."""
     if not uses_key(choose):
         return shares(one_hot(choose(jax.random.key(0)), arms))
-    words = run_words(seed_words(0), 0, 0)
+    raw_key = run_key(seed_key(0), 0, 0)
 
     def tally(batch: Array, counts: Array) -> Array:
         trials = batch * _BATCH + jnp.arange(_BATCH, dtype=COUNT)
-        chosen = jax.vmap(lambda trial: choose(stream_key(words, SELECTION, trial)))(trials)
+        chosen = jax.vmap(lambda trial: choose(stream_key(raw_key, SELECTION, trial)))(trials)
         return counts + jax.vmap(lambda arm: one_hot(arm, arms))(chosen).sum(0, dtype=COUNT)
 
     counts = jax.lax.fori_loop(COUNT(0), COUNT(_BATCHES), tally, jnp.zeros(arms, COUNT))

@@ -14,7 +14,7 @@ from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 from jaxbandit.policies.traits import expecting_late_rewards, policies_in, traits
 from jaxbandit.policies.wrapper import Wrapped, Wrapper
-from jaxbandit.random.bits import random_words, to_uniform
+from jaxbandit.random.streams import random_bits, to_uniform
 
 # Far above the draw numbers of the samplers, with which the inner policy uses the same key.
 _FIRST_DRAW = 2**16
@@ -44,7 +44,7 @@ class Floor(Wrapper):
 
     def choose(self, setting: Setting, stats: Stats, memory: Wrapped, key: Array) -> tuple:
         arm, inner = Player(self.policy, setting).choose(stats, memory.inner, key)
-        coin, lot = random_words(key, draw=_FIRST_DRAW + len(policies_in(self)))
+        coin, lot = random_bits(key, draw=_FIRST_DRAW + len(policies_in(self)))
         is_forced = to_uniform(coin) < setting.arms * self.floor
         forced = jnp.minimum((to_uniform(lot) * setting.arms).astype(COUNT), setting.arms - 1)
         arm = jnp.where(self._fits(setting.arms), jnp.where(is_forced, forced, arm), setting.arms)

@@ -19,7 +19,7 @@ from jaxbandit.families import Family
 from jaxbandit.families.batching import broadcast_fields
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.policy import Policy, checked_policy
-from jaxbandit.random.streams import seed_words
+from jaxbandit.random.streams import seed_key
 from jaxbandit.rare.diagnostics import Finding
 from jaxbandit.rare.estimate import RareEstimate
 from jaxbandit.rare.events import Event, LargeRegret, Regret, WrongAtRisk, WrongWithinBudget
@@ -159,7 +159,7 @@ def _estimate(
     levels: Any = None,
 ) -> RareEstimate:
     """Each instance and each level gets what a call of its own would give."""
-    _require_concrete(vars(options), proposals, seed_words(options.seed))
+    _require_concrete(vars(options), proposals, seed_key(options.seed))
     shown = flag("progress", options.progress)
     options = options.replace(runs=count("runs", options.runs, minimum=2), progress=False)
     if isinstance(options.delay, Family) and options.delay.batch_shape:

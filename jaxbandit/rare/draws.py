@@ -43,9 +43,8 @@ from jaxbandit.policies.sums import Sum
 from jaxbandit.policies.traits import policies_in, traits
 from jaxbandit.policies.wrapper import Wrapped, Wrapper
 from jaxbandit.random import uniform
-from jaxbandit.random.bits import plain_threefry, words_of
 from jaxbandit.random.choice import draw_arm
-from jaxbandit.random.streams import stream_key
+from jaxbandit.random.streams import plain_threefry, stream_key, to_raw_key
 
 KINDS = 3
 _LEAST = 1e-6  # divisor, which rounding could take below 0
@@ -275,4 +274,4 @@ def _inner(state: PolicyState) -> PolicyState:
 
 
 def _apart(key: Array) -> Array:
-    return stream_key(words_of(key), _STREAM_STEP, 0)
+    return stream_key(to_raw_key(key), _STREAM_STEP, 0)

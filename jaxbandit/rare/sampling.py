@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxbandit.core.options import Options
-from jaxbandit.random.streams import derived_seed, seed_words
+from jaxbandit.random.streams import derived_seed, seed_key
 from jaxbandit.rare.diagnostics import Finding, Sample, finding, lacks_runs, weighed
 from jaxbandit.rare.events import Event, Phases, Runs
 from jaxbandit.rare.likelihood import Proposals
@@ -30,7 +30,7 @@ def measured(
     count = _proposal_count(runs, arms) if given is None else _with_true(len(given))
     each = max(math.ceil(runs / count), 2)
     width = int(np.clip(math.ceil(each / _PILOTS_IN_RUNS), 2, max(2**15 // count, 2)))
-    search = Search(event, count, np.random.default_rng(np.array(seed_words(options.seed))))
+    search = Search(event, count, np.random.default_rng(np.array(seed_key(options.seed))))
     calls = _MOST_PILOTS + math.ceil(each / width)
     steps = iter([0.99 / calls] * calls)
 

@@ -19,7 +19,7 @@ from jaxbandit.engine.tasks.base import Progress, Task, repeated
 from jaxbandit.engine.tasks.budget import BudgetTask
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.engine.tasks.stopping import Stop, StoppingTask, is_searching
-from jaxbandit.environments import Environment
+from jaxbandit.environments.base import Environment
 from jaxbandit.families import Family
 from jaxbandit.random.streams import stream_key
 from jaxbandit.rare.draws import counted_draws
@@ -204,5 +204,5 @@ def _spun(
     by_pull = truth.kl(means, tilted.means) - truth.kl(means, truth.means)
     grows = (pulls > 0) & (tilted.means != truth.means) & (t <= tilted.until)
     log_weights = jnp.where(grows, pulls * by_pull, log_weights)
-    key = stream_key(lane.words, _ROULETTE_STREAM, leg)
+    key = stream_key(lane.raw_key, _ROULETTE_STREAM, leg)
     return log_weights, tilted.roulette.spun(boost, jnp.sum(log_weights), t, key)

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import namespace
 from jaxbandit.core.records import is_built_in
-from jaxbandit.environments import Empirical
+from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from jaxbandit.families.batching import per_instance
 

@@ -18,7 +18,7 @@ from jaxbandit.core.arrays import as_float, float_dtype
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
 from jaxbandit.engine.self_test import obstacle_on, reason_to_distrust
-from jaxbandit.environments import Empirical
+from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import Bernoulli, Bounded, Gaussian
 from jaxbandit.identification.tracking import TrackAndStop
 from jaxbandit.policies import SlidingWindow

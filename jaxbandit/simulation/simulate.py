@@ -13,8 +13,7 @@ from jaxbandit.engine.execute import as_jax_arrays
 from jaxbandit.engine.guards import not_differentiable
 from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.tasks.regret import RegretTask
-from jaxbandit.environments import Problem, checked_any_problem
-from jaxbandit.environments.base import last_arms
+from jaxbandit.environments.base import Problem, checked_any_problem, last_arms
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.traits import policies_in

@@ -10,7 +10,7 @@ from jaxbandit.core.arguments import count
 from jaxbandit.core.arrays import COUNT
 from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
-from jaxbandit.environments import Problem, arms_at
+from jaxbandit.environments.base import Problem, arms_at
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.policy import Policy, first_choice
 from jaxbandit.policies.setting import Setting

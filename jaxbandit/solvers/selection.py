@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, total
-from jaxbandit.random.bits import scramble
+from jaxbandit.random.streams import scramble
 
 
 def best_few(scores: Array, among: Array, number: Array, bits: Array) -> Array:

@@ -10,7 +10,7 @@ import xarray
 
 from jaxbandit.core.arguments import flag
 from jaxbandit.engine.round import Observation
-from jaxbandit.environments import Problem
+from jaxbandit.environments.base import Problem
 from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.cluster import worker_count
 from jaxbandit.sweeps.dataset import Collector, describe, warn_of_failed_runs

@@ -13,7 +13,7 @@ import numpy as np
 from jaxbandit.core.arrays import COUNT, MAX_COUNT
 from jaxbandit.core.precision import in_float64, needs_float64
 from jaxbandit.core.records import Record
-from jaxbandit.environments import Problem, checked_any_problem
+from jaxbandit.environments.base import Problem, checked_any_problem
 from jaxbandit.families import Family
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.identification.strategy import Strategy, checked_strategy

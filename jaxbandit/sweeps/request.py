@@ -116,7 +116,7 @@ class Request:
         """All of these enter the keys. So a later one must be left out at its default."""
         given = self._given
         one_of("engine", given["engine"], ENGINES)
-        words = streams.seed_words(given["seed"])
+        words = streams.seed_key(given["seed"])
         if is_traced(words):
             raise TypeError("sweep cannot run under jit, vmap or grad: use simulate or identify")
         shared = {

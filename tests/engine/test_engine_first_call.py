@@ -9,7 +9,7 @@ from engine_support import run_python
 import jaxbandit as jb
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import streaks
-from jaxbandit.random.streams import seed_words
+from jaxbandit.random.streams import seed_key
 
 PROBLEM = jb.Bernoulli([0.6, 0.5, 0.4])
 
@@ -83,7 +83,7 @@ def test_a_seeds_words_are_those_of_its_jax_key(x64):
     with enable_x64(x64):
         for seed in [0, 7, -1, 2**31 - 1, -(2**31), np.uint32(2**32 - 1), *wide]:
             expected = jax.random.key_data(jax.random.key(seed))
-            np.testing.assert_array_equal(seed_words(seed), expected, err_msg=repr(seed))
+            np.testing.assert_array_equal(seed_key(seed), expected, err_msg=repr(seed))
 
 
 def test_a_call_with_constant_arguments_works_under_jit():

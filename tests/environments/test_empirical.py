@@ -13,6 +13,7 @@ from scipy import stats
 import jaxbandit as jb
 from jaxbandit.engine import tracing
 from jaxbandit.families.base import one_arm
+from jaxbandit.families.batching import broadcast_fields
 
 DRAWS = 100_000
 
@@ -147,3 +148,24 @@ def test_a_users_wrapper_may_bring_rewards_into_an_assumed_range():
     policy = Binarised(jb.UCB(family=jb.Bernoulli()))
     out = jax.eval_shape(lambda: jb.simulate(jb.Empirical([[-5], [5]]), policy, horizon=9, runs=1))
     assert out.pulls.shape == (1, 2)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_the_support_has_each_arms_values_and_probabilities(traced):
+    def moments(data):
+        support = data.support()
+        drawn = support.values * (support.probabilities > 0)
+        means = support.by_arm("add", support.probabilities * support.values)
+        return means, support.by_arm("maximum", drawn)
+
+    samples = jb.Empirical([[0, 0, 3], [1, 2]])
+    counts = jb.Empirical.from_counts([0, 1, 2, 3, 9], [[2, 0, 0, 1, 0], [0, 1, 1, 0, 0]])
+    for data in (samples, counts, broadcast_fields(samples, (3,), 2)):
+        means, largest = (jax.jit(moments) if traced else moments)(data)
+        np.testing.assert_allclose(means, data.means, 1e-6)
+        np.testing.assert_array_equal(largest, np.broadcast_to([3, 2], data.means.shape))
+
+
+def test_the_support_keeps_a_value_that_32_bits_would_miss():
+    support = jb.Empirical.from_counts([0, 1], [[1, 1e-12]]).support()
+    np.testing.assert_allclose(support.probabilities, [1, 1e-12], 1e-3)

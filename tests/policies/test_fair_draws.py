@@ -25,7 +25,7 @@ def selected(policy, setting, state):
 
 @pytest.mark.parametrize("count", [1, 10, 40])
 def test_each_arm_gets_its_share_of_the_random_words(count, monkeypatch):
-    monkeypatch.setattr(choice, "random_words", lambda word: (word, None))
+    monkeypatch.setattr(choice, "random_bits", lambda word: (word, None))
     draw = jax.jit(jax.vmap(choice.draw_arm, (None, 0)))
     rng = np.random.default_rng(count)
     for trial in range(60):

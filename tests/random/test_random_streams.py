@@ -8,16 +8,15 @@ from jax.extend.random import threefry_2x32
 from scipy import stats
 
 import jaxbandit as jb
-from jaxbandit.random.bits import threefry
-from jaxbandit.random.streams import SELECTION, run_words, seed_words, stream_key
+from jaxbandit.random.streams import SELECTION, run_key, seed_key, stream_key, threefry
 
 COUNT = 2**16
 
 
 def test_threefry_equals_jaxs():
-    words = np.random.default_rng(0).integers(2**32, size=(3, 2), dtype=np.uint32)
-    words[1] = 0, 2**32 - 1
-    key, counters = words[0], words[1:].T
+    bits = np.random.default_rng(0).integers(2**32, size=(3, 2), dtype=np.uint32)
+    bits[1] = 0, 2**32 - 1
+    key, counters = bits[0], bits[1:].T
     expected = threefry_2x32(tuple(key), counters)
     assert np.array_equal(jax.jit(threefry)(key, counters), expected)
 
@@ -25,7 +24,7 @@ def test_threefry_equals_jaxs():
 def test_numpy_gives_a_run_the_words_that_jax_does():
     seed = tuple(np.random.default_rng(1).integers(2**32, size=(2, 3), dtype=np.uint32))
     places = seed, np.int32([0, 5, 2**31 - 1]), np.int32([0, -1, 7])
-    assert np.array_equal(run_words(*places), jax.jit(run_words)(*places))
+    assert np.array_equal(run_key(*places), jax.jit(run_key)(*places))
 
 
 def assert_evenly_spread(cells, size):
@@ -34,7 +33,7 @@ def assert_evenly_spread(cells, size):
 
 def key_at(place):
     instance, run, stream, position = place
-    return stream_key(run_words(seed_words(0), instance, run), stream, position)
+    return stream_key(run_key(seed_key(0), instance, run), stream, position)
 
 
 uniforms = jax.jit(jax.vmap(lambda place: jb.random.uniform(key_at(place))))

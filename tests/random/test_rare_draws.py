@@ -1,4 +1,4 @@
-"""Chances near 2⁻³² are drawn as they are. The tests count the random words that give the event."""
+"""Probabilities near 2⁻³² are drawn as they are. The tests count the random bits that give the event."""
 
 import jax
 import numpy as np
@@ -16,12 +16,12 @@ EDGE, STEPS = 8, 2**12
 
 @pytest.fixture
 def chance(monkeypatch):
-    """Of an event that only the least and the largest first words can give."""
+    """Of an event that only the least and the largest first 32 bits can give."""
     for module in (samplers, empirical):
-        monkeypatch.setattr(module, "random_words", lambda key, shape=(): key)
+        monkeypatch.setattr(module, "random_bits", lambda key, shape=(): key)
     first, second = np.meshgrid(np.arange(-EDGE, EDGE), (np.arange(STEPS) + 0.5) * 2**32 / STEPS)
-    words = tuple(x.ravel().astype(np.uint32) for x in (first, second))
-    return lambda event: int(jax.jit(jax.vmap(event))(words).sum()) / STEPS * 2.0**-32
+    bits = tuple(x.ravel().astype(np.uint32) for x in (first, second))
+    return lambda event: int(jax.jit(jax.vmap(event))(bits).sum()) / STEPS * 2.0**-32
 
 
 @pytest.mark.parametrize("mean", [1e-9, 1e-10])

@@ -9,11 +9,11 @@ from scipy import special, stats
 
 import jaxbandit as jb
 from jaxbandit.random import samplers
-from jaxbandit.random.gamma import log_gamma_ratio
+from jaxbandit.random.samplers import log_gamma_ratio
 
 DRAWS = 2**18
 LEVELS = np.array([1e-4, 1e-3, 0.01, *np.arange(0.05, 1, 0.1), 0.99, 0.999, 0.9999])
-EXTREME_WORDS = np.array([0, 1, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1], np.uint32)
+EXTREME_BITS = np.array([0, 1, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1], np.uint32)
 
 
 def _draw(sampler, key, parameters, **options):
@@ -59,9 +59,9 @@ def test_bernoulli(mean):
 
 @pytest.mark.parametrize(("mean", "ones"), [(0, 0), (1e-8, 43), (1, 100)])
 def test_bernoulli_uses_all_32_bits(mean, ones, monkeypatch):
-    """43 of the 2³² words are a share of 1e-8."""
-    words = np.arange(100, dtype=np.uint32), np.uint32(2**31)
-    monkeypatch.setattr(samplers, "random_words", lambda *_: words)
+    """43 of the 2³² bits are a share of 1e-8."""
+    bits = np.arange(100, dtype=np.uint32), np.uint32(2**31)
+    monkeypatch.setattr(samplers, "random_bits", lambda *_: bits)
     assert np.sum(jb.random.bernoulli(None, mean)) == ones
 
 
@@ -110,8 +110,8 @@ def test_gamma_quantiles_out_to_the_largest_normal_draw():
 
 @pytest.mark.slow
 def test_the_most_extreme_bits_give_finite_draws(monkeypatch):
-    words = [grid.ravel() for grid in np.meshgrid(EXTREME_WORDS, EXTREME_WORDS)]
-    monkeypatch.setattr(samplers, "random_words", lambda *_, **__: tuple(map(jnp.asarray, words)))
+    bits = [grid.ravel() for grid in np.meshgrid(EXTREME_BITS, EXTREME_BITS)]
+    monkeypatch.setattr(samplers, "random_bits", lambda *_, **__: tuple(map(jnp.asarray, bits)))
 
     @jax.jit
     def draws(parameter):

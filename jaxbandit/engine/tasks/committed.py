@@ -13,7 +13,7 @@ from jaxbandit.engine.round import Lane
 from jaxbandit.families import FAMILIES, Family
 from jaxbandit.families.base import one_arm
 from jaxbandit.policies.stats import Stats
-from jaxbandit.random.bits import Words
+from jaxbandit.random.streams import RawKey
 
 
 class Remainder(NamedTuple):
@@ -22,7 +22,7 @@ class Remainder(NamedTuple):
     stats: Stats  # of the rounds that were played
     arm: Array  # negative if the policy never committed
     single_arm: Family
-    words: Words
+    raw_key: RawKey
     horizon: Array
 
 
@@ -36,4 +36,4 @@ def pulls_at(t: Array, stats: Stats, arm: Array) -> Array:
 
 
 def remainder(stats: Stats, arm: Array, lane: Lane) -> Remainder:
-    return Remainder(stats, arm, one_arm(lane.problem, arm), lane.words, lane.horizon)
+    return Remainder(stats, arm, one_arm(lane.problem, arm), lane.raw_key, lane.horizon)

@@ -166,7 +166,7 @@ def stop_of(task: Task, run: Run, lane: Lane, stops: Array) -> Stop:
 
 
 def _answer(run: Run, lane: Lane) -> Array:
-    player, key = lane.player, stream_key(lane.words, RECOMMENDATION, run.stats.t)
+    player, key = lane.player, stream_key(lane.raw_key, RECOMMENDATION, run.stats.t)
     stats = run.known if lane.has_delay else run.stats  # the end cuts a batch short
     if isinstance(player.policy, Strategy):
         return player.policy.answer(player.setting, player.state(stats, run.memory), key)

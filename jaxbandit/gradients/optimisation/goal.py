@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.environments import Problem, checked_any_problem
+from jaxbandit.environments.base import Problem, checked_any_problem
 from jaxbandit.families.batching import checked_problem
 from jaxbandit.gradients import expected_regret, expected_stopping_time
 from jaxbandit.gradients.expectations import for_descent

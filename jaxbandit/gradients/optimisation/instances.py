@@ -10,7 +10,8 @@ from jax import Array
 
 from jaxbandit import random
 from jaxbandit.core.arguments import broadcast_named, count, real_array, require
-from jaxbandit.environments import Empirical, Environment
+from jaxbandit.environments.base import Environment
+from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families import Family
 from jaxbandit.gradients.optimisation.descent import default_optimiser, descend
 from jaxbandit.gradients.optimisation.goal import Goal

@@ -15,7 +15,7 @@ from jaxbandit.core.arrays import choose_tree
 from jaxbandit.core.errors import warn
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import Record
-from jaxbandit.environments import Problem
+from jaxbandit.environments.base import Problem
 from jaxbandit.gradients.optimisation.descent import Step, default_optimiser, descend
 from jaxbandit.gradients.optimisation.goal import Goal
 from jaxbandit.gradients.optimisation.variables import Point, Variables

@@ -11,7 +11,7 @@ from jax import Array
 from jaxbandit.core.arguments import one_of
 from jaxbandit.core.lanes import is_array_part
 from jaxbandit.core.records import numeric_fields, parameter_fields
-from jaxbandit.environments import Problem
+from jaxbandit.environments.base import Problem
 from jaxbandit.gradients.fields import Records, fields_of, with_leaves
 from jaxbandit.gradients.numbers import distances, is_inside, numbers_at, suits_problem
 from jaxbandit.gradients.scales import is_location
