@@ -9,13 +9,14 @@ from .engine.round import Observation as Observation
 from .environments.base import Environment as Environment
 from .environments.empirical import Empirical as Empirical
 from .environments.piecewise import Piecewise as Piecewise
-from .families.assumed import Bounded as Bounded, UnknownVariance as UnknownVariance
 from .families.base import Family as Family
 from .families.builtin import (
     Bernoulli as Bernoulli,
+    Bounded as Bounded,
     Exponential as Exponential,
     Gaussian as Gaussian,
     Poisson as Poisson,
+    UnknownVariance as UnknownVariance,
 )
 from .gradients.expectations import (
     expected_regret as expected_regret,

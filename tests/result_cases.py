@@ -4,7 +4,7 @@ import numpy as np
 import xarray
 
 import jaxbandit as jb
-from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.base import broadcast_fields
 
 RUNS = 40
 TIMES = np.array([10, 100, 1000], np.int32)

@@ -8,7 +8,7 @@ from jaxbandit.cli.options import ArmOptions
 from jaxbandit.cli.problems import COLUMN_KEYS, check_kind, make_piecewise, make_problem
 from jaxbandit.cli.values import by_arm, noted, numbers, segments, whole
 from jaxbandit.environments.base import Problem
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 
 
 class Arms(NamedTuple):

@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxbandit.cli.catalogue import PARTS, Description, checked
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Bernoulli, Bounded, Exponential, Family, Gaussian, Poisson
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Bernoulli, Bounded, Exponential, Gaussian, Poisson
 
 # They read no family, unless they must decide when to stop.
 _WITHOUT_FAMILY = {

@@ -12,7 +12,7 @@ import jaxbandit as jb
 from jaxbandit.cli import names
 from jaxbandit.cli.values import choice, noted, number, numbers
 from jaxbandit.core.arguments import one_of, suggestion
-from jaxbandit.families import FAMILIES
+from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.solvers.questions import checked_question
 
 Description = dict[str, Any]

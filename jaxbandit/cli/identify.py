@@ -13,7 +13,7 @@ from jaxbandit.cli.catalogue import STRATEGIES, UNDER_BUDGET, typed_question
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.rare import compare_estimates
 from jaxbandit.cli.values import choice, distinct, number, whole
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.base import checked_problem
 from jaxbandit.results.markup import as_text
 from jaxbandit.results.numbers import figure
 from jaxbandit.solvers.questions import asks_best_arm

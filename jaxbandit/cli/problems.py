@@ -7,7 +7,8 @@ from jaxbandit.cli.values import choice, noted, numbers, whole
 from jaxbandit.core.arguments import one_of
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.environments.piecewise import Piecewise
-from jaxbandit.families import FAMILIES, Bernoulli, Family, Gaussian
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import FAMILIES, Bernoulli, Gaussian
 
 # A number for each arm, perhaps by its name.
 ByArm = list | dict[str, Any]

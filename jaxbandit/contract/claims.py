@@ -11,7 +11,7 @@ from jaxbandit.contract import live
 from jaxbandit.contract.promises import ContractError, agree, blaming, expect, expect_most
 from jaxbandit.core.arrays import COUNT, as_float
 from jaxbandit.core.records import declares
-from jaxbandit.families import Gaussian
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 from jaxbandit.policies.traits import traits

@@ -13,9 +13,7 @@ from jaxbandit.core.arguments import count
 from jaxbandit.core.arrays import COUNT, as_float, float_dtype
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.records import declares
-from jaxbandit.families import Family
-from jaxbandit.families.base import one_arm
-from jaxbandit.families.batching import broadcast_fields, checked_problem
+from jaxbandit.families.base import Family, broadcast_fields, checked_problem, one_arm
 from jaxbandit.random.streams import run_key, seed_key, stream_key
 from jaxbandit.user_code.compiled import jit
 

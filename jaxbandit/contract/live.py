@@ -12,8 +12,7 @@ from jaxbandit.contract.promises import ContractError, blaming, expect, expect_m
 from jaxbandit.core.arrays import COUNT, as_float, one_hot
 from jaxbandit.engine.round import draw_reward
 from jaxbandit.environments.base import Problem, arms_at
-from jaxbandit.families.base import one_arm
-from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.base import broadcast_fields, one_arm
 from jaxbandit.policies.assumptions import as_seen
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting

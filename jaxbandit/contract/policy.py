@@ -15,8 +15,8 @@ from jaxbandit.core.arrays import COUNT, as_float
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.records import numeric_fields
 from jaxbandit.environments.base import Problem, arms_at, checked_any_problem, reward_limits
-from jaxbandit.families import Bernoulli
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.base import checked_problem
+from jaxbandit.families.builtin import Bernoulli
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
 from jaxbandit.policies.calls import as_written
 from jaxbandit.policies.player import checked_arm, in_same_form

@@ -11,7 +11,7 @@ from jaxbandit.contract.promises import blaming, expect, expect_most, expect_pur
 from jaxbandit.core.arguments import risks
 from jaxbandit.core.arrays import COUNT, float_dtype
 from jaxbandit.core.platforms import full_precision
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.identification.strategy import Strategy, checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.calls import as_written
 from jaxbandit.simulation.identify import identify

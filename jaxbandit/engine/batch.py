@@ -18,9 +18,8 @@ from jaxbandit.core.records import advising, without_names
 from jaxbandit.engine.round import Lane
 from jaxbandit.environments.base import Problem, reward_limits
 from jaxbandit.environments.feedback import checked_feedback
-from jaxbandit.families import Gaussian
-from jaxbandit.families.batching import broadcast_fields
-from jaxbandit.families.precision import is_resolved
+from jaxbandit.families.base import broadcast_fields, is_resolved
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.policies.assumptions import check_arm_count, range_conditions
 from jaxbandit.policies.forgetting import within_horizon
 from jaxbandit.policies.policy import Policy

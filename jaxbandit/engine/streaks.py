@@ -26,8 +26,7 @@ from jaxbandit.core.arrays import (
 from jaxbandit.core.records import declares, is_built_in
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tally import counted_next, merged, tally_of
-from jaxbandit.families import Family
-from jaxbandit.families.base import one_arm
+from jaxbandit.families.base import Family, one_arm
 from jaxbandit.policies.base import IndexPolicy
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.policy import Policy

@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, at_arm, one_hot
 from jaxbandit.engine.round import draw_reward
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import RawKey
 

@@ -14,8 +14,7 @@ from jaxbandit.core.names import names_of
 from jaxbandit.core.records import Record, is_built_in, map_fields, numeric_fields, with_fields
 from jaxbandit.core.system import require_own_jax
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Family
-from jaxbandit.families.batching import broadcast_fields, checked_problem, per_instance
+from jaxbandit.families.base import Family, broadcast_fields, checked_problem, per_instance
 from jaxbandit.user_code.compiled import jit
 
 

@@ -19,7 +19,7 @@ from jaxbandit.core.names import (
 )
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import parameters, per_arm, with_fields
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.random.streams import RARE, random_bits
 
 _UINT32_MAX = 2**32 - 1

@@ -14,9 +14,8 @@ from jaxbandit.core.platforms import never_whole
 from jaxbandit.core.records import Record, static
 from jaxbandit.environments.base import reward_limits
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import FAMILIES, Family
-from jaxbandit.families.base import one_arm
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.base import Family, checked_problem, one_arm
+from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.random.streams import RawKey, stream_key
 
 _EMPTY = -1

@@ -12,8 +12,7 @@ from jaxbandit.core.arguments import Condition, count_array, flag
 from jaxbandit.core.arrays import COUNT, as_float, last_not_above
 from jaxbandit.core.records import map_fields, numeric_fields, parameters
 from jaxbandit.environments.base import Environment
-from jaxbandit.families import Family
-from jaxbandit.families.batching import broadcast_fields, checked_problem
+from jaxbandit.families.base import Family, broadcast_fields, checked_problem
 
 
 class Piecewise(Environment):

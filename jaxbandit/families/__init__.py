@@ -1,16 +1,1 @@
-"""Families of arms: their samplers and divergences."""
-
-from jaxbandit.families.assumed import Bounded, UnknownVariance
-from jaxbandit.families.base import Family
-from jaxbandit.families.builtin import FAMILIES, Bernoulli, Exponential, Gaussian, Poisson
-
-__all__ = [
-    "FAMILIES",
-    "Bernoulli",
-    "Bounded",
-    "Exponential",
-    "Family",
-    "Gaussian",
-    "Poisson",
-    "UnknownVariance",
-]
+"""Families of arms. Each has its sampler, its divergence, its posterior and its pair cost."""

@@ -1,24 +1,31 @@
-"""What a family of arms is."""
+"""What a family of arms is, and how a problem made of one is checked and batched."""
 
 import math
-from collections.abc import Iterator
-from typing import ClassVar, Self, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, broadcast_named, is_table
-from jaxbandit.core.arrays import at_arm, float_dtype, is_traced
+from jaxbandit.core.arrays import AnyArray, at_arm, float_dtype, is_traced, namespace
+from jaxbandit.core.errors import silenced, warn
+from jaxbandit.core.lanes import each_lane, map_own
+from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import (
+    R,
     Record,
     advising,
+    conditions_hold,
     map_fields,
     numeric_fields,
     per_arm,
     with_fields,
 )
-from jaxbandit.families.mistakes import warn_of_one_armed_batch
-from jaxbandit.families.precision import is_blurred, loses_gaps
+from jaxbandit.core.system import require_own_jax
+from jaxbandit.families.divergences import TINY, balanced_share, bisected_bound, split_gap
 
 F = TypeVar("F", bound="Family")
 
@@ -26,9 +33,15 @@ F = TypeVar("F", bound="Family")
 class Family(Record):
     """Arms of one kind, known by their means.
 
-    With `means`, of shape [*batch, K], it is a problem. Without, it is what a policy may know:
-    the kind of arm and parameters such as σ. A subclass writes `sample`, and `kl` and `variance`
-    for the policies and bounds that use them.
+    With `means`, of shape [*batch, K], it is a problem. Without, it is what a policy may know: the
+    kind of arm and parameters such as σ. A subclass writes `sample`, and `kl`, `variance` and
+    `posterior` for the policies that use them. Bounds and pair costs then follow from `kl`.
+
+    >>> class UnitNormal(jb.Family):
+    ...     def kl(self, p, q):
+    ...         return (p - q) ** 2 / 2
+    >>> round(float(jb.kl_upper(UnitNormal(1.0), 2.0)), 3)
+    3.0
     """
 
     means: Array = per_arm(default=None)
@@ -37,12 +50,27 @@ class Family(Record):
     names = None
 
     reward_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    # True if an unbounded `reward_range` says only that the range is not known.
+    range_is_unknown: ClassVar[bool] = False
+    whole_rewards: ClassVar[bool] = False
     # Whether a reward x has score (x − µ) / variance(µ). Subclasses do not inherit the promise.
     exponential_family: ClassVar[bool] = False
     # True if a policy that assumes this family reads `stats.variances`.
     reads_variances: ClassVar[bool] = False
-    # True if an unbounded `reward_range` says only that the range is not known.
-    range_is_unknown: ClassVar[bool] = False
+    # True if a strategy must learn each arm's variance, and so stop by the t-test.
+    variance_is_unknown: ClassVar[bool] = False
+    # True if `posterior` also takes Thompson's `alpha` and `beta`, and needs no opening round.
+    has_beta_prior: ClassVar[bool] = False
+    # The lowest stopping threshold that is proven for it.
+    default_threshold: ClassVar[str] = "mixture"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A class with a new `kl` must not inherit the formulas that solve another."""
+        super().__init_subclass__(**options)
+        for name in ("invert_kl", "upper_scores", "pair_cost", "_kl_step"):
+            nearest = next(vars(base) for base in cls.__mro__ if {name, "kl"} & vars(base).keys())
+            if name not in nearest and getattr(cls, name) is not getattr(Family, name):
+                setattr(cls, name, getattr(Family, name))
 
     def sample(self, key: Array) -> Array:
         """One reward. Here every field holds the number of a single arm."""
@@ -60,8 +88,59 @@ class Family(Record):
         """The variance of a reward, elementwise."""
         raise TypeError(f"{type(self).__name__} must define variance(self, mean) for this use")
 
+    def posterior(self, stats: Any) -> Callable[[Array], Array]:
+        """A function of a key, which draws each arm's mean from its posterior under the `Stats`."""
+        raise ValueError(
+            f"Thompson has no posterior for {type(self).__name__} arms: let it assume a family, as "
+            "in Thompson(family=Bounded(0, 5)) with the rewards' range, "
+            "Thompson(family=UnknownVariance()), or Thompson(family=Gaussian(sigma=...)) with "
+            "their standard deviation. A family of your own may define posterior(self, stats)"
+        )
+
+    def kl_bound(self, mean: Array, level: Array, upper: bool = True) -> Array:
+        """One end of {q : d(mean, q) ≤ level}, elementwise and without checks."""
+        is_zero = level == 0
+        return jnp.where(is_zero, mean, self.invert_kl(mean, jnp.where(is_zero, 1, level), upper))
+
+    def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
+        """`kl_bound` at a level above 0. A subclass may have a faster way than bisection."""
+        return bisected_bound(self, mean, level, upper)
+
+    def upper_scores(self, means: Array, levels: Array) -> Array:
+        """For all arms: anything that is largest, and ties, where the upper `kl_bound` is."""
+        return self.kl_bound(means, levels)
+
+    def pair_cost(
+        self, other: Self, mean: Array, other_mean: Array, ratio: Array, tolerance: Array | None
+    ) -> tuple[Array, Array]:
+        """d(mean, u) and d(other_mean, u + ε), at the u where first + ratio × second is least.
+
+        `self` has the fields of the arm ahead, and `other` those of the arm behind. It is
+        elementwise over pairs, and holds for a one-parameter exponential family.
+        """
+        gap = mean - other_mean if tolerance is None else mean - other_mean + tolerance
+        if tolerance is None and not any(by_arm for _, _, by_arm in numeric_fields(self)):
+            down, up = split_gap(gap, ratio)  # arms that are alike meet at their pooled mean
+        else:
+            down, up = split_gap(gap, balanced_share((self, other, mean, other_mean, gap, ratio)))
+            low, high = self.reward_range
+            down, up = jnp.minimum(down, mean - low), jnp.minimum(up, high - other_mean)
+        return self._kl_step(mean, -down), other._kl_step(other_mean, up)
+
+    def _kl_step(self, mean: Array, step: Array) -> Array:
+        """d(mean, mean + step). A built-in's stays exact for a step below the mean's rounding."""
+        return self.kl(mean, mean + step)
+
+    def fitted(self, stats: Any) -> "Family":
+        """The family whose `kl` a strategy uses, with any parameters estimated from the `Stats`."""
+        return self
+
+    def on_data(self) -> "Family":
+        """What this family says of rewards that come from the user, and not from a simulation."""
+        return self
+
     @property
-    def scale(self) -> Array | None:
+    def scale(self) -> Array | float | None:
         """The sub-Gaussian scale, if there is one. Hoeffding's lemma gives it for a range."""
         low, high = self.reward_range
         return (high - low) / 2 if math.isfinite(high - low) else None
@@ -81,10 +160,17 @@ class Family(Record):
             )
         return self._per_arm_shape()[-1]
 
-    def admits(self, mean: Array) -> Array:
+    def admits(self, mean: Any) -> Array:
         """Whether an arm can have this mean, elementwise."""
         low, high = self.reward_range
         return (mean >= low) & (mean <= high) & (abs(mean) < math.inf)
+
+    def is_at_end(self, mean: Array, upper: bool | None = None) -> Array:
+        """Whether a mean is at that end of its range, or at either, where d is infinitely steep."""
+        if upper is None:
+            return self.is_at_end(mean, False) | self.is_at_end(mean, True)
+        end = self.reward_range[upper]
+        return (jnp.abs(mean - end) < TINY) & self.admits(end)
 
     def conditions(self) -> Iterator[Condition]:
         if self.means is not None:
@@ -94,28 +180,37 @@ class Family(Record):
         low, high = self.reward_range
         return f"finite numbers in [{low:g}, {high:g}], not NaN"
 
-    def _convert_fields(self) -> None:
-        given = self.means
-        super()._convert_fields()
-        # A table has had its own warning.
-        if self.means is not None and not is_traced(self.means) and not is_table(given):
-            warn_of_one_armed_batch(self)
-
-    def _is_blurred(self) -> bool:
-        return self.means is not None and is_blurred(self)
+    def _singular_fields(self) -> Iterator[tuple[Array, Array]]:
+        """Per-arm fields, each with the arms at which w* and T* have no derivative in it."""
+        yield self.means, self.is_at_end(self.means)
 
     @property
-    def _noise(self) -> Array:
+    def _noise(self) -> Any:
         """About how far rewards stray. Where nothing says, about as far as the means differ."""
         return np.ptp(self.means) or 1
 
+    def _convert_fields(self) -> None:
+        is_warned_of = is_table(self.means)
+        super()._convert_fields()
+        if is_warned_of or is_traced(self.means) or np.size(self.means) < 2 or self.arms > 1:
+            return
+        message = (
+            f"means has shape {self.means.shape}, and its last axis runs over the arms, so this "
+            f"is a batch of {self.means.size} problems with one arm each: for one problem, give "
+            "a flat list. For a batch of delays, each shared by all arms, this shape is right"
+        )
+        warn(RuntimeWarning(message))
+
     def _check(self) -> None:
-        if self.means is not None and np.size(self.means) == 0:
+        if np.size(self.means) == 0:
             raise ValueError(f"{type(self).__name__}: means is empty, so there are no arms")
         self._per_arm_shape()
         super()._check()
-        if float_dtype() == np.float32 and loses_gaps(self):
+        if float_dtype() == np.float32 and _loses_gaps(self):
             vars(self)["_lost_in_float32"] = True
+
+    def _is_blurred(self) -> bool:
+        return self.means is not None and _is_too_fine(self)
 
     def _per_arm_shape(self) -> tuple[int, ...]:
         with advising(self):
@@ -124,12 +219,161 @@ class Family(Record):
             )
 
 
-def one_arm(family: F, arm: Array) -> F:
-    """The family of one arm."""
-    return map_fields(
-        lambda _, leaf, by_arm: at_arm(leaf, arm) if by_arm and np.ndim(leaf) else leaf, family
-    )
+class Assumption(Family):
+    """A family that a policy can assume of any arms, and that draws no rewards itself."""
+
+    def _check(self) -> None:
+        if self.means is not None:
+            raise self._refusal()
+        super()._check()
+
+    def _refusal(self) -> TypeError:
+        name = type(self).__name__
+        return TypeError(
+            f"{name} is not a problem, since it does not say how rewards are drawn: let a policy "
+            f"assume it, as in Thompson(family={name}(...)), and play arms such as Gaussian(means) "
+            "or Empirical(samples)"
+        )
+
+
+def one_arm(family: F, arm: Any) -> F:
+    return map_fields(lambda _, x, by_arm: at_arm(x, arm) if by_arm and np.ndim(x) else x, family)
 
 
 def gaps(problem: Family) -> Array:
     return problem.means.max(axis=-1, keepdims=True) - problem.means
+
+
+def checked_problem(problem: Any) -> Family:
+    if isinstance(problem, type) and issubclass(problem, Family):
+        raise TypeError(f"problem is a class: give it means, as in {problem.__name__}([0.6, 0.4])")
+    require_own_jax()
+    if isinstance(problem, Record) and not isinstance(problem, Family) and hasattr(problem, "at"):
+        raise TypeError(
+            f"the arms of a {type(problem).__name__} change, so it has no one best arm to identify "
+            "and no fixed gaps for a bound or a solver: for the arms of one round, use its at(t)"
+        )
+    if not isinstance(problem, Family):
+        raise TypeError(
+            f"problem must be arms such as jaxbandit.Bernoulli(means), got {type(problem).__name__}"
+        )
+    if isinstance(problem, Assumption):
+        raise problem._refusal()
+    if problem.means is None:
+        raise ValueError(f"problem has no means: write {type(problem).__name__}([0.6, 0.4])")
+    if problem._lost_in_float32 and is_traced(problem.means) and problem.means.dtype == np.float32:
+        raise ValueError(
+            "as an argument of jit, vmap or grad, the problem is rounded to float32, which cannot "
+            "hold the gaps of its means: close over it, or turn on jax_enable_x64"
+        )
+    # A pytree operation, such as an optimiser's update, rebuilds it without its checks.
+    with silenced():
+        return problem.replace()
+
+
+def broadcast_fields(record: R, batch: tuple[int, ...], arms: int) -> R:
+    """Give each leaf the shape [*batch], or [*batch, K] if it is per arm."""
+
+    def broadcast(name: str, leaf: Array, by_arm: bool) -> Array:
+        if by_arm and np.shape(leaf)[-1:] not in ((), (1,), (arms,)):
+            raise ValueError(
+                f"{type(record).__name__}'s {name} has {np.shape(leaf)[-1]} values on its last "
+                f"axis, but there are {arms} arms"
+            )
+        return namespace(leaf).broadcast_to(leaf, (*batch, arms) if by_arm else batch)
+
+    with advising(record):
+        return map_fields(broadcast, record)
+
+
+def per_instance(function: Callable[[Any], Any], problem: Any) -> Any:
+    """Map a function of one instance over the batch. An invalid traced instance gives NaN."""
+    batch = problem.batch_shape
+    flat = map_own(
+        lambda leaf: leaf.reshape(math.prod(batch), *leaf.shape[len(batch) :]),
+        broadcast_fields(problem, batch, problem.arms),
+    )
+
+    def guarded(instance: Family) -> Any:
+        poison = jnp.where(conditions_hold(instance), 1, jnp.nan)
+        return jax.tree.map(lambda leaf: leaf * poison, function(instance))
+
+    return jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), each_lane(guarded, flat))
+
+
+# Whether floats are fine enough for a problem. Distances are counted in spacings of floats.
+# Rounding may move a gap by 0.1%. Among more numbers than this, some lie that close by chance.
+_LEAST_GAP, _FEW_NUMBERS = 2**10, 64
+# A smaller share of a mean is itself a rounding error, such as that of 0.1 + 0.2 from 0.3.
+_NO_GAP = 1e-13
+# Of a reward's noise. Arms that tie are pulled until their means are known far better than that.
+_LEAST_NOISE, _LEAST_NOISE_IN_A_TIE = 2**12, 2**16
+# Below both of these, a run would show mostly rounding.
+_LOST_GAP, _LOST_NOISE = 2**5, 2**4
+
+
+def _spacing(x: AnyArray, dtype: Any = np.float32) -> AnyArray:
+    """Of floats near x. It is NaN past their range."""
+    return (jnp if isinstance(x, Array) else np).spacing(abs(x).astype(dtype))
+
+
+@np.errstate(all="ignore")  # bad means are refused later
+def _is_too_fine(family: Family) -> bool:
+    """Whether float32 is too coarse for these concrete arms, in any instance."""
+    means = np.atleast_1d(given_digits(family.means))
+    rising, size = np.sort(means), means.size
+    to_next = rising[..., 1:] - rising[..., :-1]
+
+    def any_close(distances: np.ndarray, near: np.ndarray, numbers: int) -> bool:
+        least = _LEAST_GAP * min(_FEW_NUMBERS / numbers, 1) * _spacing(near)
+        return bool(((distances > _NO_GAP * abs(near)) & (distances < least)).any())
+
+    marks = np.concatenate([rising[..., -1:], _ends(family)], -1)
+    if any_close(abs(means[..., None] - marks[..., None, :]), means[..., None], size):
+        return True
+    if any_close(to_next, rising[..., 1:], size * means.shape[-1]):
+        return True
+    has_ties = (to_next < _spacing(rising[..., 1:])).any(axis=-1, keepdims=True)
+    least = np.where(has_ties, _LEAST_NOISE_IN_A_TIE, _LEAST_NOISE) * _spacing(means)
+    noise = family._noise
+    return bool(((noise > 0) & (noise < least)).any())
+
+
+@np.errstate(all="ignore")
+def _loses_gaps(family: Family) -> bool:
+    """Whether these means are in float64, and float32 would move a gap among them by over 1%."""
+    means = family.means
+    if not isinstance(means, np.ndarray) or means.dtype != np.float64:
+        return False
+    given = np.sort(np.concatenate([np.atleast_1d(means), _ends(family)], -1))
+    gaps, rounded = np.diff(given), np.diff(given.astype(np.float32))
+    return bool(np.any((gaps > _NO_GAP * abs(given[..., 1:])) & (abs(rounded / gaps - 1) > 0.01)))
+
+
+def _ends(family: Family) -> np.ndarray:
+    """Of each instance's range."""
+    ends = [end for end in family.reward_range if isinstance(end, int | float)]
+    return np.full((*family.means.shape[:-1], len(ends)), ends, float)
+
+
+@np.errstate(all="ignore")
+def is_narrow(low: Any, high: Any) -> bool:
+    """Whether float32 is too coarse for a range of rewards."""
+    low, high = given_digits(low), given_digits(high)
+    return bool(np.any((low < high) & (high - low < _LEAST_NOISE * _spacing(high))))
+
+
+def is_resolved(means: Array, noise: Array) -> Array:
+    """For each instance, whether the precision that its means have can show the best arms."""
+    return (_compiled_is_resolved if is_traced(means, noise) else _is_resolved)(means, noise)
+
+
+@np.errstate(all="ignore")
+def _is_resolved(means: Array, noise: Array) -> Array:
+    best = means.max(axis=-1, keepdims=True)
+    step = _spacing(best, means.dtype)
+    lost = (best - means < _LOST_GAP * step) & (noise > 0) & (noise < _LOST_NOISE * step)
+    return lost.sum(axis=-1) < 2
+
+
+_compiled_is_resolved = jax.jit(_is_resolved)

@@ -1,135 +1,253 @@
-"""The four one-parameter exponential families."""
+"""The built-in families. An arm has N rewards, with sum S, mean m and variance V."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit import random
-from jaxbandit.core.arguments import Condition
-from jaxbandit.core.records import per_arm, static
-from jaxbandit.families.base import Family
-from jaxbandit.families.divergence import bernoulli_kl, exponential_kl, gaussian_kl, poisson_kl
-from jaxbandit.families.solvers import solved_by
-from jaxbandit.families.solvers.builtin import (
-    BernoulliSolvers,
-    ExponentialSolvers,
-    GaussianSolvers,
-    PoissonSolvers,
+from jaxbandit.core.arguments import Condition, finite
+from jaxbandit.core.arrays import as_float, is_traced, largest, total
+from jaxbandit.core.records import per_arm, with_fields
+from jaxbandit.families.base import Assumption, Family, is_narrow
+from jaxbandit.families.divergences import (
+    TINY,
+    at_least,
+    bernoulli_distance,
+    bernoulli_kl,
+    exponential_kl,
+    log_ratio_root,
+    moved,
+    poisson_kl,
+    upper_bound_scores,
 )
+from jaxbandit.random import samplers
 from jaxbandit.random.streams import RARE
+
+# Nearer than this to 0 or 1, Beta draws are compared by their odds.
+_EDGE = 2.0**-12
+# The standard deviations beyond which a normal law has no mass that counts.
+_REACH = 6.0
+# A constant arm is given this share of the other arm's variance, to keep divergences finite.
+_LEAST_VARIANCE_SHARE = 1e-12
+_DEFAULT_SIGMA = float("1")  # an object of its own, so that `is` tells it from a stated 1
+
+
+class Density(NamedTuple):
+    """One law for each arm, with one peak. They may be on any common increasing scale."""
+
+    centres: Array
+    widths: Array
+    reaches: Array | float  # in widths: how far from its centre a law still has mass that counts
+    log: Callable[[Array], Array]  # at [points, K] widths from the centre, less that at 0
+    improper: Array | None = None  # the arms that have too few rewards, and so come first
+
+
+class Posterior(NamedTuple):
+    """A function of a key, with the density that makes Thompson's probabilities exact."""
+
+    draw: Callable[[Array], Array]
+    density: Callable[[], Density]
+    scores: Callable[[Array], Array] | None = None  # in the draws' order, but with fewer ties
+
+    def __call__(self, key: Array) -> Array:
+        return self.draw(key)
 
 
 class Bernoulli(Family):
-    """Rewards of 0 or 1. `means`, of shape [*batch, K], are the chances of a 1.
+    """Rewards of 0 or 1. `means`, of shape [*batch, K], are the probabilities of a 1.
 
-    >>> import jaxbandit as jb
-    >>> jb.Bernoulli([0.6, 0.4]).arms
-    2
+    d(p, q) = p log(p/q) + (1 − p) log((1 − p)/(1 − q)). The posterior is Beta(1 + S, 1 + N − S).
+
+    >>> round(float(jb.Bernoulli().kl(0.5, 0.25)), 4)
+    0.1438
     """
 
     reward_range = (0.0, 1.0)
-    exponential_family = True
+    whole_rewards = exponential_family = has_beta_prior = True
+    default_threshold = "informational"
+    _noise = 0.5
 
     def sample(self, key: Array) -> Array:
-        return random.bernoulli(key, self.means)
+        return samplers.bernoulli(key, self.means)
 
-    @solved_by(BernoulliSolvers)
     def kl(self, p: Array, q: Array) -> Array:
         return bernoulli_kl(p, q)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
 
-    @property
-    def _noise(self) -> Array:
-        return 0.5
+    def posterior(self, stats: Any, **prior: Array) -> Posterior:
+        return _beta_posterior(stats.sums, as_float(stats.pulls - stats.totals), prior)
+
+    def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
+        near, far = (mean, 1 - mean) if upper else (1 - mean, mean)
+        y = bernoulli_distance(near, far, level)
+        return mean - far * jnp.expm1(-y) if upper else mean * jnp.exp(-y)
+
+    def upper_scores(self, means: Array, levels: Array) -> Array:
+        return upper_bound_scores(means, levels)
+
+    def _kl_step(self, mean: Array, step: Array) -> Array:
+        ones = poisson_kl(mean, moved(mean, step), step)
+        return ones + poisson_kl(1 - mean, moved(1 - mean, -step), -step)
 
     def _key_revision(self) -> int:
         return self.means is not None and _any_rare(np.minimum(self.means, 1 - self.means))
 
 
-class _Unstated(float):
-    """A default, told apart from the same number when the user states it."""
-
-
 class Gaussian(Family):
     """Gaussian rewards with `means`, [*batch, K], and a known standard deviation `sigma`.
 
-    `sigma` is one number or one for each arm. An arm with σ = 0 is constant. It is 1 by default,
-    except as an assumption about data, where it must be stated.
+    `sigma` is one number or one for each arm. An arm with σ = 0 is constant. Left out it is 1,
+    except as an assumption about data, where it must be stated. d(p, q) = (p − q)²/(2σ²), and the
+    posterior is N(m, σ²/N).
 
-    >>> import jaxbandit as jb
-    >>> jb.Gaussian([0.0, 0.5], sigma=[1, 2])
-    Gaussian(means=[0, 0.5], sigma=[1, 2])
+    >>> jb.kl(jb.Gaussian([0.0, 0.0], sigma=[1, 2]), 2.0).tolist()
+    [2.0, 0.5]
     """
 
-    sigma: Array = per_arm(default=_Unstated(1))
-    _lacks_sigma: bool = static(default=False, kw_only=True, repr=False)
+    sigma: Array = per_arm(default=_DEFAULT_SIGMA)
 
     exponential_family = True
-    _has_default_sigma = False
+    default_threshold = "gaussian"
+    # Whether σ was left out. That makes no difference to a simulation.
+    _lacks_sigma = False
 
     def sample(self, key: Array) -> Array:
-        return self.means + self.sigma * random.normal(key)
+        return self.means + self.sigma * samplers.normal(key)
 
-    @solved_by(GaussianSolvers)
     def kl(self, p: Array, q: Array) -> Array:
-        return gaussian_kl(q - p, self.sigma)
+        is_constant = self.sigma == 0
+        divergence = 0.5 * ((q - p) / jnp.where(is_constant, 1, self.sigma)) ** 2
+        return jnp.where(is_constant & (divergence > 0), jnp.inf, divergence)
 
     def variance(self, mean: Array) -> Array:
         return self.sigma**2 + jnp.zeros_like(mean)
+
+    def posterior(self, stats: Any) -> Posterior:
+        means, sigma, root = stats.means, self.sigma, jnp.sqrt(_divisors(stats))
+        return Posterior(
+            lambda key: means + sigma * samplers.normal(key, root.shape) / root,
+            lambda: Density(means, sigma / root, _REACH, lambda z: -z * z / 2),
+        )
+
+    def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
+        width = self.sigma * jnp.sqrt(2 * level)
+        width = jnp.where(jnp.isposinf(level) & (self.sigma == 0), 0, width)
+        return mean + width if upper else mean - width
+
+    def pair_cost(
+        self, other: Self, mean: Array, other_mean: Array, ratio: Array, tolerance: Array | None
+    ) -> tuple[Array, Array]:
+        gap = mean - other_mean if tolerance is None else mean - other_mean + tolerance
+        # In units of the pair's larger σ, so that no scale of rewards underflows when squared.
+        unit = jax.lax.stop_gradient(jnp.maximum(self.sigma, other.sigma))
+        over_unit = 1 / jnp.where(unit > 0, unit, 1)
+        ahead, behind = (self.sigma * over_unit) ** 2, (other.sigma * over_unit) ** 2
+        gap = gap * over_unit
+        floor = _LEAST_VARIANCE_SHARE * jnp.where(unit > 0, 1, gap**2 + 1e-20)
+        ahead, behind = jnp.maximum(ahead, floor), jnp.maximum(behind, floor)
+        pull = gap / (ahead * ratio + behind)
+        return 0.5 * (pull * ratio * ahead) * (pull * ratio), 0.5 * (pull * behind) * pull
 
     @property
     def scale(self) -> Array:
         return self.sigma
 
-    @property
-    def _noise(self) -> Array:
-        return self.sigma
+    _noise = scale
 
     def conditions(self) -> Iterator[Condition]:
         yield from super().conditions()
-        yield (
-            (self.sigma >= 0) & (self.sigma < math.inf),
-            "sigma is a standard deviation, so it must be finite and not negative",
-            self.sigma,
-        )
+        message = "sigma is a standard deviation, so it must be finite and not negative"
+        yield (self.sigma >= 0) & (self.sigma < math.inf), message, self.sigma
+
+    def _singular_fields(self) -> Iterator[tuple[Array, Array]]:
+        yield from super()._singular_fields()
+        yield self.sigma, self.sigma < _LEAST_VARIANCE_SHARE**0.5 * self.sigma.max()
+
+    def on_data(self) -> Family:
+        return GaussianWithoutSigma() if self._lacks_sigma else self
+
+    @property
+    def family(self) -> Self:
+        """A problem has σ = 1, unless its means serve only to name or to count the arms."""
+        if not self._lacks_sigma or self.means is None:
+            return super().family
+        is_nominal = not is_traced(self.means) and bool(self.names or np.ptp(self.means) == 0)
+        return with_fields(super().family, _lacks_sigma=is_nominal)
 
     def replace(self, **changes: Any) -> Self:
-        lacks_sigma = self._lacks_sigma and not changes.keys() & {"means", "sigma"}
-        return super().replace(**changes, _lacks_sigma=lacks_sigma)
+        return self if self.means is None and not changes else super().replace(**changes)
 
     def _convert_fields(self) -> None:
-        is_unstated = type(self) is Gaussian and isinstance(self.sigma, _Unstated)
+        is_left_out = type(self) is Gaussian and self.sigma is _DEFAULT_SIGMA
         super()._convert_fields()
-        if is_unstated:  # a problem's is no field, so that it compiles as with sigma=1
-            vars(self)["_lacks_sigma" if self.means is None else "_has_default_sigma"] = True
+        if is_left_out:
+            vars(self)["_lacks_sigma"] = True
+
+    def _flatten(self) -> tuple[list[Any], Any]:
+        """A problem drops the mark, so that it compiles as with sigma=1."""
+        leaves, (names, rest) = super()._flatten()
+        return leaves, (names, rest + (("_lacks_sigma", True),) * self._key_revision())
+
+    def _key_revision(self) -> int:
+        """Before revision 1, an assumed family without σ took it as 1 on data too."""
+        return self._lacks_sigma and self.means is None
+
+
+def _refuse_sigma(family: Family) -> NoReturn:
+    raise ValueError(
+        "this decision needs the rewards' standard deviation, and Gaussian() does not state it: "
+        "give it, as in Gaussian(sigma=30), or give their range with Bounded(low, high), or learn "
+        "it with UnknownVariance()"
+    )
+
+
+class GaussianWithoutSigma(Gaussian):
+    """What `Gaussian()` says of data. It serves any decision that does not read σ."""
+
+    sigma: ClassVar[Any] = property(_refuse_sigma)  # type: ignore[misc]
+    conditions = Family.conditions
 
 
 class Poisson(Family):
     """Counts, with `means` of shape [*batch, K].
 
-    >>> import jaxbandit as jb
-    >>> jb.Poisson([[1, 2], [1, 3], [1, 4]]).batch_shape
-    (3,)
+    d(p, q) = q − p + p log(p/q), and the posterior is Gamma(1 + S)/N.
+
+    >>> float(jb.Poisson().kl(0.0, 2.0))
+    2.0
     """
 
     reward_range = (0.0, math.inf)
-    exponential_family = True
+    whole_rewards = exponential_family = True
 
     def sample(self, key: Array) -> Array:
-        return random.poisson(key, self.means)
+        return samplers.poisson(key, self.means)
 
-    @solved_by(PoissonSolvers)
     def kl(self, p: Array, q: Array) -> Array:
         return poisson_kl(p, q, q - p)
 
     def variance(self, mean: Array) -> Array:
         return mean
+
+    def posterior(self, stats: Any) -> Posterior:
+        shape, rate = 1 + stats.sums, _divisors(stats)
+        return Posterior(
+            lambda key: samplers.gamma(key, shape, at_least_one=True) / rate,
+            lambda: _on_log_scale(shape / rate, 1 / shape, lambda x: shape * (x - jnp.expm1(x))),
+        )
+
+    def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
+        s = log_ratio_root(jnp.clip(level / at_least(mean, TINY), TINY**2, 1e30), upper)
+        return mean + level + mean * s if upper else mean * jnp.exp(s)
+
+    def _kl_step(self, mean: Array, step: Array) -> Array:
+        return poisson_kl(mean, moved(mean, step), step)
 
     @property
     def _noise(self) -> Array:
@@ -142,42 +260,217 @@ class Poisson(Family):
 class Exponential(Family):
     """Exponential rewards, given by their `means`, of shape [*batch, K], not by their rates.
 
-    >>> import jaxbandit as jb
-    >>> jb.Exponential([2.0, 0.5]).variance(2.0)
-    4.0
+    d(p, q) = p/q − 1 − log(p/q), and the posterior is S/Gamma(N).
+
+    >>> round(float(jb.Exponential().kl(2.0, 1.0)), 4)
+    0.3069
     """
 
     reward_range = (0.0, math.inf)
     exponential_family = True
 
     def sample(self, key: Array) -> Array:
-        return self.means * random.exponential(key)
+        return self.means * samplers.exponential(key)
 
-    @solved_by(ExponentialSolvers)
     def kl(self, p: Array, q: Array) -> Array:
         return exponential_kl(p, q, q - p)
 
     def variance(self, mean: Array) -> Array:
         return mean**2
 
+    def posterior(self, stats: Any) -> Posterior:
+        shape, scale = _divisors(stats), stats.sums
+
+        def draw(key: Array) -> Array:
+            gamma = samplers.gamma(key, shape, at_least_one=True)
+            if _is_discounted(stats):  # a shape may then be below 1. The others keep their draws
+                gamma = jnp.where(shape >= 1, gamma, samplers.gamma(key, shape))
+            return scale / gamma
+
+        return Posterior(
+            draw,
+            lambda: _on_log_scale(scale / shape, 1 / shape, lambda x: -shape * (x + jnp.expm1(-x))),
+        )
+
+    def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
+        return mean * jnp.exp(-log_ratio_root(jnp.minimum(level, 1e30), not upper))
+
+    def _kl_step(self, mean: Array, step: Array) -> Array:
+        return exponential_kl(mean, moved(mean, step), step)
+
     @property
     def _noise(self) -> Array:
         return self.means
 
-    def admits(self, mean: Array) -> Array:
+    def admits(self, mean: Any) -> Array:
         return super().admits(mean) & (mean > 0)
 
     def _admitted(self) -> str:
         return "finite and positive, not NaN"
 
 
-def _any_rare(chances: Array) -> bool:
-    return bool(np.any((chances > 0) & (chances < RARE)))
+class Bounded(Assumption):
+    """Assumes only that rewards lie between `low` and `high`. It takes no `means`.
+
+    It rescales them to [0, 1], and uses Bernoulli's divergence and posterior. That divergence is
+    valid for any law there. Its scale is half the width.
+
+    >>> round(float(jb.Bounded(0, 4).kl(2.0, 1.0)), 4)
+    0.1438
+    """
+
+    means: Array = per_arm(default=None, kw_only=True)
+    low: float = 0.0
+    high: float = 1.0
+
+    has_beta_prior = True
+    default_threshold = "informational"
+
+    @property
+    def reward_range(self) -> tuple[float, float]:  # type: ignore[override]
+        return self.low, self.high
+
+    @property
+    def scale(self) -> float:
+        return (self.high - self.low) / 2
+
+    def kl(self, p: Array, q: Array) -> Array:
+        return bernoulli_kl(self._to_unit(p), self._to_unit(q))
+
+    def variance(self, mean: Array) -> Array:
+        """The largest that an arm of this mean can have."""
+        return (mean - self.low) * (self.high - mean)
+
+    def posterior(self, stats: Any, **prior: Array) -> Posterior:
+        pulls = as_float(stats.pulls)
+        sums = jnp.clip((stats.sums - self.low * pulls) / (self.high - self.low), 0, pulls)
+        unit = _beta_posterior(sums, pulls - sums, prior)
+        return unit._replace(draw=lambda key: self._from_unit(unit.draw(key)))
+
+    def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
+        return self._from_unit(Bernoulli().invert_kl(self._to_unit(mean), level, upper))
+
+    def upper_scores(self, means: Array, levels: Array) -> Array:
+        return upper_bound_scores(self._to_unit(means), levels)
+
+    def _kl_step(self, mean: Array, step: Array) -> Array:
+        return Bernoulli()._kl_step(self._to_unit(mean), step / (self.high - self.low))
+
+    def _to_unit(self, mean: Array) -> Array:
+        """Rescaled to [0, 1], from which only rounding could take a mean."""
+        return jnp.clip((mean - self.low) / (self.high - self.low), 0, 1)
+
+    def _from_unit(self, share: Array) -> Array:
+        return self.low + (self.high - self.low) * share
+
+    def conditions(self) -> Iterator[Condition]:
+        yield from finite(low=self.low, high=self.high)
+        yield self.low < self.high, "high must be above low", self.high
+
+    def _is_blurred(self) -> bool:
+        return is_narrow(self.low, self.high)
 
 
+class UnknownVariance(Assumption):
+    """Assumes Gaussian rewards, and learns each arm's variance from them. It takes no `means`.
+
+    It has neither a divergence nor a scale. Its posterior, from three rewards on, is
+    m + T √(V/(N − 2)), with T Student's on N − 2 degrees of freedom (Honda and Takemura, 2014).
+
+    >>> stats = jb.Stats.empty(1, variances=True).add(0, 1.0).add(0, 5.0)
+    >>> jb.UnknownVariance().fitted(stats)
+    Gaussian(sigma=[2])
+    """
+
+    reads_variances = variance_is_unknown = range_is_unknown = True
+
+    def kl(self, p: Array, q: Array) -> Array:
+        raise TypeError(
+            "UnknownVariance has no divergence between two means, which this use needs: assume a "
+            "range with Bounded(low, high), or take a policy that learns the variance, such as "
+            "Thompson(family=UnknownVariance())"
+        )
+
+    def fitted(self, stats: Any) -> Family:
+        return Gaussian(sigma=jnp.sqrt(stats.variances))
+
+    def posterior(self, stats: Any) -> Posterior:
+        """An arm that looks steady may not yet have shown a rare reward, and then never would.
+
+        So it borrows the variance of all rewards: in full if its own are all equal, and else as a
+        floor that rises as the arm falls behind the others.
+        """
+        pulls, means, own = as_float(stats.pulls), stats.means, stats.variances
+        shares = pulls / jnp.maximum(total(pulls), 1)
+        # Measured from one of them, equal means differ by exactly nothing.
+        offsets = means - largest(means)
+        overall = total(shares * (own + (offsets - total(shares * offsets)) ** 2))
+        floor = overall * jnp.where(own > 0, 0.5 - pulls / largest(_divisors(stats)), 1)
+        freedom, improper = jnp.maximum(pulls - 2, 1), pulls < 3
+        scales = jnp.sqrt(jnp.maximum(own, floor) / freedom)
+
+        def draw(key: Array) -> Array:
+            return jnp.where(improper, jnp.inf, means + scales * samplers.student(key, freedom))
+
+        def log(z: Array) -> Array:
+            return -(freedom + 1) / 2 * jnp.log1p(z * z / freedom)
+
+        return Posterior(
+            draw, lambda: Density(means, scales, _REACH + 1e4 ** (1 / freedom), log, improper)
+        )
+
+
+# The names that `Setting`, `family=` and the command take.
 FAMILIES: dict[str, type[Family]] = {
     "bernoulli": Bernoulli,
     "gaussian": Gaussian,
     "poisson": Poisson,
     "exponential": Exponential,
 }
+
+
+def _beta_posterior(successes: Array, failures: Array, prior: dict[str, Array]) -> Posterior:
+    a, b = successes + prior.get("alpha", 1), failures + prior.get("beta", 1)
+
+    def draw(key: Array) -> Array:
+        return samplers.beta(key, a, b, at_least_one=not prior)
+
+    def scores(key: Array) -> Array:
+        # A small prior puts many draws within rounding of an edge, where they would tie.
+        draws = draw(key)
+        at_edge = (draws < _EDGE) | (draws > 1 - _EDGE)
+        return jnp.where(at_edge, samplers.beta_log_odds(key, a, b), draws)
+
+    def log(offset: Array) -> Array:
+        """Of the log-odds, seen from the smaller parameter, whose share rounds least."""
+        least, offset = jnp.minimum(a, b), jnp.where(a <= b, 1, -1) * offset
+        share = least / (a + b)
+        near = jnp.log1p(share * jnp.expm1(offset))
+        far = jnp.logaddexp(jnp.log1p(-share), jnp.log(share) + offset)
+        return least * offset - (a + b) * jnp.where(abs(offset) < 1, near, far)
+
+    return Posterior(
+        draw, lambda: _on_log_scale(a / b, 1 / a + 1 / b, log), scores if prior else draw
+    )
+
+
+def _on_log_scale(peak: Array, variance: Array, log: Callable[[Array], Array]) -> Density:
+    """Laws whose tails fall at least as exp(−|x|/variance), with `variance` that at the peak."""
+    deviation = jnp.sqrt(variance)
+    widths = jnp.minimum(deviation, 1)
+    reaches = (_REACH * deviation + 12 * variance) / widths
+    return Density(jnp.log(jnp.maximum(peak, 1e-37)), widths, reaches, lambda z: log(z * widths))
+
+
+def _divisors(stats: Any) -> Array:
+    if _is_discounted(stats):
+        return jnp.where(stats.pulls == 0, 1, stats.pulls)
+    return as_float(jnp.maximum(stats.pulls, 1))
+
+
+def _is_discounted(stats: Any) -> bool:
+    return jnp.issubdtype(stats.pulls.dtype, jnp.floating)
+
+
+def _any_rare(probabilities: Any) -> bool:
+    return bool(np.any((probabilities > 0) & (probabilities < RARE)))

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import is_traced, map_rows
 from jaxbandit.core.errors import silenced, warn
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.gradients import numbers
 from jaxbandit.gradients.fields import MEANS, Records, fields_of, is_means, with_leaves
 from jaxbandit.gradients.numbers import Number

@@ -13,8 +13,7 @@ from jaxbandit.core.arrays import is_traced, namespace
 from jaxbandit.core.precision import precise
 from jaxbandit.engine.guards import held_fixed
 from jaxbandit.environments.base import Problem, checked_any_problem
-from jaxbandit.families import Family
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.base import Family, checked_problem
 from jaxbandit.gradients.differences import Differences
 from jaxbandit.gradients.methods import Methods
 from jaxbandit.gradients.objectives import Inputs, Objective, Regret, StoppingTime

@@ -13,7 +13,7 @@ from jaxbandit.core.records import Record, numeric_fields
 from jaxbandit.environments.base import Problem
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.environments.piecewise import Piecewise
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 
 MEANS = 0  # their place, if the problem is a family
 

@@ -13,8 +13,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from jaxbandit.core.arrays import COUNT
 from jaxbandit.core.lanes import map_own
 from jaxbandit.environments.base import Environment, Problem, arms_at
-from jaxbandit.families import Family
-from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.user_code.compiled import jit
 
 _JUMPING = {"floor", "ceil", "round", "sign", "rem"}

@@ -13,7 +13,7 @@ from jaxbandit.core.lanes import map_own
 from jaxbandit.core.records import declares
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.environments.base import Environment, arms_at
-from jaxbandit.families.batching import per_instance
+from jaxbandit.families.base import per_instance
 from jaxbandit.gradients.fields import Field, Records, fields_of, in_problem, is_means, with_leaves
 from jaxbandit.gradients.jumps import jumping_places, paths_through
 from jaxbandit.policies.base import RandomisedPolicy

@@ -13,7 +13,7 @@ from jaxbandit.core.lanes import each_lane
 from jaxbandit.core.records import Record, conditions_hold
 from jaxbandit.environments.base import Problem, reward_limits
 from jaxbandit.environments.piecewise import Piecewise
-from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.base import broadcast_fields
 from jaxbandit.gradients.fields import Records, fields_of, in_problem, with_leaves
 from jaxbandit.gradients.jumps import jumping_places
 from jaxbandit.policies.assumptions import range_conditions

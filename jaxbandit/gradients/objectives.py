@@ -25,9 +25,8 @@ from jaxbandit.engine.tasks.base import Task
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.engine.tasks.stopping import StoppingTask
 from jaxbandit.environments.base import Problem, last_arms
-from jaxbandit.families import Family, Gaussian
-from jaxbandit.families.base import gaps
-from jaxbandit.families.batching import broadcast_fields, checked_problem
+from jaxbandit.families.base import Family, broadcast_fields, checked_problem, gaps
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.gradients.fields import Records
 from jaxbandit.gradients.jumps import paths_through
 from jaxbandit.gradients.rare_rewards import Alteration, AlteredBatch, least_odds

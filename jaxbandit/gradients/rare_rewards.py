@@ -22,8 +22,7 @@ from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tasks.scores import nearer_end, odds_of_rare_reward
 from jaxbandit.environments.base import Problem, arms_at
 from jaxbandit.environments.piecewise import Piecewise
-from jaxbandit.families import Family
-from jaxbandit.families.batching import per_instance
+from jaxbandit.families.base import Family, per_instance
 from jaxbandit.random.streams import scramble, to_uniform
 from jaxbandit.user_code.compiled import jit
 

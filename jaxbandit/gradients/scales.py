@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, choose_tree, float_dtype
 from jaxbandit.environments.base import Environment, Problem, means_at
-from jaxbandit.families import Family, Gaussian
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.gradients.fields import MEANS, Records, fields_of, in_problem, is_means, with_leaves
 from jaxbandit.gradients.numbers import Number, agreed, distances, least_over
 

@@ -7,7 +7,8 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, as_float, at_arm, first_best, one_hot, smallest, some
 from jaxbandit.core.records import with_fields
-from jaxbandit.families import Family, Gaussian, UnknownVariance
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Gaussian, UnknownVariance
 from jaxbandit.policies.calls import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms, divisors, seen_means

@@ -6,13 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arrays import at_arm, largest, one_hot
-from jaxbandit.families import UnknownVariance
 from jaxbandit.families.base import one_arm
+from jaxbandit.families.builtin import UnknownVariance
 from jaxbandit.identification.evidence import estimated_family
 from jaxbandit.identification.thresholds import Threshold, threshold_value
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, divisors
-from jaxbandit.solvers.confidence import bound
 
 
 def uses_student(threshold: Threshold, setting: Setting) -> bool:
@@ -37,7 +36,7 @@ def confidence_bounds(
     if uses_student(threshold, setting):
         return stats.means + (1 if upper else -1) * student_radii(stats, delta)
     levels = _levels(threshold, setting, stats, delta)
-    return bound(estimated_family(setting, stats), stats.means, levels, upper=upper)
+    return estimated_family(setting, stats).kl_bound(stats.means, levels, upper=upper)
 
 
 def beaten_arms(
@@ -50,7 +49,7 @@ def beaten_arms(
         radii = student_radii(stats, delta)
         return others & (top - stats.means + tolerance > at_arm(radii, leader) + radii)
     levels, family = _levels(threshold, setting, stats, delta), estimated_family(setting, stats)
-    bar = bound(one_arm(family, leader), top, at_arm(levels, leader), upper=False) + tolerance
+    bar = one_arm(family, leader).kl_bound(top, at_arm(levels, leader), upper=False) + tolerance
     # An upper bound is below the bar when the divergence to the bar exceeds the level.
     too_far = family.kl(stats.means, jnp.minimum(bar, family.reward_range[1])) > levels
     return others & (stats.means < bar) & (too_far | (bar > family.reward_range[1]))

@@ -11,8 +11,8 @@ from jax import Array
 from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import as_float, smallest
 from jaxbandit.core.errors import described, name_of
-from jaxbandit.families import Bernoulli, Bounded, Gaussian, UnknownVariance
-from jaxbandit.families.solvers.roots import log_ratio_root
+from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian, UnknownVariance
+from jaxbandit.families.divergences import log_ratio_root
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, check_arms, divisors
 from jaxbandit.solvers.pairs import Pairs, by_kind, sides, taken

@@ -9,14 +9,14 @@ from matplotlib.ticker import MaxNLocator
 from jaxbandit.core.arguments import count
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Bounded, Family
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Bounded
 from jaxbandit.plots import drawing, references, style
 from jaxbandit.plots.series import Series, require_runs, sources, split_all
 from jaxbandit.results.datasets import Results, headline, pooled_instances
 from jaxbandit.results.estimate import average
 from jaxbandit.results.export import POOLED
 from jaxbandit.solvers.allocation import optimal_allocation
-from jaxbandit.solvers.confidence import bound
 from jaxbandit.user_code.compiled import jit
 
 _MOST_COUNTS = 60
@@ -198,7 +198,7 @@ def _intervals(series: Series, level: float | None) -> np.ndarray:
 
 @jit
 def _ends(family: Family, means: np.ndarray, levels: np.ndarray) -> list:
-    lower, upper = (bound(family, means, levels, upper=side) for side in (False, True))
+    lower, upper = (family.kl_bound(means, levels, upper=side) for side in (False, True))
     return [lower, means, upper]
 
 

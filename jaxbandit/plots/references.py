@@ -10,7 +10,8 @@ from jaxbandit import identification
 from jaxbandit.core.arguments import flag
 from jaxbandit.core.records import map_fields, numeric_fields
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import FAMILIES, Family
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.plots.series import Series
 from jaxbandit.policies.setting import as_family
 from jaxbandit.results.export import POOLED

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from jaxbandit import theory
 from jaxbandit.core.arguments import flag
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.plots import drawing, references
 from jaxbandit.plots.curves import (
     Bounds,

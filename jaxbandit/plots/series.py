@@ -8,7 +8,7 @@ import numpy as np
 import xarray
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.plots import drawing
 from jaxbandit.policies.setting import as_family
 from jaxbandit.results import datasets

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from jaxbandit import theory
 from jaxbandit.core.arrays import float_dtype
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.plots import drawing, references, style
 from jaxbandit.plots.curves import (
     Bounds,

@@ -12,9 +12,8 @@ from jaxbandit.core.arguments import Condition, require
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.names import require_same_order
 from jaxbandit.core.records import with_fields
-from jaxbandit.families import Bounded, Family, Poisson
-from jaxbandit.families.assumed import on_data
-from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.base import Family, broadcast_fields
+from jaxbandit.families.builtin import Bounded, Poisson
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.traits import policies_in
 from jaxbandit.solvers.questions import check_question_under
@@ -42,7 +41,7 @@ def as_seen(policy: Any, setting: Setting) -> tuple[Any, Setting]:
             f"{_assumption(policy)}, but {type(setting.family).__name__} arms give rewards outside "
             "that range"
         )
-    family = policy.family if setting._is_simulated else on_data(policy.family)
+    family = policy.family if setting._is_simulated else policy.family.on_data()
     return policy, with_fields(setting, family=family)
 
 

@@ -7,11 +7,9 @@ from jax import Array
 
 from jaxbandit.core.arguments import Condition, not_negative, one_of
 from jaxbandit.core.arrays import as_float, largest, quotient
-from jaxbandit.families.solvers import solvers_of
 from jaxbandit.policies.base import IndexPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, sub_gaussian_scale
 from jaxbandit.policies.stats import Stats, divisors
-from jaxbandit.solvers.confidence import bound
 
 
 class Greedy(IndexPolicy):
@@ -102,13 +100,11 @@ class KLUCB(IndexPolicy):
         yield from not_negative(c=self.c)
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        return bound(setting.family, stats.means, self._levels(setting, stats), upper=True)
+        return setting.family.kl_bound(stats.means, self._levels(setting, stats), upper=True)
 
     def _scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
         if type(self).index is KLUCB.index:
-            return solvers_of(setting.family).upper_scores(
-                stats.means, self._levels(setting, stats)
-            )
+            return setting.family.upper_scores(stats.means, self._levels(setting, stats))
         return self.index(setting, stats, key)
 
     def _levels(self, setting: Setting, stats: Stats) -> Array:

@@ -12,7 +12,7 @@ from jax import Array
 from jaxbandit.core.arguments import Condition
 from jaxbandit.core.errors import explained
 from jaxbandit.core.records import Record
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.policies import live, saving
 from jaxbandit.policies.assumptions import assuming
 from jaxbandit.policies.calls import LIVE_CALLS, live_call

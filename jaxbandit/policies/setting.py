@@ -12,9 +12,8 @@ from jaxbandit.core.arrays import as_float, is_traced
 from jaxbandit.core.names import SortedNames, as_names, in_order, names_of
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import Record, map_fields, static, with_fields
-from jaxbandit.families import FAMILIES, Family
-from jaxbandit.families.assumed import on_data
-from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.base import Family, broadcast_fields
+from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.solvers.questions import (
     BeatsControl,
     Question,
@@ -71,7 +70,7 @@ class Setting(Record):
             order = in_order("the family", dict(zip(own, range(len(own)))), names)
             family = with_fields(_reordered(family, order), names=names)
         names = names or (own if len(own) == arms else None)
-        family = family if self._is_simulated else on_data(family)
+        family = family if self._is_simulated else family.on_data()
         vars(self).update(arms=arms, family=broadcast_fields(family, (), arms))
         if self.tolerance is not None:
             check_tolerance_under(family, real_array("tolerance", self.tolerance))
@@ -114,7 +113,7 @@ def with_names(setting: Setting, names: tuple[str, ...]) -> Setting:
 
 def _stands_for_data(problem: Family) -> bool:
     """Whether it has no σ of its own, and means that serve only to name or to count the arms."""
-    if not getattr(problem, "_has_default_sigma", False) or is_traced(problem.means):
+    if not getattr(problem, "_lacks_sigma", False) or is_traced(problem.means):
         return False
     return bool(problem.names) or np.ptp(problem.means) == 0
 

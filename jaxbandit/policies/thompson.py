@@ -1,45 +1,36 @@
-"""Thompson sampling."""
+"""Thompson sampling, and the probability that it pulls each arm."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, positive
-from jaxbandit.core.arrays import as_float, largest, total
+from jaxbandit.core.arrays import COUNT, as_float, some
+from jaxbandit.core.platforms import never_whole
 from jaxbandit.core.records import per_arm
-from jaxbandit.families import (
-    Bernoulli,
-    Bounded,
-    Exponential,
-    Family,
-    Gaussian,
-    Poisson,
-    UnknownVariance,
-)
+from jaxbandit.families.builtin import Density, Posterior
 from jaxbandit.policies.base import IndexPolicy
-from jaxbandit.policies.posteriors import Beta, Gamma, InverseGamma, Normal, Posterior, Student
+from jaxbandit.policies.chances import shares
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import Stats, divisors, is_discounted
+from jaxbandit.policies.stats import Stats
+
+_TABLE, _CUTS, _HALVINGS = 512, 64, 24
+_TINY = 1e-30
 
 
 class Thompson(IndexPolicy):
-    """Pulls the arm whose draw from its posterior is largest (Thompson, 1933).
+    """Pulls the arm whose draw from the `family`'s posterior is largest (Thompson, 1933).
 
-    With S an arm's reward sum, the draws are Beta(alpha + S, beta + N − S) for Bernoulli arms,
-    N(m, σ²/N) for Gaussian, Gamma(1 + S)/N for Poisson and S/Gamma(N) for exponential ones.
-    `alpha` and `beta` default to 1. Bernoulli arms need no opening round.
+    On Bernoulli or `Bounded` arms that is Beta(`alpha` + S, `beta` + N − S), with S an arm's reward
+    sum. Both default to 1, and may differ between arms. With it there is no opening round.
 
-    With `family=Bounded(low, high)` it draws from the same Beta, on rewards rescaled to [0, 1].
-    With `family=UnknownVariance()` it pulls each arm three times, then draws m + T √(V/(N − 2)),
-    T being Student's on N − 2 degrees of freedom (Honda and Takemura, 2014). An arm with few of
-    the pulls has a floor on V, from the variance of all rewards.
-
-    >>> import jaxbandit as jb
-    >>> jb.Thompson(alpha=[1, 2], beta=20)
-    Thompson(alpha=[1, 2], beta=20)
+    >>> policy, setting = jb.Thompson(alpha=[3, 1]), jb.Setting(2, jb.Bernoulli())
+    >>> policy.probabilities(setting, policy.init(setting)).round(2).tolist()
+    [0.75, 0.25]
     """
 
     alpha: Array = per_arm(default=None)
@@ -50,83 +41,80 @@ class Thompson(IndexPolicy):
     def conditions(self) -> Iterator[Condition]:
         yield from positive(alpha=self.alpha, beta=self.beta)
 
-    def beta_posterior(self, stats: Stats) -> tuple[Array, Array]:
-        """The parameters of each Bernoulli arm's Beta posterior."""
-        failures = as_float(stats.pulls - stats.totals)
-        return (
-            stats.sums + (1 if self.alpha is None else self.alpha),
-            failures + (1 if self.beta is None else self.beta),
-        )
-
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        family = setting.family
-        draws = self._posterior(family, stats).draw(key)
-        return family.from_unit(draws) if isinstance(family, Bounded) else draws
+        return self._posterior(setting, stats)(key)
 
-    def _opens(self, setting: Setting) -> bool:
-        return not isinstance(setting.family, Bernoulli | Bounded)
-
-    def _wins(self, setting: Setting, stats: Stats, memory: Any) -> Array:
-        if type(self).index is not Thompson.index:
-            return super()._wins(setting, stats, memory)
-        return self._posterior(setting.family, stats).chances()
-
-    def _posterior(self, family: Family, stats: Stats) -> Posterior:
-        name, pulls = type(family).__name__, divisors(stats)
-        if isinstance(family, Bernoulli | Bounded):
-            stats = _on_unit_range(family, stats) if isinstance(family, Bounded) else stats
-            return Beta(*self.beta_posterior(stats), at_least_one=self._has_default_prior)
-        if not self._has_default_prior:
+    def _posterior(self, setting: Setting, stats: Stats) -> Callable[[Array], Array]:
+        if self._prior and not setting.family.has_beta_prior:
             raise ValueError(
-                f"Thompson's alpha and beta are a prior for Bernoulli arms, not {name}"
+                "Thompson's alpha and beta are a prior for Bernoulli arms, not "
+                + type(setting.family).__name__
             )
-        if isinstance(family, Gaussian):
-            return Normal(stats.means, family.sigma, pulls)
-        if isinstance(family, Poisson):
-            return Gamma(1 + stats.sums, pulls)
-        if isinstance(family, Exponential):
-            return InverseGamma(pulls, stats.sums, at_least_one=not is_discounted(stats))
-        if isinstance(family, UnknownVariance):
-            return _student(stats)
-        raise ValueError(
-            f"Thompson has no posterior for {name} arms: let it assume a family, as in "
-            "Thompson(family=Bounded(0, 5)) with the rewards' range, "
-            "Thompson(family=UnknownVariance()), or Thompson(family=Gaussian(sigma=...)) with "
-            "their standard deviation"
-        )
+        return setting.family.posterior(stats, **self._prior)
 
     @property
-    def _has_default_prior(self) -> bool:
-        return self.alpha is None and self.beta is None
+    def _prior(self) -> dict[str, Array]:
+        return {n: x for n, x in (("alpha", self.alpha), ("beta", self.beta)) if x is not None}
+
+    def _opens(self, setting: Setting) -> bool:
+        return not setting.family.has_beta_prior
 
     def _scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
         if type(self).index is not Thompson.index:
             return self.index(setting, stats, key)
-        return self._posterior(setting.family, stats).scores(key)
+        posterior = self._posterior(setting, stats)
+        return (getattr(posterior, "scores", None) or posterior)(key)
+
+    def _wins(self, setting: Setting, stats: Stats, memory: Any) -> Array:
+        is_own = type(self).index is Thompson.index
+        if is_own and isinstance(posterior := self._posterior(setting, stats), Posterior):
+            return _probabilities_of_largest(posterior.density())
+        return super()._wins(setting, stats, memory)
 
     def _key_revision(self) -> int:
         """Draws from these priors tied at an edge before revision 1."""
-        priors = [prior for prior in (self.alpha, self.beta) if prior is not None]
-        return int(any(np.min(prior) < 0.5 or np.max(prior) > 1e5 for prior in priors))
+        return int(any(np.min(x) < 0.5 or np.max(x) > 1e5 for x in self._prior.values()))
 
 
-def _on_unit_range(family: Bounded, stats: Stats) -> Stats:
-    pulls = as_float(stats.pulls)
-    sums = (stats.sums - family.low * pulls) / (family.high - family.low)
-    return Stats(stats.t, stats.pulls, jnp.clip(sums, 0, pulls), None)
+def _probabilities_of_largest(laws: Density) -> Array:
+    """That each of some independent draws is the largest, by quadrature.
 
-
-def _student(stats: Stats) -> Student:
-    """An arm that looks steady may not yet have shown a rare reward, and would then never get to.
-
-    So it borrows the variance of all rewards: in full if its own are all equal, and else as a
-    floor that rises as the arm falls behind the others.
+    With F each draw's distribution function and G their product, that is ∫ G d log F. The line is
+    cut at quantiles of G, and each interval's mass is shared by the rises of log F across it. That
+    stays accurate when one law is a million times as narrow as another.
     """
-    pulls, means, own = as_float(stats.pulls), stats.means, stats.variances
-    shares = pulls / jnp.maximum(total(pulls), 1)
-    # Measured from one of them, equal means differ by exactly nothing.
-    offsets = means - largest(means)
-    overall = total(shares * (own + (offsets - total(shares * offsets)) ** 2))
-    floor = overall * jnp.where(own > 0, 0.5 - pulls / largest(divisors(stats)), 1)
-    freedom = jnp.maximum(pulls - 2, 1)
-    return Student(means, jnp.sqrt(jnp.maximum(own, floor) / freedom), freedom, pulls < 3)
+    centres = laws.centres - laws.centres.max()
+    # A constant is given a width that nothing can notice.
+    least = 1e-9 * jnp.maximum(laws.widths.max(), -centres.min())
+    widths = jnp.maximum(laws.widths, jnp.maximum(least, _TINY))
+    reaches = jnp.broadcast_to(as_float(laws.reaches), centres.shape)
+    # Both grids are even in asinh: fine near a centre, and geometric in a heavy tail.
+    spans, unit = jnp.arcsinh(reaches), widths.min()
+    points = as_float(2 * (np.arange(_TABLE) + 0.5) / _TABLE - 1)[:, None] * spans
+    heights = jnp.exp(laws.log(jnp.sinh(points))) * jnp.cosh(points)
+    sums = jnp.cumsum(jnp.pad(heights, ((1, 0), (0, 0))), axis=0)
+    table = sums / sums[-1]  # each F, by the midpoint rule: [_TABLE + 1, K]
+
+    def log_distributions(cuts: Array) -> Array:
+        offsets = (unit * jnp.sinh(cuts)[:, None] - centres) / widths
+        place = jnp.clip((jnp.arcsinh(offsets) / spans + 1) * (_TABLE / 2), 0, _TABLE)
+        row = jnp.minimum(never_whole(place).astype(COUNT), _TABLE - 1)
+        below, above = (jnp.take_along_axis(table, r, 0, mode="clip") for r in (row, row + 1))
+        return jnp.log(jnp.maximum(below + (above - below) * (place - row), _TINY))
+
+    levels = as_float(2 * np.log((np.arange(_CUTS) + 0.5) / _CUTS))
+
+    def halve(_: Array, bracket: tuple) -> tuple:
+        low, high = bracket
+        middle = (low + high) / 2
+        is_below = log_distributions(middle).sum(-1) < levels
+        return jnp.where(is_below, middle, low), jnp.where(is_below, high, middle)
+
+    end = jnp.full(_CUTS, jnp.arcsinh((widths * reaches).max() / unit))
+    low, high = jax.lax.fori_loop(0, _HALVINGS, halve, (-end, end))
+    # G may leap at its very start, where a constant lies.
+    logs = log_distributions(jnp.concatenate([low[:1], high, end[:1]]))
+    rises, masses = jnp.maximum(jnp.diff(logs, axis=0), 0), jnp.diff(jnp.exp(logs.sum(-1)))
+    per_rise = jnp.maximum(masses, 0) / jnp.maximum(rises.sum(-1), _TINY)
+    found = shares((per_rise[:, None] * rises).sum(0))
+    return found if laws.improper is None else jnp.where(some(laws.improper), laws.improper, found)

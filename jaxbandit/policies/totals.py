@@ -12,8 +12,8 @@ from jaxbandit.core.arrays import MAX_COUNT, float_dtype, is_traced, namespace
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.names import are_arm_numbers, in_order, labels_of, names_in
 from jaxbandit.core.precision import given_digits
-from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
-from jaxbandit.families.assumed import on_data
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Bernoulli, Exponential, Gaussian, Poisson
 from jaxbandit.policies.assumptions import ROUNDING, range_text, reward_families
 from jaxbandit.policies.setting import Setting, with_names
 from jaxbandit.policies.states import count_dtype
@@ -137,7 +137,7 @@ def _without_rounding(pulls: Array, means: Array, variances: Array) -> Array:
 
 def _warn_of_unread_variances(family: Family, pulls: Array, means: Array, variances: Array) -> None:
     """A larger variance than the stated family's voids its guarantees. A smaller one is safe."""
-    if type(on_data(family)) not in (Gaussian, Poisson, Exponential):
+    if type(family.on_data()) not in (Gaussian, Poisson, Exponential):
         return
     assumed = np.asarray(family.variance(means), float)
     # Wide enough that chance hardly passes it, even with exponential rewards.

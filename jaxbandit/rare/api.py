@@ -15,8 +15,7 @@ from jaxbandit.core.options import Options
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import Record, advising
 from jaxbandit.engine.progress import progress_bar
-from jaxbandit.families import Family
-from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.random.streams import seed_key

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbandit.core.arrays import float_dtype
 from jaxbandit.core.records import is_built_in
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.rare.events import Event, Runs, means_of
 from jaxbandit.rare.likelihood import Proposals
 from jaxbandit.results.drift import contradicted_means

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.results.numbers import counted, figure, with_error
 from jaxbandit.version import __version__
 

@@ -12,7 +12,7 @@ from jaxbandit.core.arrays import COUNT, float_dtype
 from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.tasks.base import Task
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.policies.policy import Policy
 from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_chances, hides_draws
 from jaxbandit.rare.likelihood import Proposals

@@ -17,8 +17,7 @@ from jaxbandit.core.platforms import enable_x64
 from jaxbandit.core.records import declares, map_fields
 from jaxbandit.environments.base import Environment
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Family
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.base import Family, checked_problem
 from jaxbandit.rare.draws import KINDS, Draws
 from jaxbandit.user_code.compiled import jit
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.rare.likelihood import as_played, divergences
 
 _POINTS = 1024

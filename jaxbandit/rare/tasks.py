@@ -20,7 +20,7 @@ from jaxbandit.engine.tasks.budget import BudgetTask
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.engine.tasks.stopping import Stop, StoppingTask, is_searching
 from jaxbandit.environments.base import Environment
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.random.streams import stream_key
 from jaxbandit.rare.draws import counted_draws
 from jaxbandit.rare.roulette import Roulette

@@ -12,8 +12,7 @@ from jaxbandit.core.arrays import is_traced, namespace
 from jaxbandit.core.errors import ResultWarning, expecting_nans, warn
 from jaxbandit.core.names import names_of
 from jaxbandit.core.records import static
-from jaxbandit.families import Family
-from jaxbandit.families.base import gaps
+from jaxbandit.families.base import Family, gaps
 from jaxbandit.random.streams import STREAM_VERSION
 from jaxbandit.results import display, export, pooling
 from jaxbandit.results.estimate import Estimate, average, chance_interval, reported

@@ -10,8 +10,8 @@ from jax import Array
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.records import is_built_in
-from jaxbandit.families import Family, UnknownVariance
-from jaxbandit.families.batching import per_instance
+from jaxbandit.families.base import Family, per_instance
+from jaxbandit.families.builtin import UnknownVariance
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.results.base import invalid_runs
 from jaxbandit.results.drift import contradicted_means

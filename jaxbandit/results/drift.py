@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.errors import ResultWarning, expecting_nans
-from jaxbandit.families import FAMILIES, Family, Gaussian
-from jaxbandit.families.batching import per_instance
+from jaxbandit.families.base import Family, per_instance
+from jaxbandit.families.builtin import FAMILIES, Gaussian
 
 _FALSE_ALARMS = 1e-6  # in a call
 # A heavy tail hides from the standard error, but not by this many times the wildest run,

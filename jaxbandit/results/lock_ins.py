@@ -14,7 +14,8 @@ from jax import Array
 from jaxbandit.core.arrays import float_dtype, namespace
 from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.base import last_arms
-from jaxbandit.families import Bernoulli, Bounded, Family, Gaussian, UnknownVariance
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian, UnknownVariance
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.then_commit import IdentifyThenCommit

@@ -11,8 +11,8 @@ from jax import Array
 from jaxbandit.core.arrays import namespace
 from jaxbandit.core.records import is_built_in
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
-from jaxbandit.families.batching import per_instance
+from jaxbandit.families.base import Family, per_instance
+from jaxbandit.families.builtin import Bernoulli, Exponential, Gaussian, Poisson
 
 # Of a score that no rewards can reach. Unlike infinity, it may be multiplied by 0.
 IMPOSSIBLE = 100.0

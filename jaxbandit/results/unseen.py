@@ -12,8 +12,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import namespace
 from jaxbandit.core.errors import expecting_nans
-from jaxbandit.families import Family
-from jaxbandit.families.base import gaps
+from jaxbandit.families.base import Family, gaps
 from jaxbandit.results.estimate import UNSEEN
 from jaxbandit.results.lock_ins import Layers, LockIn, Neglect, SequentialCommitment
 from jaxbandit.results.tails import Arms, ranked_arms

@@ -19,7 +19,7 @@ from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
 from jaxbandit.engine.self_test import obstacle_on, reason_to_distrust
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Bernoulli, Bounded, Gaussian
+from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian
 from jaxbandit.identification.tracking import TrackAndStop
 from jaxbandit.policies import SlidingWindow
 from jaxbandit.policies.base import IndexPolicy

@@ -17,9 +17,7 @@ from jaxbandit.engine.guards import not_differentiable
 from jaxbandit.engine.plan import Plan
 from jaxbandit.engine.tasks.budget import BudgetTask
 from jaxbandit.engine.tasks.stopping import Stop, StoppingTask
-from jaxbandit.families import Family
-from jaxbandit.families.base import gaps
-from jaxbandit.families.batching import broadcast_fields, checked_problem
+from jaxbandit.families.base import Family, broadcast_fields, checked_problem, gaps
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.assumptions import assumed_families
 from jaxbandit.policies.policy import Policy

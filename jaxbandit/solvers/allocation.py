@@ -23,12 +23,10 @@ from jaxbandit.core.arrays import (
     without_slopes,
 )
 from jaxbandit.core.precision import precise
-from jaxbandit.families import Family
-from jaxbandit.families.batching import checked_problem, per_instance
-from jaxbandit.families.solvers import solvers_of
+from jaxbandit.families.base import Family, checked_problem, per_instance
 from jaxbandit.solvers.challengers import with_leader, without_leader
 from jaxbandit.solvers.game import Game, solution
-from jaxbandit.solvers.pair_costs import LEAST_VARIANCE_SHARE, pair_divergences
+from jaxbandit.solvers.pair_costs import pair_divergences
 from jaxbandit.solvers.questions import (
     Question,
     against_the_rest,
@@ -205,12 +203,9 @@ def _reported(
     problem: Family, weights: Array, time: Array, residual: Array, tied: Array
 ) -> Allocation:
     """With NaN for each derivative that is infinite, or that a floor in the solver hides."""
-    solvers, found = solvers_of(problem), [weights, jnp.where(tied, jnp.inf, time)]
-    edges = [(problem.means, solvers.is_at_end(problem.means) | tied)]
-    if (sigma := solvers.sigma) is not None:
-        edges.append((sigma, (sigma < LEAST_VARIANCE_SHARE**0.5 * sigma.max()) | tied))
-    for edge in edges:
-        found = [without_slopes(x, *edge) for x in found]
+    found = [weights, jnp.where(tied, jnp.inf, time)]
+    for field, is_singular in problem._singular_fields():
+        found = [without_slopes(x, field, is_singular | tied) for x in found]
     return Allocation(found[0], found[1], jnp.where(tied, 0, residual))
 
 

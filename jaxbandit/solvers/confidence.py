@@ -11,9 +11,7 @@ from jaxbandit.core.arguments import broadcast_named, real_array, require
 from jaxbandit.core.arrays import without_slope
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import map_fields, numeric_fields
-from jaxbandit.families import Family
-from jaxbandit.families.batching import checked_problem
-from jaxbandit.families.solvers import solvers_of
+from jaxbandit.families.base import Family, checked_problem
 from jaxbandit.user_code.compiled import jit
 
 
@@ -40,11 +38,6 @@ def kl_lower(problem: Family, level: Array) -> Array:
     return _checked_bound(problem, level, upper=False)
 
 
-def bound(family: Family, mean: Array, level: Array, *, upper: bool) -> Array:
-    """One end of {q : d(mean, q) ≤ level}, without checks."""
-    return solvers_of(family).bound(mean, level, upper)
-
-
 def _with_argument(problem: Any, name: str, value: Any) -> tuple[Family, Array]:
     problem, value = checked_problem(problem), real_array(name, value)
     broadcast_named({"means": problem._per_arm_shape(), name: np.shape(value)})
@@ -62,7 +55,7 @@ def _checked_bound(problem: Family, level: Array, upper: bool) -> Array:
 def _kl(problem: Family, q: Array) -> Array:
     problem = _aligned(problem)
     found = problem.kl(problem.means, q)
-    found = without_slope(found, problem.means, solvers_of(problem).is_at_end(problem.means))
+    found = without_slope(found, problem.means, problem.is_at_end(problem.means))
     for x in (q, *(leaf for _, leaf, _ in numeric_fields(problem))):
         found = without_slope(found, x, jnp.isinf(found))
     return _nan_unless(problem, problem.admits(q), found)
@@ -71,8 +64,8 @@ def _kl(problem: Family, q: Array) -> Array:
 @functools.partial(jit, static_argnums=2)
 def _bound(problem: Family, level: Array, upper: bool) -> Array:
     problem = _aligned(problem)
-    found = bound(problem.family, problem.means, level, upper=upper)
-    leaves_an_end = solvers_of(problem).is_at_end(problem.means, not upper) & (level > 0)
+    found = problem.family.kl_bound(problem.means, level, upper=upper)
+    leaves_an_end = problem.is_at_end(problem.means, not upper) & (level > 0)
     found = without_slope(without_slope(found, problem.means, leaves_an_end), level, level == 0)
     return _nan_unless(problem, level >= 0, found)
 

@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, every, float_dtype, largest, total
 from jaxbandit.core.records import Record
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.solvers.likelihood import pair_costs
 from jaxbandit.solvers.pairs import Pairs, listed, sides, summed_by_arm
 from jaxbandit.solvers.questions import Question, claims

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.solvers.pair_costs import pair_divergences
 from jaxbandit.solvers.pairs import Pairs, leads, sides, where_needed
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, at_arm, one_hot
 from jaxbandit.core.records import map_fields, static
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.solvers.challengers import with_leader, without_leader
 
 LEVEL = -1  # stands for the level, where an arm is expected

@@ -13,7 +13,7 @@ from jaxbandit.core.arrays import COUNT, at_arm, every, first_best, float_dtype,
 from jaxbandit.core.errors import described
 from jaxbandit.core.names import Names, SortedNames, arm_number, names_of
 from jaxbandit.core.records import Record, is_built_in, static
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.random.choice import argmax
 from jaxbandit.solvers.challengers import leader_of, leader_scores, require_challengers
 from jaxbandit.solvers.pairs import (

@@ -4,8 +4,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.errors import expecting_nans
-from jaxbandit.families import Family
-from jaxbandit.families.batching import per_instance
+from jaxbandit.families.base import Family, per_instance
 from jaxbandit.solvers.game import Game
 from jaxbandit.solvers.questions import Question, asks_best_arm
 from jaxbandit.user_code.compiled import jit

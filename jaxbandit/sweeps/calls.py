@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import count, count_array, risks, unmasked
 from jaxbandit.core.records import Record
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.simulation.simulate import recorded_rounds
 from jaxbandit.solvers.questions import BestArm, Question
 from jaxbandit.sweeps.tasks import Task

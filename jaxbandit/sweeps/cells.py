@@ -14,8 +14,7 @@ from jaxbandit.core.arrays import COUNT, MAX_COUNT
 from jaxbandit.core.precision import in_float64, needs_float64
 from jaxbandit.core.records import Record
 from jaxbandit.environments.base import Problem, checked_any_problem
-from jaxbandit.families import Family
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.base import Family, checked_problem
 from jaxbandit.identification.strategy import Strategy, checked_strategy
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.solvers.questions import BeatsControl, question_for

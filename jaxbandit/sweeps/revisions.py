@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxbandit.core.arrays import FEW_ARMS
 from jaxbandit.environments.base import last_arms
-from jaxbandit.families import Gaussian, UnknownVariance
+from jaxbandit.families.builtin import Gaussian, UnknownVariance
 from jaxbandit.identification.confidence_bounds import KLLUCB
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.top_two import TopTwo

@@ -11,9 +11,7 @@ from jax import Array
 from jaxbandit.core.arguments import flag, require, risks
 from jaxbandit.core.arrays import without_slope, without_slopes
 from jaxbandit.core.precision import precise
-from jaxbandit.families import Family
-from jaxbandit.families.base import gaps
-from jaxbandit.families.solvers import solvers_of
+from jaxbandit.families.base import Family, gaps
 from jaxbandit.solvers.allocation import characteristic_time, optimal_allocation
 from jaxbandit.solvers.questions import Question
 from jaxbandit.theory.formula import Instance, evaluate
@@ -86,7 +84,7 @@ def _pull_rates(instance: Instance) -> Array:
     divergence = problem.kl(problem.means, jnp.where(costly, instance.best_mean, problem.means))
     rates = jnp.where(costly, 1 / jnp.where(costly, divergence, 1), 0)
     # A rate is infinitely steep in its own mean and the best, at an end of their range.
-    at_end = solvers_of(problem).is_at_end(problem.means)
+    at_end = problem.is_at_end(problem.means)
     rates = without_slope(rates, problem.means, at_end & costly)
     rates = without_slopes(rates, problem.means, at_end & ~instance.worse)
     return instance.without_slope_at_ties(rates)

@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxbandit.core.arguments import flag, one_of
 from jaxbandit.core.arrays import float_dtype, without_slope
-from jaxbandit.families import Family, Gaussian
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.policies.bounded import POTENTIALS
 from jaxbandit.theory.formula import Instance, evaluate, given
 

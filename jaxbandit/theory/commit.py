@@ -8,7 +8,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.theory.formula import Instance, evaluate
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from jaxbandit.core.arguments import broadcast_named, real_array, require
 from jaxbandit.core.arrays import is_traced, without_slopes
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import conditions_hold
-from jaxbandit.families import Family, Gaussian
-from jaxbandit.families.batching import broadcast_fields, checked_problem
+from jaxbandit.families.base import Family, broadcast_fields, checked_problem
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.user_code.compiled import jit
 
 

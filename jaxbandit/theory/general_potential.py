@@ -11,7 +11,8 @@ from jax import Array
 
 from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import as_float, without_slope
-from jaxbandit.families import Family, Gaussian
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.policies.bounded import POTENTIALS, potential_function
 from jaxbandit.theory.bounded import needs_epsilon, sub_gaussian_sigma
 from jaxbandit.theory.formula import Instance, evaluate, given

@@ -18,7 +18,7 @@ from jaxbandit.core.arguments import (
     require,
 )
 from jaxbandit.core.arrays import namespace
-from jaxbandit.families import Gaussian
+from jaxbandit.families.builtin import Gaussian
 from jaxbandit.policies.index import log_plus
 from jaxbandit.theory.commit import require_regret_result
 from jaxbandit.theory.formula import Instance, evaluate

@@ -12,8 +12,7 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit.engine import tracing
-from jaxbandit.families.base import one_arm
-from jaxbandit.families.batching import broadcast_fields
+from jaxbandit.families.base import broadcast_fields, one_arm
 
 DRAWS = 100_000
 

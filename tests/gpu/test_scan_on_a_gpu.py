@@ -12,7 +12,7 @@ from jaxbandit.core.arrays import refined_quotient
 from jaxbandit.engine import choice
 from jaxbandit.engine.drivers.scan import BlockDriver
 from jaxbandit.environments.base import arms_at
-from jaxbandit.families.solvers.largest_bound import arm_by_arm
+from jaxbandit.families.divergences import arm_by_arm
 
 COINS = jb.Bernoulli([0.3, 0.7, 0.5])
 JOBS = {

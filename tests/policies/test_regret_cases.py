@@ -85,7 +85,9 @@ def test_with_no_feedback_epsilon_greedy_spreads_its_pulls():
 
 def test_successes_are_not_counted_as_failures_too():
     stats = fed(jb.Thompson(), COINS, [[1] * 90 + [0] * 10]).stats
-    np.testing.assert_array_equal(jb.Thompson().beta_posterior(stats), [[91, 1], [11, 1]])
+    np.testing.assert_array_equal(
+        np.exp(jb.Bernoulli().posterior(stats).density().centres).round(4), np.float32([8.2727, 1])
+    )
     # Against a uniform draw, a Beta draw wins as often as its mean.
     assert_mean(choices(jb.Thompson(), COINS, jb.PolicyState(stats, ())) == 0, 91 / 102)
 

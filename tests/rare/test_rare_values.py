@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, stats
 
 import jaxbandit as jb
-from jaxbandit.families import FAMILIES
+from jaxbandit.families.builtin import FAMILIES
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "rare.json").read_text())
 

@@ -8,7 +8,7 @@ import pytest
 from regret_support import THREE, TWO, fed, simulated
 
 import jaxbandit as jb
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.base import checked_problem
 
 KEY = jax.random.key(0)
 COINS = jb.Setting(2, jb.Bernoulli(), delta=0.1)

@@ -10,7 +10,7 @@ from solver_oracle import NAMES
 
 import jaxbandit as jb
 from jaxbandit.core.platforms import enable_x64
-from jaxbandit.families import FAMILIES
+from jaxbandit.families.builtin import FAMILIES
 
 COUNT = 100  # instances in a batch, so that tests share their compiled code
 

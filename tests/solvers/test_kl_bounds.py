@@ -8,7 +8,7 @@ from solver_oracle import NAMES
 
 import jaxbandit as jb
 from jaxbandit.core.platforms import enable_x64
-from jaxbandit.families import FAMILIES
+from jaxbandit.families.builtin import FAMILIES
 
 SIZE = 2000  # one shape for all tests, so that each function compiles once
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from solver_oracle import NAMES
 
 import jaxbandit as jb
-from jaxbandit.families import FAMILIES
+from jaxbandit.families.builtin import FAMILIES
 
 
 def stats_of(means, pulls):

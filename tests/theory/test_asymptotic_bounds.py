@@ -11,7 +11,7 @@ from scipy.special import rel_entr
 
 import jaxbandit as jb
 from jaxbandit import theory
-from jaxbandit.families import FAMILIES
+from jaxbandit.families.builtin import FAMILIES
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "solvers.json").read_text())
 

@@ -10,8 +10,8 @@ from jax import Array
 
 from jaxbandit.core.arrays import one_hot
 from jaxbandit.engine.round import Lane
-from jaxbandit.families import FAMILIES, Family
-from jaxbandit.families.base import one_arm
+from jaxbandit.families.base import Family, one_arm
+from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import RawKey
 

@@ -17,7 +17,7 @@ from jaxbandit.core.records import with_fields
 from jaxbandit.engine.drivers.base import LANE_GROUP
 from jaxbandit.engine.round import Lane, Run, pseudo_regret
 from jaxbandit.engine.tasks.regret import RegretTask
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 
 _CHECKPOINTS = 24
 

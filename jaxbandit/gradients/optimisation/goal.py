@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.environments.base import Problem, checked_any_problem
-from jaxbandit.families.batching import checked_problem
+from jaxbandit.families.base import checked_problem
 from jaxbandit.gradients import expected_regret, expected_stopping_time
 from jaxbandit.gradients.expectations import for_descent
 from jaxbandit.gradients.objectives import Inputs, Objective, Regret, StoppingTime

@@ -12,7 +12,7 @@ from jaxbandit import random
 from jaxbandit.core.arguments import broadcast_named, count, real_array, require
 from jaxbandit.environments.base import Environment
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families import Family
+from jaxbandit.families.base import Family
 from jaxbandit.gradients.optimisation.descent import default_optimiser, descend
 from jaxbandit.gradients.optimisation.goal import Goal
 from jaxbandit.policies.policy import Policy, checked_policy
