@@ -71,8 +71,10 @@ from .policies.thompson import Thompson as Thompson
 from .random.choice import argmax as argmax
 from .random.streams import STREAM_VERSION as STREAM_VERSION
 from .results.estimate import Estimate as Estimate
-from .results.identification import IdentificationResult as IdentificationResult
-from .results.regret import RegretResult as RegretResult
+from .results.simulated import (
+    IdentificationResult as IdentificationResult,
+    RegretResult as RegretResult,
+)
 from .results.tables import table as table
 from .simulation.check import check as check
 from .simulation.identify import identify as identify

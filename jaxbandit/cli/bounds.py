@@ -16,8 +16,7 @@ from jaxbandit.cli.options import ArmOptions
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.values import number, numbers, whole
 from jaxbandit.core.arguments import count
-from jaxbandit.results.markup import as_text
-from jaxbandit.results.numbers import counted, figure
+from jaxbandit.results.text import as_text, counted, figure
 
 # Its key in JSON, its line in the table, and how to compute it.
 Entry = tuple[str, str, Callable[[], Any]]

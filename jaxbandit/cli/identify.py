@@ -14,8 +14,7 @@ from jaxbandit.cli.output import Output
 from jaxbandit.cli.rare import compare_estimates
 from jaxbandit.cli.values import choice, distinct, number, whole
 from jaxbandit.families.base import checked_problem
-from jaxbandit.results.markup import as_text
-from jaxbandit.results.numbers import figure
+from jaxbandit.results.text import as_text, figure
 from jaxbandit.solvers.questions import asks_best_arm
 from jaxbandit.sweeps.summary import summarise
 

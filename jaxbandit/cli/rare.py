@@ -9,7 +9,7 @@ import jaxbandit as jb
 from jaxbandit.cli import text
 from jaxbandit.cli.comparison import at_level, provenance, run_each
 from jaxbandit.cli.output import Output
-from jaxbandit.results.markup import as_text
+from jaxbandit.results.text import as_text
 from jaxbandit.sweeps.summary import summarise
 
 

@@ -13,8 +13,7 @@ from jaxbandit.cli.catalogue import POLICIES
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.rare import compare_estimates
 from jaxbandit.cli.values import choice, distinct, whole
-from jaxbandit.results.markup import as_text
-from jaxbandit.results.numbers import counted, figure, with_error
+from jaxbandit.results.text import as_text, counted, figure, with_error
 from jaxbandit.sweeps.summary import summarise
 
 

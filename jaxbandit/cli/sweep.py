@@ -13,8 +13,8 @@ from jaxbandit.cli.comparison import pulls_by_name
 from jaxbandit.cli.output import Output
 from jaxbandit.cli.sweep_file import read_sweep
 from jaxbandit.cli.values import choice, noted, whole
-from jaxbandit.results.markup import as_text
-from jaxbandit.results.unseen import FEW_LOCK_INS
+from jaxbandit.results.quantities import FEW_LOCK_INS
+from jaxbandit.results.text import as_text
 from jaxbandit.sweeps.summary import STOPPING_QUANTILES
 
 if TYPE_CHECKING:

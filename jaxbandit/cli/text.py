@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxbandit.core.records import Record
-from jaxbandit.results.numbers import counted, figure, with_error, with_interval
+from jaxbandit.results.text import counted, figure, with_error, with_interval
 
 _ARMS_SHOWN = 20
 _USUAL = {"first_run": 0, "feedback_every": 1, "delay": 0, "max_delay": None, "tolerance": 0}

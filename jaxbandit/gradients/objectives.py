@@ -33,11 +33,10 @@ from jaxbandit.gradients.rare_rewards import Alteration, AlteredBatch, least_odd
 from jaxbandit.gradients.replay import replayed_change
 from jaxbandit.gradients.second_pass import Moves, Outcomes
 from jaxbandit.policies.policy import Policy, checked_policy
-from jaxbandit.results.base import warn_of_invalid_runs
 from jaxbandit.results.estimate import average
-from jaxbandit.results.lock_ins import LockIn, lock_in
-from jaxbandit.results.regret import played_stats
-from jaxbandit.results.unseen import Seen, least_error
+from jaxbandit.results.lock_ins import LockIn, Seen, least_error, lock_in
+from jaxbandit.results.simulated import played_stats
+from jaxbandit.results.warnings import warn_of_invalid_runs
 from jaxbandit.simulation.identify import identify
 from jaxbandit.simulation.run import run
 from jaxbandit.simulation.simulate import simulate

@@ -15,7 +15,7 @@ from jaxbandit.plots import drawing, references, style
 from jaxbandit.plots.series import Series, require_runs, sources, split_all
 from jaxbandit.results.datasets import Results, headline, pooled_instances
 from jaxbandit.results.estimate import average
-from jaxbandit.results.export import POOLED
+from jaxbandit.results.quantities import POOLED
 from jaxbandit.solvers.allocation import optimal_allocation
 from jaxbandit.user_code.compiled import jit
 

@@ -15,7 +15,7 @@ from jaxbandit.plots.curves import (
 )
 from jaxbandit.plots.series import Series, require_runs, sources
 from jaxbandit.results.datasets import Results, headline, pooled_instances
-from jaxbandit.results.estimate import average, chance_interval
+from jaxbandit.results.estimate import average, rate_interval
 
 _TAIL_POINTS = 40
 
@@ -103,7 +103,7 @@ def _counted_tail(series: Series) -> Curve:
     levels = np.geomspace(0.9 * low, high, _TAIL_POINTS)
     above, instances = regret > levels[:, None], pooled_instances(series.data)
     chance = np.asarray(average(above, valid, -1).value)
-    band = np.asarray(chance_interval(above, valid, -1, 0.95, instances))
+    band = np.asarray(rate_interval(above, valid, -1, 0.95, instances))
     return Curve(series.label, levels, chance, tuple(band), np.ones(len(levels), bool))
 
 

@@ -13,7 +13,7 @@ from jaxbandit.core.arguments import real_array
 from jaxbandit.plots import drawing, style
 from jaxbandit.plots.series import Series, axis_name, is_numeric, split_all, with_axis
 from jaxbandit.results.datasets import headline, reliability
-from jaxbandit.results.display import POOL_ADVICE
+from jaxbandit.results.text import POOL_ADVICE
 
 # By label: a number or a function of the points. An array's order could differ from theirs.
 Bounds = Mapping[Any, Any] | None

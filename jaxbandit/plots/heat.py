@@ -14,7 +14,7 @@ from jaxbandit.core.arguments import flag, one_of
 from jaxbandit.plots import drawing
 from jaxbandit.plots.series import axis_name, sources, with_axis
 from jaxbandit.results.datasets import Results, headline, reliability
-from jaxbandit.results.numbers import label_of
+from jaxbandit.results.text import label_of
 
 _MOST_TICKS = 12
 _MOST_WRITTEN = 10

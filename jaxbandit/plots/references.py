@@ -14,7 +14,7 @@ from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.plots.series import Series
 from jaxbandit.policies.setting import as_family
-from jaxbandit.results.export import POOLED
+from jaxbandit.results.quantities import POOLED
 
 CHANGING = "the arms change, so they have no fixed means or gaps"
 _UNKNOWN = (

@@ -13,8 +13,8 @@ from jaxbandit.plots import drawing
 from jaxbandit.policies.setting import as_family
 from jaxbandit.results import datasets
 from jaxbandit.results.datasets import Results, headline
-from jaxbandit.results.export import POOLED
-from jaxbandit.results.numbers import label_of
+from jaxbandit.results.quantities import POOLED
+from jaxbandit.results.text import label_of
 
 MOST_SERIES = 40
 

@@ -24,8 +24,8 @@ from jaxbandit.rare.estimate import RareEstimate
 from jaxbandit.rare.events import Event, LargeRegret, Regret, WrongAtRisk, WrongWithinBudget
 from jaxbandit.rare.likelihood import checked_exponential, checked_proposals
 from jaxbandit.rare.sampling import measured
-from jaxbandit.results.checks import warn_of_ties
-from jaxbandit.results.export import asked_attributes
+from jaxbandit.results.quantities import asked_attributes
+from jaxbandit.results.warnings import warn_of_ties
 from jaxbandit.simulation.identify import checked_goal
 from jaxbandit.solvers.questions import Question, checked_tolerance, question_for
 

@@ -11,7 +11,7 @@ from jaxbandit.core.records import is_built_in
 from jaxbandit.families.base import Family
 from jaxbandit.rare.events import Event, Runs, means_of
 from jaxbandit.rare.likelihood import Proposals
-from jaxbandit.results.drift import contradicted_means
+from jaxbandit.results.warnings import contradicted_means
 
 _FEWEST_EFFECTIVE = 100
 _LARGEST_SHARE = 0.03

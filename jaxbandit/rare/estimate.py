@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from jaxbandit.families.base import Family
-from jaxbandit.results.numbers import counted, figure, with_error
+from jaxbandit.results.text import counted, figure, with_error
 from jaxbandit.version import __version__
 
 if TYPE_CHECKING:

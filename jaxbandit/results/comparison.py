@@ -10,7 +10,7 @@ import xarray
 
 from jaxbandit.results import datasets
 from jaxbandit.results.estimate import Estimate, average, unseen_share
-from jaxbandit.results.unseen import FEW_LOCK_INS, LEAST_STDERR
+from jaxbandit.results.quantities import FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.solvers.questions import BestArm
 
 # Results at different values of these are not compared, even where they are no axes.

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas
 import xarray
 
 from jaxbandit.core.arrays import is_traced
-from jaxbandit.results.export import POOLED
-from jaxbandit.results.regret import RegretResult
-from jaxbandit.results.unseen import FEW_COMMITMENTS
+from jaxbandit.results.quantities import FEW_COMMITMENTS, POOLED
 
 # A result, a rare event's estimate or a sweep's Dataset; or a dict of those by label.
 Results = Any
@@ -80,9 +79,34 @@ def _dataset(result: Any, means: bool) -> xarray.Dataset:
     elif is_traced(result):
         raise TypeError("cannot show a traced result: return it from jit or vmap first")
     else:
-        data = result.to_xarray(**({"means": means} if isinstance(result, RegretResult) else {}))
+        data = result.to_xarray(**({"means": means} if hasattr(result, "valid") else {}))
     name = headline(data)
     if np.size(data[name]) == 0:
         raise ValueError("the selection is empty, so there is nothing to show")
     # Under its own name, an estimate that is not reliable is NaN.
     return data.assign({name: data["value"]}) if {"value", "reliable"} <= set(data) else data
+
+
+def frame_of_runs(data: xarray.Dataset) -> pandas.DataFrame:
+    """A row for each run of a result's Dataset, as it ended. Other axes spread over columns."""
+    data = data.drop_dims("round", errors="ignore").isel(time=-1, missing_dims="ignore")
+    rows = [str(dim) for dim in data["valid"].dims]
+    instance, run = np.divmod(data["run"], data.sizes["run"] // data.sizes.get(POOLED, 1))
+    places = {dim: data[dim] for dim in rows} | {"run": run + data.attrs.get("first_run", 0)}
+    if POOLED in data.dims:
+        data, places = data.isel({POOLED: instance}), {POOLED: instance, **places}
+    places |= {str(name): at for name, at in data.coords.items() if not at.ndim}
+    by_run = {str(name): x for name, x in data.items() if "run" in x.dims}
+    truth = {
+        str(name): x for name, x in data.items() if str(name).startswith(("true_", "question_"))
+    }
+    arms = data.get("arm_name", data["arm"]).to_numpy()
+    columns = {}
+    for name, variable in (places | by_run | truth).items():
+        own = [dim for dim in variable.dims if dim not in rows]
+        sizes = {dim: data.sizes[dim] for dim in (*rows, *own)}
+        values = variable.variable.set_dims(sizes).to_numpy()
+        for index in np.ndindex(values.shape[len(rows) :]):
+            labels = (arms[at] if dim == "arm" else at for dim, at in zip(own, index))
+            columns["_".join(map(str, [name, *labels]))] = values[(..., *index)].ravel()
+    return pandas.DataFrame(columns)

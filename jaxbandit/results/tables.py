@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas
 
-from jaxbandit.results import datasets, markup, numbers
+from jaxbandit.results import datasets, text as markup, text as numbers
 from jaxbandit.results.comparison import Entry, compared, entries
-from jaxbandit.results.display import POOL_ADVICE
+from jaxbandit.results.text import POOL_ADVICE
 
 _HEADINGS = {
     "mean_regret": "mean regret",

@@ -21,10 +21,8 @@ from jaxbandit.families.base import Family, broadcast_fields, checked_problem, g
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.assumptions import assumed_families
 from jaxbandit.policies.policy import Policy
-from jaxbandit.results.base import fine_gaps, recommended_gaps
-from jaxbandit.results.checks import require_varying_arms, warn_of_doubts, warn_of_ties
-from jaxbandit.results.identification import IdentificationResult
-from jaxbandit.results.origin import origin
+from jaxbandit.results.simulated import IdentificationResult, fine_gaps, origin, recommended_gaps
+from jaxbandit.results.warnings import require_varying_arms, warn_of_result, warn_of_ties
 from jaxbandit.simulation.run import run
 from jaxbandit.solvers.questions import (
     Question,
@@ -104,7 +102,7 @@ def identify(
         **plan.report(),
     )
     independent = not options.common_noise and batch.problem.batch_shape == problem.batch_shape
-    warn_of_doubts(result, independent)
+    warn_of_result(result, independent)
     return as_jax_arrays(result)
 
 

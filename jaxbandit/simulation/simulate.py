@@ -17,12 +17,9 @@ from jaxbandit.environments.base import Problem, checked_any_problem, last_arms
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.traits import policies_in
-from jaxbandit.results.base import fine_gaps
-from jaxbandit.results.checks import warn_of_doubts
 from jaxbandit.results.lock_ins import lock_in
-from jaxbandit.results.origin import origin
-from jaxbandit.results.regret import RegretResult, Trace
-from jaxbandit.results.trace import TraceWithChances
+from jaxbandit.results.simulated import RegretResult, Trace, fine_gaps, origin
+from jaxbandit.results.warnings import warn_of_result
 from jaxbandit.simulation.run import run
 
 
@@ -65,12 +62,12 @@ def simulate(problem: Problem, policy: Policy, *, horizon: int, **given: Any) ->
         _origin=origin(policy, batch),
         **plan.report(),
     )
-    warn_of_doubts(result)
+    warn_of_result(result)
     return as_jax_arrays(result)
 
 
 def _trace(pulls: Any, chances: Any) -> Any:
-    return Trace(*pulls) if chances is None else TraceWithChances(pulls.arm, pulls.reward, chances)
+    return Trace(*pulls) if chances is None else Trace(pulls.arm, pulls.reward, chances)
 
 
 def recorded_rounds(record: Any, horizon: int, lanes: int = 1) -> np.ndarray:

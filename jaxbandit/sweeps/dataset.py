@@ -8,7 +8,7 @@ import numpy as np
 import xarray
 
 from jaxbandit.core.errors import ResultWarning, warn
-from jaxbandit.results.unseen import FEW_COMMITMENTS, FEW_LOCK_INS, LEAST_STDERR
+from jaxbandit.results.quantities import FEW_COMMITMENTS, FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.sweeps.block import Block, Variable
 from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.tasks import headline

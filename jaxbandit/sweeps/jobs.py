@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbandit.core.errors import silenced
 from jaxbandit.core.options import Options
-from jaxbandit.results.checks import doubts
+from jaxbandit.results.warnings import result_warnings
 from jaxbandit.simulation.identify import identify
 from jaxbandit.simulation.simulate import simulate
 from jaxbandit.simulation.trial import try_first_choice
@@ -49,7 +49,7 @@ def run_job(job: Job, progress: bool = False) -> Block:
     found: tuple = ()
     if not job.task.is_rare:
         provenance = {"engine": result.engine, "engine_reason": result.engine_reason, **provenance}
-        found = tuple(doubts(result))
+        found = tuple(result_warnings(result))
     return Block(
         job.keys,
         {name: Variable(dims, x[: len(job.keys)]) for name, (dims, x) in variables.items()},

@@ -10,10 +10,9 @@ from jaxbandit.core.arrays import float_dtype
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
 from jaxbandit.environments.base import Environment
-from jaxbandit.results.base import Result
 from jaxbandit.results.estimate import Estimate, average, proportion_interval
-from jaxbandit.results.regret import RegretResult
-from jaxbandit.results.unseen import FEW_LOCK_INS
+from jaxbandit.results.quantities import FEW_LOCK_INS
+from jaxbandit.results.simulated import RegretResult
 
 # Each variable's dimensions after the batch's, and its values.
 Summary = dict[str, tuple[tuple[str, ...], Any]]
@@ -27,7 +26,7 @@ _SLICE = 2**19
 
 def summarise(result: Any) -> Summary:
     """The averages over the runs of a result or a rare estimate, with at most one batch axis."""
-    if not isinstance(result, Result):
+    if not hasattr(result, "valid"):
         return _of_rare_event(result)
     result = jax.device_get(result)
     valid, runs = result.valid, len(result.batch_shape)

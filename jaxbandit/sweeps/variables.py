@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.records import described_fields
-from jaxbandit.results.unseen import FEW_LOCK_INS, LEAST_STDERR
+from jaxbandit.results.quantities import FEW_LOCK_INS, LEAST_STDERR
 from jaxbandit.sweeps.block import Variable
 from jaxbandit.sweeps.summary import LEVEL, STOPPING_QUANTILES, summarise
 from jaxbandit.sweeps.tasks import Task, headline

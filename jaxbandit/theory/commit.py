@@ -12,7 +12,7 @@ from jaxbandit.families.base import Family
 from jaxbandit.theory.formula import Instance, evaluate
 
 if TYPE_CHECKING:
-    from jaxbandit.results.regret import RegretResult
+    from jaxbandit.results.simulated import RegretResult
 
 
 class ETCBound(NamedTuple):

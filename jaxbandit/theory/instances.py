@@ -24,7 +24,7 @@ from jaxbandit.theory.commit import require_regret_result
 from jaxbandit.theory.formula import Instance, evaluate
 
 if TYPE_CHECKING:
-    from jaxbandit.results.regret import RegretResult
+    from jaxbandit.results.simulated import RegretResult
 
 
 def two_gaussians(gap: Any, *, sigma: Any = 1.0) -> Gaussian:

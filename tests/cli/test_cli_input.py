@@ -11,7 +11,7 @@ import jaxbandit.identification
 import jaxbandit.policies
 from jaxbandit.cli import values
 from jaxbandit.cli.catalogue import PARTS, POLICIES, QUESTIONS, STRATEGIES, build, checked, is_word
-from jaxbandit.results.numbers import with_error
+from jaxbandit.results.text import with_error
 
 REGRET = "regret --means 0.9,0.8"
 

@@ -8,8 +8,7 @@ import pytest
 from regret_support import simulated
 
 import jaxbandit as jb
-from jaxbandit.results.checks import _excess_errors
-from jaxbandit.results.drift import contradicted_means
+from jaxbandit.results.warnings import _excess_errors, contradicted_means
 
 
 def warnings_of(call):

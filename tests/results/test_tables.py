@@ -12,7 +12,7 @@ from result_cases import RUNS, rare_estimate, regret_result, stopping_result, tw
 from scipy import stats
 
 import jaxbandit as jb
-from jaxbandit.results.numbers import with_error
+from jaxbandit.results.text import with_error
 
 BASE = regret_result(two_arms(0.5))
 NOISE = np.random.default_rng(5).normal(0, 1, BASE.regret.shape).astype(np.float32)

@@ -12,8 +12,8 @@ from jaxbandit.core.errors import warn
 from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.base import last_arms
-from jaxbandit.results.lock_ins import lock_in
-from jaxbandit.results.unseen import FEW_COMMITMENTS, LEAST_STDERR, Seen, least_error
+from jaxbandit.results.lock_ins import Seen, least_error, lock_in
+from jaxbandit.results.quantities import FEW_COMMITMENTS, LEAST_STDERR
 from jaxbandit.sweeps.block import Block, Variable
 from jaxbandit.sweeps.cells import CALL, POLICY, PROBLEM, Cells
 from jaxbandit.sweeps.dataset import Collector

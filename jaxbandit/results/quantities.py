@@ -1,0 +1,351 @@
+"""The quantities that results measure, each defined once.
+
+Printing, exports, tables, plots, sweeps and the command all read them from here. To add a summary,
+add a line to `QUANTITIES`. Stored sweeps use its name, and their older cells are NaN in it.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxbandit.core.lanes import map_own
+from jaxbandit.core.records import described_fields
+from jaxbandit.results.text import POOL_ADVICE, as_html, counted, figure, with_error, with_interval
+from jaxbandit.version import __version__
+
+# A task says what made a result: `simulate`, `identify` at a risk or within a budget, or one of the
+# functions of `jaxbandit.rare`.
+REGRET, AT_RISK, BUDGET = "regret", "identification", "budget"
+SIMULATED = (REGRET, AT_RISK, BUDGET)
+RARE = ("error_probability", "regret_tail", "mean_regret")
+
+# The standard error that unseen lock-ins allow. Paired differences of the runs need it.
+LEAST_STDERR = "least_stderr"
+# True where the final standard error is that one.
+FEW_LOCK_INS = "few_lock_ins"
+# The same flag in stores of earlier releases, whose standard error left the lock-ins out.
+FEW_COMMITMENTS = "few_wrong_commitments"
+# A sweep's cell that lacks one of these has 0 and not NaN, which as a flag would be true.
+ZERO_IF_ABSENT = ("reliable", FEW_LOCK_INS, FEW_COMMITMENTS, LEAST_STDERR)
+
+_STDERR, _INTERVAL = ("stderr",), ("error_low", "error_high")
+
+
+class Quantity(NamedTuple):
+    """Something that is measured on each instance, at each risk, budget or level."""
+
+    name: str
+    label: str
+    tasks: tuple[str, ...]  # whose results have it
+    # From a result's runs: the value, a tuple of it and its errors, or None if it does not apply.
+    # By default it is the result's attribute of this name.
+    measure: Callable[[Any], Any] | None = None
+    errors: tuple[str, ...] = ()  # the names of its standard error, or of its 95% interval's ends
+    dim: str = ""  # "time" or "arm", if it has a value for each
+    direction: int = -1  # -1 if lower is better, 1 if higher is, 0 if neither
+    unit: str = ""
+    short: str = ""  # its label beside others, if that differs
+    # The variable with a value for each run that it is the mean of, by which tables pair runs.
+    samples: str = ""
+    digits: int = 4  # to print, if it has no error
+
+    @property
+    def has_interval(self) -> bool:
+        return len(self.errors) == 2
+
+    @property
+    def axis_label(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
+
+    def heading(self, short: bool = False) -> str:
+        return (self.short if short and self.short else self.label) + " [95%]" * self.has_interval
+
+    def text(self, row: Mapping[str, Any]) -> str:
+        """Its value in a row of variables, with its error. A value that is missing is a dash."""
+        value, *errors = (row.get(name, math.nan) for name in (self.name, *self.errors))
+        if self.has_interval:
+            return with_interval(value, *errors)
+        return with_error(value, *errors) if errors else figure(value, self.digits)
+
+
+def _mean_of(name: str) -> Callable[[Any], Any]:
+    return lambda out: None if (runs := getattr(out, name)) is None else out._average(runs).value
+
+
+def _fixed_arm_regret(out: Any) -> Any:
+    return None if out._last_arms is None else out.against_best_fixed_arm().mean_regret
+
+
+def _count(out: Any, runs: np.ndarray) -> np.ndarray:
+    return np.sum(runs, out._run_axis, np.int32)
+
+
+# In the order of a Dataset's variables. A task's first quantity is its headline.
+_DEFINITIONS = (
+    Quantity("error_probability", "error probability", ("error_probability",), errors=_STDERR),
+    Quantity("regret_tail", "chance of more regret", ("regret_tail",), errors=_STDERR),
+    Quantity(
+        "mean_regret",
+        "mean regret",
+        (REGRET, "mean_regret"),
+        lambda out: out._mean_regret(),
+        errors=_STDERR,
+        dim="time",
+        unit="reward units",
+        samples="regret",
+    ),
+    Quantity(
+        "mean_fixed_arm_regret",
+        "mean fixed arm regret",
+        (REGRET,),
+        _fixed_arm_regret,
+        errors=_STDERR,
+        dim="time",
+        short="against a fixed arm",
+    ),
+    Quantity(
+        "mean_stopping_time",
+        "mean stopping time",
+        (AT_RISK,),
+        lambda out: out._average(out.stopping_time, out.stopped),
+        errors=_STDERR,
+        unit="pulls",
+        samples="stopping_time",
+    ),
+    Quantity(
+        "median_stopping_time",
+        "median stopping time",
+        (AT_RISK,),
+        lambda out: out.quantiles(0.5),
+        short="median",
+    ),
+    Quantity(
+        "q95_stopping_time",
+        "95% quantile of the stopping time",
+        (AT_RISK,),
+        lambda out: out.quantiles(0.95),
+        short="95%",
+    ),
+    Quantity("stop_rate", "stop rate", (AT_RISK,), direction=1),
+    Quantity(
+        "capped_runs",
+        "capped runs",
+        (AT_RISK,),
+        lambda out: _count(out, out.valid & ~out.stopped),
+        short="capped",
+    ),
+    Quantity(
+        "error_rate",
+        "error rate",
+        SIMULATED,
+        lambda out: (out.error_rate, *out.error_interval()),
+        errors=_INTERVAL,
+    ),
+    Quantity("simple_regret", "simple regret", SIMULATED, unit="reward units", digits=3),
+    Quantity("value", "value", RARE, errors=_STDERR),
+    Quantity("stderr", "standard error", RARE, direction=0),
+    Quantity("log_value", "log value", RARE),
+    Quantity("relative_error", "relative error", RARE, direction=0),
+    Quantity("reliable", "reliable", RARE, direction=0),
+    Quantity("effective_runs", "effective runs", RARE, direction=0, digits=3),
+    Quantity("tail_shape", "tail shape", RARE, direction=0),
+    Quantity("unfinished", "unfinished", RARE),
+    Quantity("invalid_runs", "invalid runs", SIMULATED + RARE, lambda out: _count(out, ~out.valid)),
+    Quantity("mean_pulls", "mean pulls", SIMULATED, _mean_of("pulls"), dim="arm", direction=0),
+    Quantity(
+        "mean_variances", "variance", SIMULATED, _mean_of("variances"), dim="arm", direction=0
+    ),
+    Quantity(FEW_LOCK_INS, "few lock-ins", (REGRET,), lambda out: out._few_lock_ins(), direction=0),
+)
+QUANTITIES = {quantity.name: quantity for quantity in _DEFINITIONS}
+
+# What is shown after a task's headline, by a printed result and by the command.
+_PRINTED = {REGRET: ["error_rate"], AT_RISK: ["error_rate", "stop_rate"], BUDGET: ["simple_regret"]}
+_COLUMNS = _PRINTED | {
+    AT_RISK: ["median_stopping_time", "q95_stopping_time", *_PRINTED[AT_RISK], "capped_runs"]
+}
+
+
+def quantities_of(task: str) -> list[Quantity]:
+    return [quantity for quantity in QUANTITIES.values() if task in quantity.tasks]
+
+
+def headline(task: str) -> Quantity:
+    """The quantity that a task is about, by which policies are compared."""
+    return quantities_of(task)[0]
+
+
+def printed(task: str) -> list[Quantity]:
+    return [headline(task), *(QUANTITIES[name] for name in _PRINTED.get(task, ()))]
+
+
+def summary_names(task: str) -> set[str]:
+    """The variables that the summary of a task's result can have."""
+    return {name for each in quantities_of(task) for name in (each.name, *each.errors)}
+
+
+def columns(task: str, row: Mapping[str, Any]) -> dict[str, str]:
+    """A row of a task's variables as the cells of a table, by their headings."""
+    first = headline(task)
+    if task in RARE:
+        text = QUANTITIES["value"].text(row)
+        text = text if row["reliable"] else f"unreliable ({figure(row['value'], 1)}?)"
+        return {first.label: text, "effective runs": QUANTITIES["effective_runs"].text(row)}
+    names = [name for name in ["mean_fixed_arm_regret"] if name in row] + _COLUMNS[task]
+    shown = [first, *(QUANTITIES[name] for name in names)]
+    return {quantity.heading(short=True): quantity.text(row) for quantity in shown}
+
+
+if TYPE_CHECKING:
+    import xarray
+
+# The dimension of a list of risks, budgets or regrets. A Dataset calls it delta, budget or above.
+LEVEL = "level"
+# The dimension of the true parameters along the instances that were pooled.
+POOLED = "pooled_instance"
+
+ROWS_SHOWN = 8
+
+
+class Variable(NamedTuple):
+    dims: tuple[str, ...]  # after the batch's
+    values: np.ndarray
+
+
+Summary = dict[str, Variable]
+
+
+class Result:
+    """What has quantities. A subclass can be printed, exported, tabled, plotted and swept."""
+
+    problem: Any  # broadcast to the batch
+    pooled = False
+
+    @property
+    def task(self) -> str:
+        """What made it, which decides its quantities."""
+        raise NotImplementedError
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self.problem.means)[:-1]
+
+    def variables(self, keep_runs: bool = False, means: bool = True) -> Summary:
+        """Its summary, the numbers of its problem and question, and if asked those of each run."""
+        found = summarise(self)
+        records = {"true": self.problem, "question": getattr(self, "question", None)}
+        for prefix, record in records.items():
+            for name, values, by_arm in () if record is None else described_fields(record):
+                dims = (POOLED,) * self.pooled + ("arm",) * by_arm
+                found[f"{prefix}_{name}"] = Variable(dims, np.asarray(values))
+        return found | self._run_variables(means) if keep_runs else found
+
+    def to_xarray(self, *, means: bool = True) -> "xarray.Dataset":
+        """A labelled copy, with the dimensions batch_0, ..., run, time, arm and the levels' name.
+
+        Leaving out the empirical `means` saves drawing them for a policy that commits.
+        """
+        import xarray
+
+        batch = [f"batch_{axis}" for axis in range(len(self.batch_shape))]
+        coords, variables = self._coords(), {}
+        for name, (dims, values) in self.variables(True, means).items():
+            named = [next(iter(coords)) if dim == LEVEL else dim for dim in dims]
+            variables[name] = (batch + named, values)
+        data = xarray.Dataset(variables, coords, self._attributes())
+        numbered = [dim for dim in ("arm", POOLED) if dim in data.dims]
+        return data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in numbered})
+
+    def __repr__(self) -> str:
+        heading, rows, remarks = self._printed(lambda *numbers: " ± ".join(map(figure, numbers)))
+        lines = [
+            ", ".join(f"{label} {cell}" for label, cell in row.items()) for row in rows.values()
+        ]
+        lines = [f"{list(index)} {line}" if index else line for index, line in zip(rows, lines)]
+        return "\n  ".join([heading, *lines, *remarks])
+
+    def _repr_html_(self) -> str | None:
+        heading, rows, remarks = self._printed(with_error)
+        table = [{"": str(list(index))} | row if index else row for index, row in rows.items()]
+        return as_html(table, int("" in table[0]), [heading], remarks)
+
+    def _printed(self, with_stderr: Callable) -> tuple[str, dict[tuple, dict[str, str]], list[str]]:
+        """The heading, the cells of the first rows by their index, and what to say under them."""
+        final, is_one_run = self._at_horizon(), getattr(self, "runs", None) == 1
+        columns = {}
+        for name, places in itertools.islice(final._coords().items(), 1):
+            columns = {"at round": [places[-1]]} if name == "time" else {name: [places]}
+        for quantity in printed(self.task):
+            found = _measured(final, quantity).values()
+            numbers = [x[..., -1] if "time" in dims else x for dims, x in found]
+            has_stderr = not (quantity.has_interval or is_one_run)
+            columns[quantity.label.removeprefix("mean ")] = numbers if has_stderr else numbers[:1]
+        shape = numbers[0].shape
+
+        def cell(numbers: list, index: tuple) -> str:
+            value, *stderr = (np.broadcast_to(x, shape)[index] for x in numbers)
+            return with_stderr(value, *stderr) if stderr else figure(value)
+
+        rows = {
+            index: {label: cell(numbers, index) for label, numbers in columns.items()}
+            for index in itertools.islice(np.ndindex(shape), ROWS_SHOWN)
+        }
+        hidden = math.prod(shape) - ROWS_SHOWN
+        remarks = [f"... and {hidden} more"] * (hidden > 0) + [POOL_ADVICE] * is_one_run
+        return f"{type(self).__name__}: {self._heading()}", rows, remarks
+
+    def _heading(self) -> str:
+        return counted(self.problem.arms, f"{type(self.problem).__name__} arm")
+
+    def _at_horizon(self) -> Self:
+        """Without earlier rounds, which are costly to average."""
+        return self
+
+    def _measure(self, quantity: Quantity) -> Any:
+        """As `Quantity.measure`. A result that keeps no runs has an attribute for each."""
+        return getattr(self, quantity.name)
+
+    def _run_variables(self, means: bool) -> Summary:
+        return {}
+
+    def _coords(self) -> dict[str, Any]:
+        """Of its Dataset. The levels, or else the recorded rounds, come first."""
+        return {}
+
+    def _attributes(self) -> dict[str, Any]:
+        return {"family": type(self.problem).__name__, "jaxbandit_version": __version__}
+
+
+def summarise(result: Result) -> Summary:
+    """Each quantity of a concrete result, and its errors, in NumPy."""
+    result = jax.device_get(result)
+    parts = (_measured(result, quantity) for quantity in quantities_of(result.task))
+    return {name: variable for part in parts for name, variable in part.items()}
+
+
+def _measured(result: Result, quantity: Quantity) -> Summary:
+    if (found := result._measure(quantity)) is None:
+        return {}
+    arrays = [np.asarray(x) for x in (found if isinstance(found, tuple) else [found])]
+    dims = (LEVEL, quantity.dim) if quantity.dim else (LEVEL,)
+    dims = dims[len(dims) + len(result.batch_shape) - arrays[0].ndim :]  # those that it has
+    return {name: Variable(dims, x) for name, x in zip((quantity.name, *quantity.errors), arrays)}
+
+
+def asked_attributes(question: Any, tolerance: Any) -> dict[str, Any]:
+    """For a Dataset. Each is left out at its default."""
+
+    def one_if_equal(values: Any) -> np.ndarray:
+        values = np.asarray(values)
+        return np.asarray(values.flat[0]) if np.all(values == values.flat[0]) else values
+
+    attributes: dict[str, Any] = {}
+    if question is not None:
+        attributes["question"] = repr(map_own(one_if_equal, question))
+    if tolerance is not None:
+        attributes["tolerance"] = float(str(np.ravel(tolerance)[0]))
+    return attributes
