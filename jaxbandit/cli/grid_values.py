@@ -6,7 +6,7 @@ from typing import Any
 from jaxbandit.cli.catalogue import PARTS, Catalogue, Description, build, is_word
 from jaxbandit.cli.quantity import read_quantity
 from jaxbandit.core.arguments import count, one_of
-from jaxbandit.sweeps.choices import function_of
+from jaxbandit.sweeps.request import function_of
 
 Axes = Mapping[str, list]
 # The value of something in one cell of the grid.

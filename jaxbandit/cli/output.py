@@ -14,7 +14,7 @@ import numpy as np
 from jaxbandit.cli.text import plain
 from jaxbandit.cli.values import noted
 from jaxbandit.core.system import write_whole
-from jaxbandit.sweeps.store.drive import require_mounted
+from jaxbandit.sweeps.store import require_mounted
 
 _PICTURE_ENDINGS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -10,12 +10,12 @@ from jaxbandit.cli.quantity import is_number
 from jaxbandit.cli.sweep_settings import AXIS_SETTINGS
 from jaxbandit.core.arguments import one_of
 from jaxbandit.plots import series
-from jaxbandit.sweeps.tasks import Task, chosen_task
+from jaxbandit.sweeps.request import Task, chosen_task
 
 
 def planned_plot(arguments: dict[str, Any], axis: str | None) -> Callable[..., Any]:
     """Decided from the arguments of `sweep`, so that a refusal comes before the simulation."""
-    task = chosen_task([name for name in arguments if arguments[name]], arguments["grid"])
+    task = chosen_task(arguments, arguments["grid"])
     listed = {name: arguments.get(name) for name in AXIS_SETTINGS}
     axes = arguments["grid"] | {name: at for name, at in listed.items() if isinstance(at, list)}
     numeric = [name for name, values in axes.items() if all(map(is_number, values))]

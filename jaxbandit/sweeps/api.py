@@ -1,25 +1,38 @@
-"""`sweep` and `load_sweep`."""
+"""`sweep` and `load_sweep`.
 
+A sweep checks its `Request`, builds its `Cells`, and fills a `Collector`: from the `Store` where it
+can, and otherwise by running `Jobs`. xarray and h5py are loaded only when they are needed.
+"""
+
+import contextlib
 import os
-import re
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, overload
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-import xarray
+import numpy as np
 
 from jaxbandit.core.arguments import flag
-from jaxbandit.engine.round import Observation
+from jaxbandit.core.errors import ResultWarning, warn
+from jaxbandit.core.options import Options, lists_options
+from jaxbandit.engine.progress import progress_bar
 from jaxbandit.environments.base import Problem
+from jaxbandit.simulation.trial import try_first_choice
 from jaxbandit.sweeps.cells import Cells
-from jaxbandit.sweeps.cluster import worker_count
-from jaxbandit.sweeps.dataset import Collector, describe, warn_of_failed_runs
-from jaxbandit.sweeps.request import Request
-from jaxbandit.sweeps.runner import compute_missing
-from jaxbandit.sweeps.store.changes import warn_of_callbacks, warn_of_changes
-from jaxbandit.sweeps.store.folder import Store
+from jaxbandit.sweeps.dataset import Collector, warn_of_failed_runs
+from jaxbandit.sweeps.jobs import Job, Jobs, run_job, run_on_cluster, worker_count
+from jaxbandit.sweeps.request import Request, chosen_task, noting
+from jaxbandit.sweeps.store import Store
+from jaxbandit.user_code.origin import loose_modules
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+# With fewer jobs the bar of cells moves too seldom, so each job shows its own as well.
+_JOBS_FOR_ONE_BAR = 20
 
 
+@lists_options()
 def sweep(
     problem: Problem | Callable[..., Problem],
     policies: Any,
@@ -29,86 +42,50 @@ def sweep(
     delta: Any = None,
     budget: Any = None,
     question: Any = None,
-    runs: int = 1000,
-    seed: Any = 0,
-    record: Any = None,
-    max_rounds: int | None = None,
-    tolerance: Any = None,
-    first_run: int = 0,
-    common_noise: bool = True,
-    feedback_every: Any = None,
-    delay: Any = None,
-    max_delay: int | None = None,
-    variances: bool = False,
     rare: bool = False,
     above: Any = None,
-    observe: Callable[[Observation], Any] | None = None,
-    trace: bool = False,
+    common_noise: bool = True,
     keep_runs: bool = False,
-    engine: str = "auto",
     store: str | os.PathLike | None = None,
     client: Any = None,
-    progress: bool = True,
-) -> xarray.Dataset:
+    **options: Any,
+) -> "Dataset":
     """Run each policy over a grid: regret with `horizon`, identification with `delta` or `budget`.
 
+    >>> arms = lambda gap: jb.Gaussian([0.0, -gap])
+    >>> data = jb.sweep(arms, jb.ExploreThenCommit(5), grid={"gap": [1, 2]}, horizon=10, runs=4)
+    >>> data.mean_regret.sel(time=10).values.tolist()  # five pulls of the worse arm
+    [[5.0, 10.0]]
+
     Args:
-        problem: one instance, or a function that gives one. A function receives the axes that it
-            names.
+        problem: one instance, or a function that gives one from the axes that it names.
         policies: labels and policies, each of which may be such a function.
         grid: the axes, by name.
         horizon: one, for regret curves; or a list, for an axis of final regrets.
-        delta: one risk, or a list for an axis. `budget`, `feedback_every` and `tolerance` may be
-            lists too.
-        question, delay: one, or a list or a dict of labels for an axis, or a function of the axes.
+        delta, budget: one, or a list for an axis, as `feedback_every` and `tolerance` may be.
+        question: like `delay`: one, a list or a dict of labels for an axis, or a function of axes.
         rare: estimate the mean regret or the error probability as `jaxbandit.rare` does.
-        above: estimate the chance of a regret above this level, or above each of a list.
+        above: estimate the probability of a regret above this level, or above each of a list.
         common_noise: give each cell the numbers that it would get alone, so that curves over the
             grid are smooth. False gives each problem noise of its own.
-        keep_runs: keep each run's values too. `observe` and `trace` imply it.
+        keep_runs: keep each run's values too. `observe`, `trace` and `probabilities` imply it.
         store: a folder that receives cells as they finish, and from which the sweep resumes.
         client: a `dask.distributed.Client` on whose workers to run.
 
-    The other arguments are those of `simulate` and `identify`; None means their default.
+    None means an argument's default.
     """
-    given = {
-        "horizon": horizon,
-        "delta": delta,
-        "budget": budget,
-        "question": question,
-        "runs": runs,
-        "seed": seed,
-        "record": record,
-        "max_rounds": max_rounds,
-        "tolerance": tolerance,
-        "first_run": first_run,
-        "common_noise": common_noise,
-        "feedback_every": feedback_every,
-        "delay": delay,
-        "max_delay": max_delay,
-        "variances": variances,
-        "rare": rare,
-        "above": above,
-        "observe": observe,
-        "trace": trace,
-        "keep_runs": keep_runs,
-        "engine": engine,
-    }
-    progress = flag("progress", progress)
+    for name in sorted(options.keys() - Options.fields().keys()):
+        raise TypeError(f"sweep() got an unexpected keyword argument {name!r}")
+    progress = options.pop("progress", None)
+    progress = progress is None or flag("progress", progress)
+    given = {"horizon": horizon, "delta": delta, "budget": budget, "question": question, **options}
+    given |= {"rare": rare, "above": above, "common_noise": common_noise, "keep_runs": keep_runs}
     folder = None if store is None else Store(store)
     workers = 0 if client is None else worker_count(client)
-    cells = Cells(problem, Request(problem, policies, grid, given))
-    collector = Collector(describe(cells), cells.keys())
+    cells = Cells(Request(problem, policies, grid, given))
+    collector = Collector(cells.description(), cells.keys())
     if folder is not None:
-        folder.fill(collector, cells)
-        warn_of_callbacks(cells)
-        warn_of_changes(cells, collector, folder)
-        try:
-            folder.note_sweep(collector.description, collector.keys)
-        except OSError as error:
-            if not collector.done.all():  # a finished store may be read-only
-                error.add_note(f"in the store {folder.path}")
-                raise
+        folder.begin(cells, collector)
     try:
         simulated = compute_missing(cells, collector, folder, client, workers, progress)
     except (KeyboardInterrupt, Exception) as stop:
@@ -123,47 +100,109 @@ def sweep(
     return data
 
 
+def compute_missing(
+    cells: Cells, collector: Collector, store: Store | None, client: Any, workers: int, bar: bool
+) -> int:
+    """Run the cells that the collector lacks, save them as they finish, and return their number."""
+    jobs, done = Jobs(cells, collector, workers, stores=store is not None), collector.done
+    if not jobs.cell_count:
+        return 0
+    jobs.raise_early()
+    warned = {"invalid", "capped"}  # `warn_of_failed_runs` counts these at the end
+
+    def warn_once(job: Job, warning: ResultWarning) -> None:
+        if warning.kind not in warned:
+            warned.add(warning.kind)
+            warn(ResultWarning(f"{warning} (first seen with {job.title})", warning.kind))
+
+    def starting() -> Iterator[Job]:
+        for job in jobs:
+            if _has_ties(job):  # which is worth knowing before its runs have taken hours
+                message = (
+                    "the best arms tie in a problem, so most of its runs will go on to max_rounds="
+                    f"{job.arguments['max_rounds']}: give a tolerance to let them stop"
+                )
+                warn_once(job, ResultWarning(message, "ties"))
+            yield job
+
+    if client is None:
+        own_bars = bar and len(jobs) < _JOBS_FOR_ONE_BAR
+        finished = ((job, run_job(job, own_bars)) for job in starting())
+    else:
+        finished = run_on_cluster(
+            client, starting(), loose_modules() if any(cells.codes) else set()
+        )
+    with (
+        contextlib.closing(store) if store else contextlib.nullcontext(),
+        contextlib.closing(finished),
+        progress_bar(bar, total=len(done), initial=int(done.sum()), unit="cell") as shown,
+    ):
+        for job, (block, found) in finished:
+            if store is not None:
+                notes = {"labels": cells.labels(job.cells), "sources": cells.sources(job.cells)}
+                store.save(block, collector.attributes | notes)
+            collector.add(block)
+            for warning in found:
+                warn_once(job, warning)
+            shown.update(int(done.sum()) - shown.n)
+    return jobs.cell_count
+
+
+def _has_ties(job: Job) -> bool:
+    if "delta" not in job.arguments or "question" in job.arguments or job.arguments["tolerance"]:
+        return False
+    means = job.problem.means
+    return int(np.sum(means == means.max(axis=-1, keepdims=True))) > len(means)
+
+
+def single_cells(problem: Problem, policies: Mapping[str, Any], **given: Any) -> dict[str, Any]:
+    """A sweep with no grid, as each policy's own result. Its warnings start with its label."""
+    task, results, show = chosen_task(given, ()), {}, warnings.showwarning
+    arguments = {name: x for name, x in given.items() if x is not None and task.takes(name)}
+    for label, policy in policies.items():
+        with noting(f"policy {label!r}"):
+            try_first_choice(problem, policy, {"max_rounds": Options.max_rounds} | arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, *x, **y: show(f"{label}: {text}", *x, **y)
+        for label, policy in policies.items():
+            with warnings.catch_warnings():  # so that two policies may give the same warning
+                results[label] = task.run(problem, policy, **arguments)
+    return results
+
+
 @overload
-def load_sweep(store: str | os.PathLike, which: int = -1) -> xarray.Dataset: ...
+def load_sweep(store: str | os.PathLike, which: int = -1) -> "Dataset": ...
 @overload
-def load_sweep(store: str | os.PathLike, which: Literal["all"]) -> list[xarray.Dataset]: ...
+def load_sweep(store: str | os.PathLike, which: Literal["all"]) -> "list[Dataset]": ...
 def load_sweep(store: str | os.PathLike, which: Any = -1) -> Any:
     """What `sweep` returned, or as much of it as has finished. Cells not yet `done` are NaN.
 
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as store:
+    ...     _ = jb.sweep(jb.Gaussian([0, -1]), jb.ExploreThenCommit(5), horizon=10, store=store)
+    ...     jb.load_sweep(store).mean_regret.sel(time=10).item()
+    5.0
+
     Args:
-        which: an index into the store's sweeps, which are in the order of their last runs; or
-            "all", for a list of them.
+        store: the folder that `sweep` was given.
+        which: an index into its sweeps, in the order of their last runs; or "all", for a list.
     """
-    folder = Store(store)
-    sweeps = folder.sweeps()
-    if not sweeps:
+    folder, loaded = Store(store), []
+    if not (sweeps := folder.sweeps()):
         raise FileNotFoundError(f"there is no sweep in {folder.path}")
-
-    def load(sweep: re.Match) -> xarray.Dataset:
-        collector = folder.collector(sweep)
-        if collector is None:
-            raise _Damaged(
-                f"{folder.path / sweep.string} is damaged: run that sweep again, which will find "
-                "its finished cells"
-            )
-        folder.fill(collector)
-        return collector.dataset()
-
-    if which == "all":
-        loaded = []
-        for each in sweeps:
-            try:
-                loaded.append(load(each))
-            except _Damaged as damage:
-                warnings.warn(str(damage), RuntimeWarning, stacklevel=2)
-        return loaded
-    if not isinstance(which, int) or not -len(sweeps) <= which < len(sweeps):
+    if which != "all" and not (isinstance(which, int) and -len(sweeps) <= which < len(sweeps)):
         raise ValueError(
             f'which must be "all" or an index into the {len(sweeps)} sweeps of {folder.path}, '
             f"got {which!r}"
         )
-    return load(sweeps[which])
-
-
-class _Damaged(ValueError):
-    pass
+    for each in sweeps if which == "all" else [sweeps[which]]:
+        if collector := folder.collector(each):
+            folder.fill(collector)
+            loaded.append(collector.dataset())
+            continue
+        path = folder.path / each.string
+        message = f"{path} is damaged: run that sweep again, which will find its finished cells"
+        if which != "all":
+            raise ValueError(message)
+        warn(RuntimeWarning(message))
+    return loaded if which == "all" else loaded[0]

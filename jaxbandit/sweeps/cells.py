@@ -1,61 +1,168 @@
-"""The cells of a sweep: what each one holds, and the key that names its numbers."""
+"""The cells of a sweep: what each one holds, and the key that names its numbers.
+
+Equal keys mean equal numbers. Users' stores rest on them, so how a key is made never changes.
+"""
 
 import functools
 import hashlib
 import json
+import uuid
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbandit.core.arrays import COUNT, MAX_COUNT
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, float_dtype
+from jaxbandit.core.errors import name_of
+from jaxbandit.core.lanes import separated
 from jaxbandit.core.precision import in_float64, needs_float64
-from jaxbandit.core.records import Record
-from jaxbandit.environments.base import Problem, checked_any_problem
-from jaxbandit.families.base import Family, checked_problem
-from jaxbandit.identification.strategy import Strategy, checked_strategy
-from jaxbandit.policies.policy import Policy, checked_policy
+from jaxbandit.core.records import Record, numeric_fields
+from jaxbandit.engine.user_code import Usage
+from jaxbandit.environments.base import checked_any_problem
+from jaxbandit.families.base import checked_problem
+from jaxbandit.identification.strategy import checked_strategy
+from jaxbandit.policies.policy import checked_policy
+from jaxbandit.random import streams
 from jaxbandit.solvers.questions import BeatsControl, question_for
-from jaxbandit.sweeps.block import KEY
-from jaxbandit.sweeps.choices import is_function
-from jaxbandit.sweeps.grid import at_point, noting_point
-from jaxbandit.sweeps.request import Request, numerics
-from jaxbandit.sweeps.revisions import cell_revisions
-from jaxbandit.sweeps.table import Table
-from jaxbandit.sweeps.user_code import Code, code_of
+from jaxbandit.sweeps.dataset import KEY
+from jaxbandit.sweeps.request import Request, Source, at_point, noting, require_single
+from jaxbandit.sweeps.revisions import cell_revisions, record_revisions
 from jaxbandit.user_code.fingerprint import fingerprint
 from jaxbandit.user_code.methods import users_code
+from jaxbandit.user_code.records import record_parts, without_later_defaults
 
-# The columns of `Cells.contents`.
-PROBLEM, POLICY, CALL, INSTANCE, RISK = range(5)
 # The arguments of which a Dataset's attributes say too little to tell a change.
 DIGESTED = ("record", "delay", "question")
 
 
-class Cells:
-    """Calls the user's functions, once for each combination of the axes that they name."""
+def numerics() -> dict[str, Any]:
+    """What decides the numbers, besides the arguments."""
+    return {"precision": str(float_dtype()), "stream_version": streams.STREAM_VERSION}
 
-    def __init__(self, problem: Any, request: Request) -> None:
-        self.request, grid = request, request.grid
-        self.problems = (
-            Table(checked_any_problem, Problem, "problem")
-            if request.task.size == "horizon"
-            else Table(checked_problem, Family, "problem")
+
+class Code(NamedTuple):
+    """The user's code in a call, known by its trace."""
+
+    names: str  # of the classes and functions
+    digest: str
+    is_whole: bool  # whether the trace shows all that the code does; if not, the digest is random
+    calls_back: bool
+
+
+def code_of(problem: Any, policy: Any, arguments: dict[str, Any]) -> Code | None:
+    """None if the call runs only built-ins."""
+    usage = Usage.of_call(problem, policy, arguments)
+    if not (code := users_code(usage)):
+        return None
+    trace, names = usage.trace(), " or ".join(dict.fromkeys(map(name_of, code)))
+    if trace.digest is None or trace.callbacks:
+        return Code(names, uuid.uuid4().hex, False, calls_back=trace.digest is not None)
+    return Code(names, trace.digest, True, False)
+
+
+class Form(NamedTuple):
+    """Records that differ only in their numbers. They share a compilation."""
+
+    example: Any
+    joined: Callable[[list, list], Any]  # makes a record from its numbers and its data
+    row: np.dtype  # one field for each numeric field
+    structure: str  # the fingerprint of all but the numbers
+    revisions: tuple[str, ...]
+    digest: bytes
+
+
+class Table:
+    """Many problems or policies, kept as rows of numbers under the few forms that they take.
+
+    So a long grid takes no more room than its result. Equal data, which are the contents of
+    `parameters()` fields, are held once.
+    """
+
+    def __init__(self, checked: Callable[[Any], Any], what: str) -> None:
+        self._checked, self._what = checked, what
+        self.forms: list[Form] = []
+        self._data: list[list] = []
+        self._form_numbers: dict[tuple, int] = {}
+        self._data_numbers: dict[tuple, int] = {}
+        # For each entry: its form, its data, its numbers, and those of them that enter a key.
+        self.form_of: list[int] = []
+        self.data_of: list[int] = []
+        self._rows: list[bytes] = []
+        self.keyed_numbers: list[bytes] = []
+
+    def add(self, record: Any) -> int:
+        """Returns the number of the new entry."""
+        if not isinstance(record, Record):
+            self._checked(record)
+        own, shared, joined = separated(record)
+        own = [np.asarray(leaf) for leaf in own]
+        keyed, revisions = without_later_defaults(record), record_revisions(record)
+        keyed_own, keyed_shared = (own, shared) if keyed is record else separated(keyed)[:2]
+
+        arrays = jax.tree.leaves(keyed_shared)
+        digest = fingerprint(arrays).encode() if arrays else b""
+        data = self._data_numbers.setdefault((digest, jax.tree.structure(shared)), len(self._data))
+        if data == len(self._data):
+            self._data.append(shared)
+
+        shapes = ((leaf.dtype, leaf.shape) for leaf in (*own, *jax.tree.leaves(shared)))
+        layout = (jax.tree.structure((record, keyed is record or keyed)), revisions, *shapes)
+        form = self._form_numbers.setdefault(layout, len(self.forms))
+        if form == len(self.forms):
+            example = self._checked(joined(own, self._data[data]))
+            require_single(example, self._what)
+            structure = fingerprint(jax.tree.map(lambda _: 0, keyed))
+            in_keys = _digest([structure, _row_type(keyed).descr, *revisions])
+            row = _row_type(record)
+            self.forms.append(Form(example, joined, row, structure, revisions, in_keys))
+
+        self.form_of.append(form)
+        self.data_of.append(data)
+        self._rows.append(b"".join(leaf.tobytes() for leaf in own))
+        self.keyed_numbers.append(b"".join(np.asarray(x).tobytes() for x in keyed_own) + digest)
+        return len(self._rows) - 1
+
+    def form(self, entry: int) -> Form:
+        return self.forms[self.form_of[entry]]
+
+    def stacked(self, entries: np.ndarray) -> Any:
+        """Entries of one form and one set of data, as a record with one batch axis."""
+        form, data = self.form(entries[0]), self._data[self.data_of[entries[0]]]
+        rows = np.ndarray(len(entries), form.row, b"".join(self._rows[x] for x in entries))
+        return form.joined([rows[name].copy() for name in form.row.names or ()], data)
+
+
+def _row_type(record: Record) -> np.dtype:
+    # Stacked, one number for all the arms must not be read as one number for each.
+    return np.dtype(
+        [
+            (f"leaf_{number}", np.asarray(leaf).dtype, np.shape(leaf) or (1,) * by_arm)
+            for number, (_, leaf, by_arm) in enumerate(numeric_fields(record))
+        ]
+    )
+
+
+class Cells:
+    """Calls the user's functions, once for each combination of the axes that they name.
+
+    Cells are numbered over the policies and then the grid. `problem_of`, `policy_of` and `call_of`
+    give each one's entries in `problems`, `policies` and `calls`. Cells of one kind, in `kind_of`,
+    have the same forms of all three, so they run the same code.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self.request, size = request, request.task.size
+        self.problems = Table(
+            checked_any_problem if size == "horizon" else checked_problem, "problem"
         )
         self.policies = (
-            Table(checked_strategy, Strategy, "strategy")
-            if request.task.size == "delta"
-            else Table(checked_policy, Policy, "policy")
+            Table(checked_strategy, "strategy")
+            if size == "delta"
+            else Table(checked_policy, "policy")
         )
-        labels = request.policy_axis.labels.tolist()
-        titles = ["the problem", *(f"policy {label!r}" for label in labels)]
-        sources = [problem, *request.policies]
-        named = [self._named_axes(source, title) for source, title in zip(sources, titles)]
-        self._require_used(request.used.union(*named))
-
-        contents = np.zeros((*request.shape, 5), COUNT)
+        self._shown: dict[Source, str] = {}  # the first record of each
         is_wide: list[bool] = []  # of each problem: whether it runs in float64
 
         def add_problem(record: Any) -> int:
@@ -68,221 +175,227 @@ class Cells:
                 self.policies.add(in_float64(record))
             return entry
 
-        self._problem_of, shown = self._build(add_problem, problem, named[0], titles[0])
-        wide, has_wide = np.array(is_wide)[self._problem_of], any(is_wide)
-        contents[..., PROBLEM] = self._problem_of
-        policies = {}
-        for number, source in enumerate(zip(request.policies, named[1:], titles[1:])):
-            entries, policies[labels[number]] = self._build(add_policy, *source)
-            contents[number, ..., POLICY] = entries + wide
-        contents[..., CALL] = request.call_of + wide * len(request.calls)
-        request.calls += [*map(in_float64, request.calls)] * has_wide
-        if not request.shared.get("common_noise", True) and named[0]:
-            contents[..., INSTANCE] = self._over(named[0], _instance_number)
+        self.problem_of = self._by_cell(self._build(request.problem, add_problem))
+        wide, has_wide = np.array(is_wide)[self.problem_of], any(is_wide)
+        entries = np.broadcast_arrays(*(self._build(x, add_policy) for x in request.policies))
+        self.policy_of = self._by_cell(np.stack(entries)) + wide
+        self.calls = [*request.calls, *map(in_float64, request.calls * has_wide)]
+        self.call_of = self._by_cell(request.call_of) + wide * COUNT(len(request.calls))
+        self.instance_of = self.risk_of = self._by_cell(0)
+        if not request.shared.get("common_noise", True) and (
+            named := request.axes_of(request.problem)
+        ):
+            self.instance_of = self._by_cell(self._over(named, _instance_number))
         if request.deltas is not None:
-            contents[..., RISK] = np.arange(len(request.deltas)).reshape(grid.shape_over(["delta"]))
-        self.contents = contents.reshape(-1, 5)
-        self._observe_code = fingerprint(request.observe)
-        self._problem_code = [fingerprint(form.template) for form in self.problems.forms]
-        self._policy_code = [fingerprint(form.template) for form in self.policies.forms]
-        self._calls = [_keyed(call) for call in request.calls]
-        self.codes, self._code_of = self._trace_code()
-        families = {type(example).__name__ for example in self.problems.examples}
-        self.attributes = {
-            "family": ", ".join(sorted(families)),
-            "problem": shown,
-            "policies": json.dumps(policies),
-        }
+            risks = np.arange(len(request.deltas)).reshape(request.shape_over(["delta"]))
+            self.risk_of = self._by_cell(risks)
+
+        firsts, self.kind_of = self._kinds()
+        examples = [self.example(cell) for cell in firsts]
+        self.codes = [code_of(*example) for example in examples]
+        self._revisions = [cell_revisions(request.task, *example[:2]) for example in examples]
+
+    def arguments(self, cell: int) -> dict[str, Any]:
+        """Those of a cell's call, with all the sweep's risks."""
+        risks = {} if self.request.deltas is None else {"delta": self.request.deltas}
+        return self.request.shared | self.calls[self.call_of[cell]] | risks
+
+    def example(self, cell: int) -> tuple[Any, Any, dict[str, Any]]:
+        """A problem, a policy and arguments of a cell's kind."""
+        problem, policy = self.problem_of[cell], self.policy_of[cell]
+        forms = self.problems.form(problem), self.policies.form(policy)
+        return forms[0].example, forms[1].example, self.arguments(cell)
+
+    def stacked(self, cells: np.ndarray) -> tuple[Any, Any, dict[str, Any]]:
+        """The batch of problems, that of policies, and the arguments of one call's cells."""
+        problem = self.problems.stacked(self.problem_of[cells])
+        return problem, self.policies.stacked(self.policy_of[cells]), self.arguments(cells[0])
 
     def keys(self) -> np.ndarray:
-        """Equal keys mean equal numbers. Labels are no part of them."""
-        request = self.request
-        fixed = {**request.shared, **numerics(), "observe": self._observe_code}
+        """Labels are no part of them."""
+        request, problems, policies = self.request, self.problems, self.policies
+        fixed = _keyed({"observe": None, **request.shared}) | numerics()
         fixed |= {"rare": request.task.name} if request.task.is_rare else {}
-        forms = self.problems.form_of(self.contents[:, PROBLEM]).tolist()
 
         @functools.cache
         def call_digest(call: int, form: int) -> bytes:
-            numbered = _numbered(request.calls[call], self.problems.examples[form])
-            return _digest(self._calls[call] | _keyed(numbered) | fixed)
+            arguments = _with_numbered_control(self.calls[call], problems.forms[form].example)
+            return _digest(_keyed(arguments) | fixed)
 
-        @functools.cache
-        def revisions(problem: int, policy: int) -> bytes:
-            return "".join(self._revisions(problem, policy)).encode()
-
-        policy_forms = self.policies.form_of(self.contents[:, POLICY]).tolist()
-        problems = _form_digests(self.problems, self._problem_code)
-        policies = _form_digests(self.policies, self._policy_code)
-        deltas = np.zeros(1) if request.deltas is None else request.deltas
-        keys = np.empty(len(self.contents), KEY)
-        traces = [b"" if code is None else code.digest.encode() for code in self.codes]
-        for cell, (row, code) in enumerate(zip(self.contents, self._code_of)):
-            problem, policy, call, instance, risk = row.tolist()
+        ends = [
+            "".join([code.digest if code else "", *revisions]).encode()
+            for code, revisions in zip(self.codes, self._revisions)
+        ]
+        deltas = [0.0] if request.deltas is None else request.deltas.tolist()
+        columns = self.problem_of, self.policy_of, self.call_of, self.instance_of, self.risk_of
+        keys = np.empty(len(self.kind_of), KEY)
+        for cell, (problem, policy, call, instance, risk) in enumerate(zip(*columns)):
             parts = (
-                call_digest(call, forms[cell]),
-                self.problems.identity(problem, problems),
-                self.policies.identity(policy, policies),
-                f"{instance} {float(deltas[risk])}".encode(),
-                traces[code],
-                revisions(forms[cell], policy_forms[cell]),
+                call_digest(call, problems.form_of[problem]),
+                problems.form(problem).digest + problems.keyed_numbers[problem],
+                policies.form(policy).digest + policies.keyed_numbers[policy],
+                f"{instance} {deltas[risk]}".encode(),
+                ends[self.kind_of[cell]],
             )
             keys[cell] = hashlib.sha256(b"".join(parts)).hexdigest()[: KEY.itemsize]
         return keys
 
-    def code(self, cell: int) -> Code | None:
-        """The user's code in a cell."""
-        return self.codes[self._code_of[cell]]
+    def sources(self, cells: Any) -> dict[str, Any]:
+        """Short digests of the parts of one call's keys, to tell later what changed."""
 
-    def arm_names(self) -> dict[str, Any] | None:
-        """Their dimensions and values: over the arms, and over the axes along which they differ."""
-        examples = self.problems.examples
-        found = [_names(example) for example in examples]
+        def source(table: Table, entries: np.ndarray, revisions: tuple = ()) -> dict[str, Any]:
+            form = table.form(entries[0])
+            return {
+                "code": form.structure[:8],
+                "numbers": [zlib.crc32(table.keyed_numbers[entry]) for entry in entries],
+                "revisions": [*form.revisions, *revisions],
+            }
+
+        kind, call = self.kind_of[cells[0]], _keyed({"observe": None} | self.arguments(cells[0]))
+        return {
+            **{name: _digest(call.get(name)).hex()[:8] for name in DIGESTED},
+            "observe": {"code": call["observe"][:8], "numbers": [0] * len(cells), "revisions": []},
+            "trace": (code := self.codes[kind]) and code.digest[:8],
+            "problem": source(self.problems, self.problem_of[cells]),
+            "policy": source(self.policies, self.policy_of[cells], self._revisions[kind]),
+        }
+
+    def labels(self, cells: Any) -> dict[str, list]:
+        request = self.request
+        axes = {"policy": request.policy_axis, **{dim: request.axes[dim] for dim in request.dims}}
+        indices = np.unravel_index(cells, request.shape)
+        return {dim: axes[dim].labels[index].tolist() for dim, index in zip(axes, indices)}
+
+    def policy_title(self, cell: int) -> str:
+        return f"policy {self.labels([cell])['policy'][0]!r}"
+
+    def description(self) -> dict[str, Any]:
+        """All that a Dataset needs besides its cells, as JSON values."""
+        request = self.request
+        return {
+            "axes": [
+                {"name": name, "dtype": axis.labels.dtype.name, "labels": axis.labels.tolist()}
+                for name, axis in {"policy": request.policy_axis, **request.axes}.items()
+            ],
+            "times": None if request.times is None else request.times.tolist(),
+            "keep_runs": request.keep_runs,
+            "attributes": self._attributes(),
+            **self._arm_names(),
+        }
+
+    def _attributes(self) -> dict[str, Any]:
+        request = self.request
+        same = {n: x for n, x in self.calls[0].items() if n not in (*request.dims, "record")}
+        fixed = request.shared | same
+        if isinstance(request.seed, int | np.integer):
+            fixed["seed"] = request.seed
+        for name, source in request.sources.items():
+            if (axes := request.axes_of(source)) and name not in request.dims:
+                first = f", first {fixed[name]!r}" if name in fixed else ""
+                fixed[name] = f"a function of {' and '.join(axes)}{first}"
+        fixed["engine_requested"] = fixed.pop("engine")
+        families = {type(form.example).__name__ for form in self.problems.forms}
+        labelled = zip(request.policy_axis.labels.tolist(), request.policies)
+        return {
+            "task": request.task.name,
+            **{name: _attribute(value) for name, value in fixed.items()},
+            **numerics(),
+            "family": ", ".join(sorted(families)),
+            "problem": self._shown[request.problem],
+            "policies": json.dumps({label: self._shown[source] for label, source in labelled}),
+        }
+
+    def _arm_names(self) -> dict[str, Any]:
+        """Over the arms, and over the axes along which they differ."""
+        examples = [form.example for form in self.problems.forms]
+        # A user's own field called `names` is left alone.
+        found = [() if "names" in x.__dataclass_fields__ else x.names or () for x in examples]
         if not any(found):
-            return None
-        table = np.full((len(found), max(example.arms for example in examples)), "", object)
-        for row, names in zip(table, found):
-            row[: len(names)] = names
-        values, dims = table[self.problems.form_of(self._problem_of)], [*self.request.grid.dims]
+            return {}
+        arms = max(example.arms for example in examples)
+        table = np.array([[*names, *[""] * (arms - len(names))] for names in found], object)
+        forms = np.take(self.problems.form_of, self.problem_of.reshape(self.request.shape)[0])
+        values, dims = table[forms], [*self.request.dims]
         for axis in reversed(range(len(dims))):
             if np.all(values == values.take([0], axis)):
                 values = values.take(0, axis)
                 del dims[axis]
-        return {"dims": [*dims, "arm"], "values": values.tolist()}
+        return {"arm_names": {"dims": [*dims, "arm"], "values": values.tolist()}}
 
-    def labels(self, cells: np.ndarray) -> dict[str, list]:
-        request = self.request
-        axes = {"policy": request.policy_axis, **request.grid.axes}
-        indices = np.unravel_index(cells, request.shape)
-        return {
-            dim: axes[dim].labels[index].tolist()
-            for dim, index in zip(("policy", *request.grid.dims), indices)
-        }
-
-    def sources(self, cells: Any) -> dict[str, Any]:
-        """Digests of what went into the keys of one call's cells, to tell later what changed."""
-        contents = self.contents[cells]
-        call, code = self._calls[contents[0, CALL]], self.code(cells[0])
-        found: dict[str, Any] = {
-            **{name: _digest(call.get(name)).hex()[:8] for name in DIGESTED},
-            "observe": _source(self._observe_code, [0] * len(contents), ()),
-            "trace": code and code.digest[:8],
-        }
-        for part, table, codes, entries in (
-            ("problem", self.problems, self._problem_code, contents[:, PROBLEM]),
-            ("policy", self.policies, self._policy_code, contents[:, POLICY]),
-        ):
-            form = int(table.form_of(entries[0]))
-            numbers = [zlib.crc32(table.keyed_numbers(entry)) for entry in entries.tolist()]
-            found[part] = _source(codes[form], numbers, table.forms[form].revisions)
-        found["policy"]["revisions"] += self._revisions(
-            self.problems.form_of(contents[0, PROBLEM]), self.policies.form_of(contents[0, POLICY])
+    def _kinds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first cell of each kind, and each cell's kind."""
+        least_budget, numbers = min(x.get("budget", 0) for x in self.calls), dict[tuple, int]()
+        calls = [numbers.setdefault(_form(x, least_budget), len(numbers)) for x in self.calls]
+        forms = (
+            np.take(self.policies.form_of, self.policy_of),
+            np.take(self.problems.form_of, self.problem_of),
+            np.take(calls, self.call_of),
         )
-        return found
+        kinds = np.ravel_multi_index(forms, [form.max() + 1 for form in forms])
+        return np.unique(kinds, return_index=True, return_inverse=True)[1:]
 
-    def policy_label(self, cell: int) -> Any:
-        return self.labels(np.array([cell]))["policy"][0]
-
-    def policy_title(self, cell: int) -> str:
-        return f"policy {self.policy_label(cell)!r}"
-
-    def _revisions(self, problem_form: Any, policy_form: Any) -> tuple[str, ...]:
-        problem, policy = self.problems.examples[problem_form], self.policies.examples[policy_form]
-        return cell_revisions(self.request.task, problem, policy)
-
-    def _trace_code(self) -> tuple[list[Code | None], np.ndarray]:
-        """Once for each form of problem, of policy and of call. Gives each cell's place in them."""
-        request, problems, policies = self.request, self.problems, self.policies
-        given = [(call.get("question"), call.get("delay")) for call in request.calls]
-        if not users_code([problems.examples, policies.examples, given, request.observe]):
-            return [None], np.broadcast_to(0, len(self.contents))
-        shared = request.shared | {"observe": request.observe}
-        shared |= {} if request.deltas is None else {"delta": request.deltas}
-        first: dict[tuple, int] = {}
-        calls = np.array([first.setdefault(_form(x), n) for n, x in enumerate(request.calls)])
-        problem, policy, call = self.contents[:, [PROBLEM, POLICY, CALL]].T
-        forms = np.stack([problems.form_of(problem), policies.form_of(policy), calls[call]], 1)
-        distinct, places = np.unique(forms, axis=0, return_inverse=True)
-        return [
-            code_of(problems.examples[a], policies.examples[b], shared | request.calls[c])
-            for a, b, c in distinct.tolist()
-        ], places.ravel()
-
-    def _named_axes(self, source: Any, title: str) -> list[str]:
-        return self.request.grid.named_by(source, title) if is_function(source) else []
-
-    def _require_used(self, used: set[str]) -> None:
-        for name in (name for name in self.request.grid.own if name not in used):
-            if name in (*self.request.shared, "max_delay"):
-                raise ValueError(f"{name} cannot be an axis: pass one {name}= to each sweep")
-            raise ValueError(
-                f"no function takes the axis {name!r}, so it would change nothing: name it, as in "
-                f"`lambda {name}: ...`, or leave it out"
-            )
-
-    def _build(
-        self, add: Callable[[Any], int], source: Any, names: list[str], title: str
-    ) -> tuple[np.ndarray, str]:
-        """The table's entries over the grid, and a description of the first."""
-        shown: list[str] = []
+    def _build(self, source: Source, add: Callable[[Any], int]) -> np.ndarray:
+        """A table's entries over the grid."""
 
         def entry(point: dict[str, Any]) -> int:
-            with noting_point(title, point):
-                record = source(**point) if is_function(source) else source
-                number = add(record)
-            if not shown:
-                shown.append(f"{record!r}{at_point(point)}")
+            with noting(source.title + at_point(point)):
+                number = add(record := source.at(point))
+            if source not in self._shown:
+                self._shown[source] = f"{record!r}{at_point(point)}"
             return number
 
-        return self._over(names, entry), shown[0]
+        return self._over(self.request.axes_of(source), entry)
 
-    def _over(self, names: list[str], function: Callable[[dict], int]) -> np.ndarray:
-        grid = self.request.grid
-        return np.fromiter(map(function, grid.points(names)), COUNT).reshape(grid.shape_over(names))
+    def _over(self, axes: list[str], function: Callable[[dict], int]) -> np.ndarray:
+        found = np.fromiter(map(function, self.request.points(axes)), COUNT)
+        return found.reshape(self.request.shape_over(axes))
 
-
-def _names(problem: Problem) -> tuple[str, ...]:
-    """A user's own field called `names` is left alone."""
-    return () if "names" in problem.__dataclass_fields__ else problem.names or ()  # type: ignore[union-attr]
+    def _by_cell(self, over_grid: Any) -> np.ndarray:
+        return np.broadcast_to(over_grid, self.request.shape).astype(COUNT).ravel()
 
 
-def _keyed(call: dict[str, Any]) -> dict[str, Any]:
-    return {n: fingerprint(x) if isinstance(x, Record) else x for n, x in call.items()}
-
-
-def _form(call: dict[str, Any]) -> tuple:
-    """Calls of one form give the user's code one trace."""
+def _form(call: dict[str, Any], least_budget: int) -> tuple:
+    """Calls of one form give the user's code one trace, and suit the same policies."""
     leaves, structure = jax.tree.flatten([x for x in call.values() if isinstance(x, Record)])
-    return (bool(call.get("tolerance")), structure, *map(jax.typeof, leaves))
+    is_late = call["feedback_every"] > 1, "delay" in call
+    is_short = call.get("budget") == least_budget
+    return (bool(call.get("tolerance")), is_late, is_short, structure, *map(jax.typeof, leaves))
 
 
-def _numbered(call: dict[str, Any], problem: Any) -> dict[str, Any]:
+def _keyed(arguments: dict[str, Any]) -> dict[str, Any]:
+    """With digests in place of records and functions."""
+    keyed = dict(arguments)
+    for name, value in arguments.items():
+        if isinstance(value, Record):
+            keyed[name] = fingerprint((*record_parts(value), *record_revisions(value)))
+        elif value is None or callable(value):
+            keyed[name] = fingerprint(value)
+    return keyed
+
+
+def _with_numbered_control(call: dict[str, Any], problem: Any) -> dict[str, Any]:
     """Names are no part of a key, so a control enters it by its number. Arm 0 is the default."""
     if type(call.get("question")) is not BeatsControl:
-        return {}
+        return call
     question: Any = question_for(problem, call["question"])
-    return {"question": question if question.control else BeatsControl()}
+    return call | {"question": question if question.control else BeatsControl()}
 
 
 def _instance_number(point: dict[str, Any]) -> int:
     """From the labels and not the position, so that a cell keeps its noise in a longer grid."""
-    labels = {
-        name: int(value) if isinstance(value, float) and value.is_integer() else value
-        for name, value in point.items()
-    }
+    labels = {n: int(x) if isinstance(x, float) and x.is_integer() else x for n, x in point.items()}
     return int.from_bytes(_digest(labels)[:4]) & MAX_COUNT
 
 
-def _source(code: str, numbers: list[int], revisions: tuple[str, ...]) -> dict[str, Any]:
-    return {"code": code[:8], "numbers": numbers, "revisions": list(revisions)}
-
-
-def _form_digests(table: Table, codes: list[str]) -> list[bytes]:
-    return [
-        _digest([code, form.keyed_row.descr, *form.revisions])
-        for code, form in zip(codes, table.forms)
-    ]
+def _attribute(value: Any) -> Any:
+    """As netCDF can hold it."""
+    if isinstance(value, Record):
+        return repr(value)
+    if callable(value):
+        return name_of(value)
+    return int(value) if isinstance(value, bool) else np.asarray(value).tolist()
 
 
 def _digest(value: Any) -> bytes:
-    text = json.dumps(value, sort_keys=True, default=np.ndarray.tolist)
+    text = json.dumps(value, sort_keys=True, default=lambda array: array.tolist())
     return hashlib.sha256(text.encode()).digest()

@@ -1,37 +1,34 @@
-"""Putting finished cells in their places in a Dataset."""
+"""Finished cells, and their places in a sweep's Dataset."""
 
 import collections
-import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import xarray
 
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.results.quantities import FEW_COMMITMENTS, FEW_LOCK_INS, LEAST_STDERR
-from jaxbandit.sweeps.block import Block, Variable
-from jaxbandit.sweeps.cells import Cells
-from jaxbandit.sweeps.tasks import headline
+from jaxbandit.sweeps.variables import headline
 
+if TYPE_CHECKING:
+    import xarray
+
+KEY = np.dtype("S32")  # 128 bits, in hexadecimal
 # As a flag, NaN would be true.
 _ZERO_IF_ABSENT = ("reliable", FEW_LOCK_INS, FEW_COMMITMENTS, LEAST_STDERR)
 
 
-def describe(cells: Cells) -> dict[str, Any]:
-    """All that a Dataset needs besides its cells, as JSON values."""
-    request = cells.request
-    axes = {"policy": request.policy_axis, **request.grid.axes}
-    names = cells.arm_names()
-    return {
-        "axes": [
-            {"name": name, "dtype": axis.labels.dtype.name, "labels": axis.labels.tolist()}
-            for name, axis in axes.items()
-        ],
-        "times": None if request.times is None else request.times.tolist(),
-        "keep_runs": request.keep_runs,
-        "attributes": {**request.attributes(), **cells.attributes},
-        **({} if names is None else {"arm_names": names}),
-    }
+class Block(NamedTuple):
+    """Some finished cells: what one call computes, and what one file of a store holds."""
+
+    keys: np.ndarray  # [cells]
+    # Each one's dimensions after the cell's, and its values, [cells, ...].
+    variables: dict[str, tuple[tuple[str, ...], np.ndarray]]
+    times: np.ndarray | None
+    provenance: dict[str, Any]  # the engine and the versions that computed it
+
+    def only(self, rows: np.ndarray) -> "Block":
+        variables = {name: (dims, x[rows]) for name, (dims, x) in self.variables.items()}
+        return self._replace(keys=self.keys[rows], variables=variables)
 
 
 class Collector:
@@ -39,39 +36,43 @@ class Collector:
 
     def __init__(self, description: dict[str, Any], keys: np.ndarray) -> None:
         self.description, self.keys = description, keys
-        self.keep_runs = description["keep_runs"]
+        self.keep_runs, self.attributes = description["keep_runs"], description["attributes"]
         self.done = np.zeros(len(keys), bool)
         self.block_sizes = np.zeros(len(keys), np.int32)  # of the block that gave each cell
         self._order = np.argsort(keys)
-        self._variables: dict[str, Variable] = {}
+        self._variables: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
         self._given = collections.defaultdict[str, np.ndarray](lambda: np.zeros(len(keys), bool))
         self._provenance = collections.defaultdict[str, set](set)
 
-    def wants(self, keys: np.ndarray) -> bool:
-        return len(self.places(keys)[0]) > 0
+    def places(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The unfinished cells that have one of these keys, and which one each has."""
+        first, last = (np.searchsorted(self.keys, keys, x, self._order) for x in ("left", "right"))
+        rows = np.repeat(np.arange(len(keys)), last - first)
+        among_equals = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        places = self._order[first[rows] + among_equals]
+        wanted = ~self.done[places]
+        return places[wanted], rows[wanted]
 
     def add(self, block: Block) -> None:
         places, rows = self.places(block.keys)
-        for name, (dims, values) in block.variables.items():
-            if self.keep_runs or "run" not in dims:
-                self._put(name, places, self._on_time_axis(Variable(dims, values[rows]), block))
+        if not len(places):
+            return
+        for name, (dims, values) in block.only(rows).variables.items():
+            self._put(name, places, *self._on_time_axis(dims, values, block.times))
         for name, value in block.provenance.items():
             self._provenance[name].add(value)
         self.done[places] = True
         self.block_sizes[places] = len(block.keys)
 
-    def dataset(self) -> xarray.Dataset:
-        description = self.description
-        coords: dict[str, Any] = {
-            axis["name"]: np.array(axis["labels"], axis["dtype"]) for axis in description["axes"]
-        }
+    def dataset(self) -> "xarray.Dataset":
+        import xarray  # slow to load, and the command's single cells do without it
+
+        axes, times = self.description["axes"], self.description["times"]
+        coords: dict[str, Any] = {x["name"]: np.array(x["labels"], x["dtype"]) for x in axes}
         dims = tuple(name for name, labels in coords.items() if labels.ndim)
         shape = tuple(len(coords[dim]) for dim in dims)
-        attributes = dict(description["attributes"])
-        attributes |= {name: "; ".join(sorted(seen)) for name, seen in self._provenance.items()}
-        if description["times"] is not None:
-            coords["time"] = np.array(description["times"])
-
+        if times is not None:
+            coords["time"] = np.array(times)
         variables = {}
         for name, (own, values) in (self._variables or self._nothing_yet()).items():
             absent = ~(self._given[name] & self.done)
@@ -81,53 +82,40 @@ class Collector:
             variables[name] = (dims + own, values.reshape(shape + values.shape[1:]))
             for dim, size in zip(own, values.shape[1:]):
                 if dim in ("arm", "run"):
-                    coords[dim] = np.arange(size) + (attributes["first_run"] if dim == "run" else 0)
-        if (names := description.get("arm_names")) and "arm" in coords:
+                    first = self.attributes["first_run"] if dim == "run" else 0
+                    coords[dim] = first + np.arange(size)
+        if (names := self.description.get("arm_names")) and "arm" in coords:
             labels = np.array(names["values"], object)[..., : len(coords["arm"])]
             coords["arm_name"] = (names["dims"], labels)
         coords["done"] = (dims, self.done.reshape(shape))
-        data = xarray.Dataset(variables, coords, attributes)
+        provenance = {name: "; ".join(sorted(seen)) for name, seen in self._provenance.items()}
+        data = xarray.Dataset(variables, coords, self.attributes | provenance)
         if "mean_fixed_arm_regret" in data:  # on arms that do not change, it is the regret
             data["mean_fixed_arm_regret"] = data["mean_fixed_arm_regret"].fillna(data.mean_regret)
         return data
 
-    def _nothing_yet(self) -> dict[str, Variable]:
-        times = self.description["times"]
+    def _nothing_yet(self) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
+        times, task = self.description["times"], self.attributes["task"]
         dims, shape = ((), ()) if times is None else (("time",), (len(times),))
-        task = self.description["attributes"]["task"]
         names = [headline(task)] + ["stderr"] * (task != "budget")
-        return {name: Variable(dims, np.empty((len(self.keys), *shape))) for name in names}
+        return {name: (dims, np.empty((len(self.keys), *shape))) for name in names}
 
-    def places(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The unfinished cells that have one of these keys, and which one each has."""
-        first, last = (
-            np.searchsorted(self.keys, keys, side, self._order) for side in ("left", "right")
-        )
-        rows = np.repeat(np.arange(len(keys)), last - first)
-        among_equals = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        places = self._order[first[rows] + among_equals]
-        wanted = ~self.done[places]
-        return places[wanted], rows[wanted]
-
-    def _on_time_axis(self, variable: Variable, block: Block) -> Variable:
-        (dims, values), times = variable, self.description["times"]
-        if "time" not in dims or block.times is None:
-            return variable
+    def _on_time_axis(self, dims: tuple, values: np.ndarray, recorded: Any) -> tuple:
+        """A block may have recorded only some of the sweep's rounds."""
+        times = self.description["times"]
+        if "time" not in dims or recorded is None or (times and len(times) == len(recorded)):
+            return dims, values
         axis = 1 + dims.index("time")
         if times is None:
-            return Variable(tuple(dim for dim in dims if dim != "time"), values.take(-1, axis))
-        if len(times) == len(block.times):
-            return variable
+            return tuple(dim for dim in dims if dim != "time"), values.take(-1, axis)
         shape = (*values.shape[:axis], len(times), *values.shape[axis + 1 :])
         spread = np.full(shape, np.nan, _holding_nan(values).dtype)
-        spread[(slice(None),) * axis + (np.searchsorted(times, block.times),)] = values
-        return Variable(dims, spread)
+        spread[(slice(None),) * axis + (np.searchsorted(times, recorded),)] = values
+        return dims, spread
 
-    def _put(self, name: str, places: np.ndarray, variable: Variable) -> None:
-        dims, part = variable
+    def _put(self, name: str, places: np.ndarray, dims: tuple, part: np.ndarray) -> None:
         if name not in self._variables:
-            empty = np.zeros((len(self.keys), *part.shape[1:]), part.dtype)
-            self._variables[name] = Variable(dims, empty)
+            self._variables[name] = dims, np.zeros((len(self.keys), *part.shape[1:]), part.dtype)
         known_dims, whole = self._variables[name]
         if dims != known_dims:
             raise ValueError(
@@ -139,24 +127,20 @@ class Collector:
         whole, part = _padded(whole, shape), _padded(part, shape)
         whole = whole.astype(np.result_type(whole, part), copy=False)
         whole[places] = part
-        self._variables[name] = Variable(dims, whole)
+        self._variables[name] = dims, whole
         self._given[name][places] = True
 
 
-def warn_of_failed_runs(data: xarray.Dataset) -> None:
-    troubles = {
+def warn_of_failed_runs(data: "xarray.Dataset") -> None:
+    """Over all the cells, stored ones included."""
+    failures = {
         "invalid_runs": "runs that are not valid (a NaN index or reward, or an arm out of range)",
         "capped_runs": f"runs that reached max_rounds={data.attrs.get('max_rounds')}",
     }
-    for name, trouble in troubles.items():
-        cells = np.count_nonzero(data.variables[name].values > 0) if name in data else 0
-        if cells:
-            warnings.warn(
-                f"{cells} of {data['done'].size} cells have {trouble}, so their means are NaN: "
-                f"see {name}",
-                RuntimeWarning,
-                stacklevel=3,
-            )
+    for name, failure in failures.items():
+        if name in data and (cells := np.count_nonzero(data.variables[name].values > 0)):
+            message = f"{cells} of {data['done'].size} cells have {failure}"
+            warn(RuntimeWarning(f"{message}, so their means are NaN: see {name}"))
     if "reliable" in data.data_vars and not data["reliable"].all():
         message = (
             f"{np.count_nonzero(~data['reliable'])} of {data['done'].size} estimates are not "

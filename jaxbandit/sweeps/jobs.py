@@ -1,26 +1,50 @@
-"""One call of `simulate`, `identify` or a rare-event estimate, here or on another machine."""
+"""Cutting a sweep's missing cells into calls, and running those here or on a Dask cluster.
 
-import warnings
+Cells that differ only in numbers run in jobs of one width, which share a compilation. A job is
+small enough to bound the memory and what a kill can lose, and large enough to keep a machine busy.
+"""
+
+import functools
+import itertools
+import math
+import os
+import pickle
+import sys
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbandit.core.errors import silenced
-from jaxbandit.core.options import Options
+from jaxbandit.core.errors import ResultWarning, silenced
+from jaxbandit.core.lanes import separated
+from jaxbandit.core.platforms import enable_x64
+from jaxbandit.core.records import described_fields
+from jaxbandit.engine import machine
 from jaxbandit.results.warnings import result_warnings
-from jaxbandit.simulation.identify import identify
-from jaxbandit.simulation.simulate import simulate
 from jaxbandit.simulation.trial import try_first_choice
-from jaxbandit.sweeps.block import Block, Variable
-from jaxbandit.sweeps.grid import noting_point
-from jaxbandit.sweeps.tasks import Task, chosen_task
-from jaxbandit.sweeps.user_code import Code, code_of
+from jaxbandit.sweeps.cells import Cells, Code, code_of, numerics
+from jaxbandit.sweeps.dataset import Block, Collector
+from jaxbandit.sweeps.request import Task, noting
 from jaxbandit.sweeps.variables import cell_variables
 from jaxbandit.version import __version__
 
+_MOST_INSTANCES = 256
+_MOST_BYTES = 2**27
+# Work is counted in rounds times arms. A core does about this much in a second or two, which is
+# also what a compilation costs.
+_JOB_WORK = 2**29
+_LANES_PER_CORE, _LANES_PER_ACCELERATOR = 256, 2**17
+_GUESSED_STOPPING_TIME = 1000
+# Enough to keep a cluster busy, while finished blocks cannot pile up.
+_JOBS_PER_WORKER = 4
+# Data of at most this many numbers travel with each job.
+_SMALL = 2**12
+
 
 class Job(NamedTuple):
+    """One call of `simulate`, `identify` or a rare-event estimate."""
+
     task: Task
     problem: Any  # with one batch axis, whose last entries may be padding
     policy: Any
@@ -29,71 +53,257 @@ class Job(NamedTuple):
     cells: np.ndarray  # by instance, then by risk
     keys: np.ndarray
     title: str
-    code: Code | None = None  # as it was when the keys were made, if they are to be stored
+    code: Code | None  # as it was when the keys were made, if they are to be stored
 
 
-def run_job(job: Job, progress: bool = False) -> Block:
-    arguments = job.arguments
-    try:
-        with silenced():  # the sweep gives each warning once
-            _require_same_code(job)
-            result = _result(job.task, job.problem, job.policy, arguments | {"progress": progress})
-    except Exception as error:
-        error.add_note(f"in {job.title}")
-        raise
+# A job's cells, and the warnings of its result.
+Outcome = tuple[Block, list[ResultWarning]]
+
+
+def run_job(job: Job, progress: bool = False) -> Outcome:
+    task, problem, policy, arguments, *_ = job
+    with noting(job.title), silenced():  # the sweep gives each warning once
+        # Else a store would keep the numbers of one code under the key of another.
+        if job.code and job.code.is_whole and job.code != code_of(problem, policy, arguments):
+            raise RuntimeError(
+                f"{job.code.names} no longer computes what it did when the sweep began: a file or "
+                "a value that it reads has changed, or differs on a worker, or it draws random "
+                "numbers without its key. Run the sweep again"
+            )
+        result = jax.device_get(task.run(problem, policy, **arguments, progress=progress))
     risks = np.size(arguments.get("delta", 0))
     variables = cell_variables(result, job.keep_runs, risks)
     if "_places" in arguments:
-        variables["instance"] = Variable((), np.repeat(arguments["_places"], risks))
-    provenance = {"jaxbandit_version": __version__, "jax_version": jax.__version__}
-    found: tuple = ()
-    if not job.task.is_rare:
-        provenance = {"engine": result.engine, "engine_reason": result.engine_reason, **provenance}
-        found = tuple(result_warnings(result))
-    return Block(
-        job.keys,
-        {name: Variable(dims, x[: len(job.keys)]) for name, (dims, x) in variables.items()},
-        arguments.get("record"),
-        provenance,
-        found,
+        variables["instance"] = (), np.repeat(arguments["_places"], risks)
+    variables = {name: (dims, x[: len(job.keys)]) for name, (dims, x) in variables.items()}
+    provenance = (
+        {} if task.is_rare else {n: getattr(result, n) for n in ("engine", "engine_reason")}
     )
+    provenance |= {"jaxbandit_version": __version__, "jax_version": jax.__version__}
+    block = Block(job.keys, variables, arguments.get("record"), provenance)
+    return block, [] if task.is_rare else list(result_warnings(result))
 
 
-def _require_same_code(job: Job) -> None:
-    """Else a store would keep the numbers of one code under the key of another."""
-    if (
-        job.code
-        and job.code.is_whole
-        and job.code != code_of(job.problem, job.policy, job.arguments)
-    ):
-        raise RuntimeError(
-            f"{job.code.names} no longer computes what it did when the sweep began: a file or a "
-            "value that it reads has changed, or differs on a worker, or it draws random numbers "
-            "without its key. Run the sweep again"
+class Jobs:
+    """Those that a collector lacks. `workers` is the size of the cluster, or 0."""
+
+    def __init__(self, cells: Cells, collector: Collector, workers: int, stores: bool) -> None:
+        self._cells, self._keys, self._workers, self._stores = (
+            cells,
+            collector.keys,
+            workers,
+            stores,
         )
+        self._risks = 1 if cells.request.deltas is None else len(cells.request.deltas)
+        self._forms = np.column_stack(
+            [
+                np.take(cells.policies.form_of, cells.policy_of),
+                np.take(cells.problems.form_of, cells.problem_of),
+            ]
+        )
+        # The last width of each pair of forms, for which this process has probably compiled. A
+        # sweep that resumes starts from the widest blocks that it found.
+        found = np.column_stack([self._forms, collector.block_sizes // self._risks])
+        rows = np.unique(found[collector.done], axis=0).tolist()
+        self._widths = {(policy, problem, self._risks): width for policy, problem, width in rows}
+        # Cells with one key are computed once.
+        missing = np.flatnonzero(~collector.done)
+        missing = np.sort(missing[np.unique(self._keys[missing], return_index=True)[1]])
+        self.cell_count = len(missing)
+        self._groups = [(group, self._width(group)) for group in self._alike(missing)]
+
+    def __len__(self) -> int:
+        return sum(math.ceil(len(group) / width) for group, width in self._groups)
+
+    def __iter__(self) -> Iterator[Job]:
+        for group, width in self._groups:
+            for first in range(0, len(group), width):
+                yield self._job(group[first : first + width], width)
+
+    def raise_early(self) -> None:
+        """Refuse a policy that does not suit its cells, before other cells have taken hours."""
+        kinds: dict[int, int] = {}
+        for group, _ in self._groups:
+            kinds.setdefault(self._cells.kind_of[group[0, 0]], group[0, 0])
+        for cell in list(kinds.values())[1:]:  # the first job's errors show at once
+            with noting(self._cells.policy_title(cell)):
+                try_first_choice(*self._cells.example(cell))
+
+    def _job(self, chunk: np.ndarray, width: int) -> Job:
+        cells, request, padded = self._cells, self._cells.request, np.resize(chunk[:, 0], width)
+        problem, policy, arguments = cells.stacked(padded)
+        if request.deltas is not None:
+            arguments["delta"] = request.deltas[cells.risk_of[chunk[0]]]
+        if not arguments.get("common_noise", True):
+            arguments["_places"] = cells.instance_of[padded].squeeze()  # one may have no batch axis
+        own, title = chunk.ravel(), cells.policy_title(padded[0])
+        code = cells.codes[cells.kind_of[own[0]]] if self._stores else None
+        call = request.task, problem, policy, arguments
+        return Job(*call, request.keep_runs, own, self._keys[own], title, code)
+
+    def _alike(self, missing: np.ndarray) -> Iterator[np.ndarray]:
+        """The cells, as [instances, risks], that one call could compute."""
+        if not len(missing):
+            return
+        cells = self._cells
+        contents = [cells.problem_of, cells.policy_of, cells.call_of, cells.instance_of]
+        _, firsts, instance_of = np.unique(
+            np.column_stack(contents)[missing], axis=0, return_index=True, return_inverse=True
+        )
+        by_risk, first = np.full((len(firsts), self._risks), -1), missing[firsts]
+        by_risk[instance_of.ravel(), cells.risk_of[missing]] = missing
+        traits = np.column_stack(
+            [
+                self._forms[first],
+                cells.call_of[first],
+                np.take(cells.policies.data_of, cells.policy_of[first]),
+                np.take(cells.problems.data_of, cells.problem_of[first]),
+                by_risk >= 0,
+            ]
+        )
+        _, group_of, sizes = np.unique(traits, axis=0, return_inverse=True, return_counts=True)
+        order = np.argsort(group_of.ravel(), kind="stable")
+        for group in np.split(by_risk[order], sizes.cumsum()[:-1]):
+            yield group[:, group[0] >= 0]
+
+    def _width(self, group: np.ndarray) -> int:
+        request, (instances, risks) = self._cells.request, group.shape
+        problem, policy, arguments = self._cells.example(group[0, 0])
+        # A rare event is estimated for each instance alone, and a batch needs a field to lie in.
+        if request.task.is_rare or not [*described_fields(problem), *described_fields(policy)]:
+            return 1
+        # The longest call sets the width, so that all the horizons share it.
+        size, arms, runs = request.task.size, problem.arms, arguments["runs"]
+        longest = max(request.calls, key=lambda call: call.get(size, 0))
+        rounds = longest.get(size) or arguments["max_rounds"]
+        likely_rounds = rounds if size in longest else min(rounds, _GUESSED_STOPPING_TIME)
+        traced = 2 + arms if arguments.get("probabilities") else 2 * arguments.get("trace", 0)
+        numbers = risks * (2 * arms + 4) + len(longest.get("record", ())) + traced * rounds
+        most = _most_instances(runs, arms * likely_rounds, 4 * numbers)
+        share = instances / (_JOBS_PER_WORKER * self._workers) if self._workers else most
+        jobs = math.ceil(instances / min(most, math.ceil(share)))
+        width = math.ceil(instances / jobs)
+
+        forms = (*self._forms[group[0, 0]].tolist(), risks)
+        if (known := self._widths.get(forms)) and known <= most:
+            padding = -instances % known
+            is_cheap = padding <= instances / 8 or padding * runs * arms * rounds <= _JOB_WORK / 4
+            if is_cheap and instances / known <= max(2 * jobs, 16):
+                width = known
+        self._widths[forms] = width
+        return width
 
 
-def single_cells(problem: Any, policies: dict[str, Any], **given: Any) -> dict[str, Any]:
-    """A sweep with no grid, as each policy's own result. A warning starts with its label."""
-    task, results = chosen_task(given, ()), {}
-    arguments = {n: x for n, x in given.items() if x is not None and n != "rare"}
-    for name in ("first_run", "variances") * task.is_rare:
-        arguments.pop(name, None)
-    for label, policy in policies.items():
-        with noting_point(f"policy {label!r}", {}):
-            try_first_choice(problem, policy, {"max_rounds": 10**7} | arguments)
-    for label, policy in policies.items():
-        show = warnings.showwarning
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *x, **y: show(f"{label}: {text}", *x, **y)  # noqa: B023
-            results[label] = _result(task, problem, policy, arguments)
-    return results
+def _most_instances(runs: int, run_work: int, run_bytes: int) -> int:
+    devices = machine.devices()
+    if devices[0].platform == "cpu":
+        lanes = machine.cores() * max(_JOB_WORK // run_work, _LANES_PER_CORE)
+    else:
+        lanes = len(devices) * max(_JOB_WORK // run_work, _LANES_PER_ACCELERATOR)
+    fitting = min(max(_MOST_BYTES // (runs * run_bytes), 1), _MOST_INSTANCES)
+    return min(max(lanes // runs, 1), 2 ** int(math.log2(fitting)))
 
 
-def _result(task: Task, problem: Any, policy: Any, arguments: dict[str, Any]) -> Any:
-    if task.is_rare:
-        from jaxbandit import rare  # it loads SciPy
+# For workers that are threads of this process. Unpickling here would overwrite the methods of the
+# user's classes with copies that no longer see their globals.
+_originals: dict[bytes, tuple] = {}
+# Each unpickling makes new functions, which JAX would compile again. Only the last is kept,
+# because a class that arrives again overwrites the methods of its earlier self.
+_unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
 
-        return getattr(rare, task.name)(problem, policy, **arguments)
-    call: Any = simulate if task.size == "horizon" else identify
-    return jax.device_get(call(problem, policy, **arguments))
+
+def worker_count(client: Any) -> int:
+    if not all(hasattr(client, method) for method in ("submit", "nthreads")):
+        raise TypeError(f"client must be a dask.distributed.Client, got {client!r}")
+    return max(len(client.nthreads()), 1)
+
+
+def run_on_cluster(
+    client: Any, jobs: Iterable[Job], modules: set[str]
+) -> Generator[tuple[Job, Outcome], None, None]:
+    """Yields jobs as they finish. Dask gives a dead worker's jobs to the others.
+
+    A job travels as three sets of leaves: its code, its large data, sent once, and the rest.
+    """
+    import dask
+    import distributed
+
+    jobs = iter(jobs)
+    waiting: dict[Any, Job] = {}
+    sent: dict[tuple, bytes] = {}
+    data: dict[int, tuple] = {}  # by the array's id: the array, and its future
+
+    def held_once(array: Any) -> Any:
+        # Not scattered, since the scheduler could not replace what a dead worker had held.
+        if id(array) not in data:
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+                data[id(array)] = array, client.submit(_received, pickle.dumps(array), pure=False)
+        return data[id(array)][1]
+
+    def submit(job: Job) -> Any:
+        leaves, structure = jax.tree.flatten((job.problem, job.policy, job.arguments))
+        shared = set(map(id, jax.tree.leaves(separated(job)[1])))
+        large = {
+            n: held_once(x) for n, x in enumerate(leaves) if id(x) in shared and x.size > _SMALL
+        }
+        code = (structure, *((n, x) for n, x in enumerate(leaves) if callable(x)))
+        if code not in sent:
+            sent[code] = _pickled(code, modules)
+            _originals[sent[code]] = code
+        rest = {n: x for n, x in enumerate(leaves) if n not in large and not callable(x)}
+        bare = job._replace(problem=None, policy=None, arguments={})
+        # As bytes, so that Dask does not search the arguments for tasks.
+        parcel = pickle.dumps((bare, rest, sent[code], [*large], numerics()))
+        return client.submit(_work, parcel, *large.values(), pure=False)
+
+    try:
+        while True:
+            room = _JOBS_PER_WORKER * worker_count(client) - len(waiting)
+            for job in itertools.islice(jobs, max(room, 0)):
+                waiting[submit(job)] = job
+            if not waiting:
+                return
+            with client.as_current():
+                finished = distributed.wait(list(waiting), return_when="FIRST_COMPLETED").done
+            for future in sorted(finished, key=lambda future: future.status != "finished"):
+                outcome = future.result()
+                yield waiting.pop(future), outcome
+    finally:
+        client.cancel([*waiting, *(future for _, future in data.values())])
+        for pickled in sent.values():
+            _originals.pop(pickled, None)
+
+
+def _pickled(code: tuple, modules: set[str]) -> bytes:
+    """The user's own modules travel by value: a worker's copy may be missing or out of date."""
+    import cloudpickle
+
+    own = [sys.modules[name] for name in modules - cloudpickle.list_registry_pickle_by_value()]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(code)
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _received(parcel: bytes) -> Any:
+    """Its arrays may start JAX, which would take most of a card that other workers share."""
+    if not _originals:  # else this is the caller's own process
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return pickle.loads(parcel)
+
+
+def _work(parcel: bytes, *data: Any) -> Outcome:
+    job, leaves, code, data_places, wanted = _received(parcel)
+    with enable_x64(wanted["precision"] == "float64"):
+        if numerics() != wanted:
+            raise ValueError(
+                f"a worker has {numerics()}, but the sweep needs {wanted}: install the same "
+                "jaxbandit on every machine"
+            )
+        structure, *functions = _originals.get(code) or _unpickled(code)
+        leaves.update([*functions, *zip(data_places, data)])
+        problem, policy, arguments = jax.tree.unflatten(structure, map(leaves.get, sorted(leaves)))
+        return run_job(job._replace(problem=problem, policy=policy, arguments=arguments))

@@ -1,194 +1,425 @@
-"""The arguments of a sweep, checked before anything is built."""
+"""The arguments of a sweep, checked before anything is built: its task, its grid and its calls."""
 
+import collections
+import contextlib
 import inspect
-from collections.abc import Mapping
-from typing import Any
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbandit.core.arguments import count, flag, one_of, risks
-from jaxbandit.core.arrays import float_dtype, is_traced
+from jaxbandit.core.arguments import count, count_array, flag, one_of, risks, suggestion, unmasked
+from jaxbandit.core.arrays import COUNT, is_traced
 from jaxbandit.core.errors import warn
+from jaxbandit.core.options import Options
 from jaxbandit.core.records import Record
 from jaxbandit.engine.choice import ENGINES
 from jaxbandit.engine.machine import require_memory
-from jaxbandit.random import streams
+from jaxbandit.families.base import Family
+from jaxbandit.random.streams import seed_key
 from jaxbandit.simulation.identify import identify
-from jaxbandit.simulation.simulate import simulate
-from jaxbandit.sweeps.calls import call_arguments
-from jaxbandit.sweeps.choices import is_function, labelled_policies, labels_and_source, receives
-from jaxbandit.sweeps.grid import CELL_BYTES, Axis, Grid, make_axis, noting_point
-from jaxbandit.sweeps.tasks import chosen_task
+from jaxbandit.simulation.simulate import recorded_rounds, simulate
+from jaxbandit.solvers.questions import BestArm, Question
 from jaxbandit.sweeps.variables import reserved_names
 
 # The arguments whose values are whole numbers, and the least of each.
 COUNTS = {"horizon": 1, "budget": 1, "feedback_every": 1, "delay": 0}
-_FLAGS = ("trace", "keep_runs", "variances", "rare")
-_USUAL = {"first_run": 0, "common_noise": True}
+# What a cell takes besides its curves and runs: its key, its labels and its single numbers.
+_CELL_BYTES = 256
+_KEEP_RUNS = ("keep_runs", "observe", "trace", "probabilities")
+_NOT_FOR_RARE_EVENTS = (*_KEEP_RUNS, "first_run", "common_noise", "variances", "record")
+
+
+class Task(NamedTuple):
+    """What a sweep measures."""
+
+    name: str  # in a Dataset's attributes
+    title: str  # in messages
+    size: str  # the argument that says how long a run is
+    varying: tuple[str, ...]  # the arguments that may be axes, in the order of their dimensions
+    is_rare: bool = False
+
+    def takes(self, argument: str) -> bool:
+        if argument == "max_rounds":
+            return self.size == "delta"
+        if self.is_rare and argument in _NOT_FOR_RARE_EVENTS:
+            return False
+        options = Options.fields("simulate" if self.size == "horizon" else "identify")
+        return argument in (*self.varying, *options, "keep_runs")
+
+    def run(self, problem: Any, policy: Any, /, **arguments: Any) -> Any:
+        if self.is_rare:
+            from jaxbandit import rare  # it loads SciPy
+
+            return getattr(rare, self.name)(problem, policy, **arguments)
+        return (simulate if self.size == "horizon" else identify)(problem, policy, **arguments)
+
+
+_LATE = ("feedback_every", "delay")
+_ASKING = (*_LATE, "tolerance", "question")
+_TASKS = (
+    Task("regret", "regret", "horizon", (*_LATE, "horizon")),
+    Task("identification", "identification", "delta", (*_ASKING, "delta")),
+    Task("budget", "fixed budgets", "budget", (*_ASKING, "budget")),
+    Task("mean_regret", "rare events", "horizon", (*_LATE, "horizon"), True),
+    Task("regret_tail", "the regret's tail", "horizon", (*_LATE, "horizon", "above"), True),
+    Task("error_probability", "rare events", "delta", (*_ASKING, "delta"), True),
+    Task("error_probability", "rare events", "budget", (*_ASKING, "budget"), True),
+)
+
+
+def chosen_task(given: Mapping[str, Any], grid: Collection[str]) -> Task:
+    """From a sweep's arguments and the names of its axes."""
+    changed = _changed(given)
+    sizes = [name for name in ("delta", "budget", "horizon") if name in changed]
+    sizes += [name for name in ("horizon", "delta", "budget") if name in grid]
+    if not sizes:
+        raise ValueError(
+            "a sweep needs horizon= for regret, or delta= or budget= for identification"
+        )
+    is_rare = "rare" in changed or "above" in changed
+    fitting = [task for task in _TASKS if (task.size, task.is_rare) == (sizes[0], is_rare)]
+    task = fitting[-1 if "above" in (*changed, *grid) else 0]
+    for name in changed:
+        others = [other for other in _TASKS if other.takes(name)]
+        if others and task not in others:
+            if any(other.size == task.size for other in others):
+                raise ValueError(f"{name} has no meaning for an estimate of a rare event")
+            raise ValueError(
+                f"{name} is for sweeps of {others[0].title}, but this one has {task.size}, so it "
+                f"is of {task.title}: leave one of them out"
+            )
+    return task
+
+
+def _defaults() -> dict[str, Any]:
+    options = {name: field.default for name, field in Options.fields().items()}
+    return options | {"common_noise": True, "keep_runs": False, "rare": False}
+
+
+def _changed(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that are neither None nor at their defaults. Flags are checked."""
+    defaults, changed = _defaults(), {}
+    for name, value in given.items():
+        default = defaults.get(name)
+        if value is not None and isinstance(default, bool):
+            value = flag(name, value)
+        if value is not None and not (np.isscalar(value) and value == default):
+            changed[name] = value
+    return changed
+
+
+class Axis(NamedTuple):
+    """What functions receive, and what the Dataset shows. One fixed value has 0-d labels."""
+
+    values: list
+    labels: np.ndarray
+
+
+def _axis(name: str, given: Any) -> Axis:
+    if isinstance(given, Set | Mapping):
+        raise TypeError(f"axis {name!r} must be a list, got a {type(given).__name__}")
+    if isinstance(given, range):  # the one kind of axis that can be long before it takes any room
+        require_memory(_CELL_BYTES * len(given), "the sweep's result")
+    # float32 labels stay float32, so that both 0.1 and the array's own items select them.
+    is_float32 = hasattr(given, "__array__") and np.asarray(given).dtype == np.float32
+    given = _plain(name, given) if hasattr(given, "__array__") else given
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    values = [_plain(name, value) for value in (given if is_list else [given])]
+    if not values:
+        raise ValueError(f"axis {name!r} is empty")
+    are_small = all(isinstance(value, int | float) and abs(value) < 2**63 for value in values)
+    if are_small or all(isinstance(value, float) for value in values):
+        labels = np.array(values, np.float32 if is_float32 else None)
+    else:
+        labels = np.array([str(value) for value in values], object)
+    label, times = collections.Counter(labels.tolist()).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"axis {name!r} has the label {label!r} {times} times: keep one")
+    return Axis(values, labels if is_list else labels.reshape(()))
+
+
+def _plain(name: str, value: Any) -> Any:
+    if hasattr(value, "__array__"):
+        value = np.asarray(unmasked(f"axis {name!r}", value)).tolist()
+    if isinstance(value, list | tuple):
+        items = [_plain(name, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if not isinstance(value, int | float | str | None):
+        raise TypeError(
+            f"axis {name!r} must hold numbers or text, got {value!r}: give it a name, and look "
+            "the name up in your function"
+        )
+    if value != value:
+        raise ValueError(f"axis {name!r} holds a NaN, which cannot be a label")
+    return value
+
+
+def _labelled_policies(policies: Any) -> tuple[Axis, list]:
+    if isinstance(policies, Mapping):
+        return _axis("policy", list(policies)), list(policies.values())
+    listed = list(policies) if isinstance(policies, list | tuple) else [policies]
+    names = [getattr(policy, "__name__", type(policy).__name__) for policy in listed]
+    labels = [n if names.count(n) == 1 or callable(x) else repr(x) for n, x in zip(names, listed)]
+    return _axis("policy", labels), listed
+
+
+class Source:
+    """A problem, a policy, a question or a delay: one object, or a function of some axes."""
+
+    def __init__(self, title: str, given: Any) -> None:
+        self.title, self._given = title, given
+        # Called, a class would quietly take any axis named like one of its fields.
+        self._is_function = callable(given) and not isinstance(given, Record | type)
+        listed = inspect.signature(given).parameters.values() if self._is_function else ()
+        self.takes_all = any(x.kind is x.VAR_KEYWORD for x in listed)
+        self.named = {x.name: x for x in listed if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)}
+
+    def at(self, point: dict[str, Any]) -> Any:
+        return self._given(**point) if self._is_function else self._given
+
+
+def function_of(axes: list[str], make: Callable[[Mapping[str, Any]], Any]) -> Callable[..., Any]:
+    """A function that names these axes, and gives `make` their values."""
+
+    def in_cell(**cell: Any) -> Any:
+        return make(cell)
+
+    # `sweep` reads only the names, and only this kind of parameter may be called `lambda`.
+    named = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in axes]
+    in_cell.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+    return in_cell
+
+
+def _take_source(name: str, given: dict[str, Any]) -> Source | None:
+    """Take an argument's objects out of `given`. Several leave their labels, to make an axis."""
+    value = given.get(name)
+    if callable(value) or isinstance(value, Record):
+        return Source(f"the {name}", given.pop(name))
+    if isinstance(value, Mapping):
+        given[name] = list(value)
+    elif isinstance(value, list | tuple) and any(isinstance(x, Record | type) for x in value):
+        given[name] = list(map(repr, value))
+        value = dict(zip(given[name], value))
+    else:
+        return None
+    return Source(f"the {name}", function_of([name], lambda cell: value[cell[name]]))
+
+
+def at_point(point: dict[str, Any]) -> str:
+    listed = ", ".join(f"{name}={value!r}" for name, value in point.items())
+    return f" at {listed}" if listed else ""
+
+
+@contextlib.contextmanager
+def noting(place: str) -> Iterator[None]:
+    """An error says where in the sweep it arose."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"in {place}")
+        raise
 
 
 class Request:
-    """`given` holds the keyword arguments that bear on the numbers; None asks for a default."""
+    """A sweep's axes, and the checked arguments of each of its calls. None asks for a default."""
 
-    def __init__(self, problem: Any, policies: Any, grid: Any, given: dict[str, Any]) -> None:
+    def __init__(self, problem: Any, policies: Any, grid: Any, arguments: dict[str, Any]) -> None:
         if not isinstance(grid, Mapping | None):
             raise TypeError(f'grid must be a dict, such as {{"gap": [0.1, 0.2]}}, got {grid!r}')
-        grid, given = dict(grid or {}), _asked(given)
-        unusual = [n for n in given if n not in _USUAL or not np.array_equal(given[n], _USUAL[n])]
-        self.task = task = chosen_task(unusual, grid)
-        self.policy_axis, self.policies = labelled_policies(policies)
-        self.observe = given.get("observe")
-        self.keep_runs = any(name in given for name in ("keep_runs", "trace", "observe"))
-        taken = reserved_names(task, self.keep_runs, "variances" in given)
-        self._sources = _take_sources(given)
-        functions = [problem, *self.policies, *self._sources.values()]
-        # These two of a grid's names are the functions' own, if any function takes them.
-        theirs = {"question", *(["delay"] * any(receives(f, "delay") for f in functions))}
-        varying = [name for name in task.varying if name in given or name not in theirs]
-        self.grid = _grid(grid, given, varying, taken, self._sources)
-        if "delay" in grid and "delay" not in (*varying, *self._sources):
-            _warn_unless_delay_is_named(functions)
-        self.shape = (len(self.policies), *self.grid.shape)
+        grid, given = dict(grid or {}), {n: x for n, x in arguments.items() if x is not None}
+        self.task = task = chosen_task(given, grid)
+        self.keep_runs = any(given.get(name) for name in _KEEP_RUNS)
+        self.shared = _shared_arguments(task, given)
+        self.seed = given.get("seed", Options.seed)
 
-        plain = inspect.signature(simulate if task.size == "horizon" else identify).parameters
-        self._given = {n: p.default for n, p in plain.items() if p.default is not p.empty} | given
-        self.shared = self._shared_arguments()
+        self.policy_axis, listed = _labelled_policies(policies)
+        labels = self.policy_axis.labels.tolist()
+        self.problem = Source("the problem", problem)
+        self.policies = [Source(f"policy {label!r}", x) for label, x in zip(labels, listed)]
+        self.sources = {n: x for n in ("delay", "question") if (x := _take_source(n, given))}
+        self._make_axes(grid, given)
+        self.dims = [name for name, axis in self.axes.items() if axis.labels.ndim]
+        self.shape = (len(self.policies), *self.shape_over(self.dims))
+
         # One call of `identify` takes all the risks. Every other argument has one value a call.
-        self.deltas = self._deltas() if task.name == "identification" else None
-        self.final_only = "horizon" in self.grid.dims and "record" not in given
-        names = [n for n in varying if n in self.grid.axes and (n != "delta" or task.is_rare)]
-        self._plain = [name for name in names if name not in self._sources]
-        self._named = {
-            name: self.grid.named_by(source, name) if is_function(source) else []
-            for name, source in self._sources.items()
-        }
-        self.used = {axis for axes in self._named.values() for axis in axes}
-        over = {*names, *self.used}
-        self.calls = [self._call(point) for point in self.grid.points(over)]
-        self.call_of = np.arange(len(self.calls), dtype=np.int32).reshape(
-            self.grid.shape_over(over)
-        )
+        self.deltas = _risks(self.axes["delta"].values) if task.name == "identification" else None
+        over = {n for n in self.axes if n not in self._own and (n != "delta" or task.is_rare)}
+        over = over.union(*map(self.axes_of, self.sources.values()))
+        is_final = "horizon" in self.dims and "record" not in given
+        given = _defaults() | given | ({"record": 1} if is_final else {})
+        self.calls = [self._call(given, point) for point in self.points(over)]
+        self.call_of = np.arange(len(self.calls), dtype=COUNT).reshape(self.shape_over(over))
         self.times = None
-        if task.name == "regret" and not self.final_only:
+        if task.name == "regret" and not is_final:
             self.times = np.unique(np.concatenate([call["record"] for call in self.calls]))
         self._require_room()
+        self._require_used()
 
-    def attributes(self) -> dict[str, Any]:
-        """The arguments, as values that netCDF can hold."""
-        same = {name: value for name, value in self.calls[0].items() if name not in self.grid.dims}
-        fixed = {**self.shared, **same}
-        if isinstance(self._given["seed"], int | np.integer):
-            fixed["seed"] = self._given["seed"]
-        if self.observe is not None:
-            fixed["observe"] = getattr(self.observe, "__name__", type(self.observe).__name__)
-        for name, axes in self._named.items():
-            if axes and name not in self.grid.dims:
-                first = f", first {fixed[name]!r}" if name in fixed else ""
-                fixed[name] = f"a function of {' and '.join(axes)}{first}"
-        fixed["engine_requested"] = fixed.pop("engine")
-        return {
-            "task": self.task.name,
-            **{name: _attribute(value) for name, value in fixed.items() if name != "record"},
-            **numerics(),
-        }
+    def shape_over(self, names: Collection[str]) -> tuple[int, ...]:
+        """The shape over the grid of something that varies only along these axes."""
+        return tuple(len(self.axes[dim].values) if dim in names else 1 for dim in self.dims)
 
-    def _call(self, point: dict[str, Any]) -> dict[str, Any]:
-        given = self._given | {name: point[name] for name in self._plain}
-        if self.final_only:
-            given["record"] = 1
-        horizons = self.grid.axes["horizon"].values if self.task.size == "horizon" else []
-        for name, source in self._sources.items():
-            own = {axis: point[axis] for axis in self._named[name]}
-            with noting_point(f"the {name}", own):
-                given[name] = source(**own) if is_function(source) else source
-        return call_arguments(self.task, given, horizons)
+    def points(self, names: Collection[str]) -> Iterator[dict[str, Any]]:
+        """Every combination of these axes' values, in the order of `shape_over`."""
+        ordered = [name for name in self.axes if name in names]
+        for values in itertools.product(*(self.axes[name].values for name in ordered)):
+            yield dict(zip(ordered, values))
+
+    def axes_of(self, source: Source) -> list[str]:
+        """The axes that a function receives."""
+        for name, parameter in source.named.items():
+            if name not in self.axes and parameter.default is parameter.empty:
+                raise ValueError(
+                    f"{source.title} takes {name!r}, which is not an axis"
+                    f"{suggestion(name, self.axes)}"
+                )
+        named = [name for name in source.named if name in self.axes]
+        return [*named, *self._own, *self.dims] if source.takes_all else named
+
+    def _make_axes(self, grid: dict, given: dict[str, Any]) -> None:
+        """Those of the grid, and then those of the arguments that may vary."""
+        functions = [self.problem, *self.policies, *self.sources.values()]
+        is_named = any("delay" in x.named for x in functions)
+        # An axis called question is the functions' own, and so is one called delay if they take it.
+        theirs = {"question", *["delay"] * (is_named or any(x.takes_all for x in functions))}
+        varying = [name for name in self.task.varying if name in given or name not in theirs]
+        reserved = reserved_names(self.task, self.keep_runs, "variances" in self.shared)
+        for name in grid:
+            if not isinstance(name, str) or not name:
+                raise TypeError(f"an axis needs a name in text, got {name!r}")
+            if name in reserved:
+                raise ValueError(f"the result has its own {name!r}, so give that axis another name")
+            if name in varying and (name in given or name in self.sources):
+                raise ValueError(f"{name} is both an argument and an axis of grid: keep one")
+        values = grid | {name: given[name] for name in varying if name in given}
+        self.axes = {name: _axis(name, listed) for name, listed in values.items()}
+        self._own = [name for name in grid if name not in varying]  # only functions receive these
+        for name, axis in self.axes.items():
+            if name in varying and name in COUNTS and name not in self.sources:
+                counts = [count(name, value, COUNTS[name]) for value in axis.values]
+                self.axes[name] = Axis(counts, np.reshape(counts, axis.labels.shape))
+        if "delay" in self._own and "delay" not in self.sources and not is_named:
+            message = (
+                "the axis 'delay' of grid goes to a function's **axes, so no reward is delayed: "
+                "pass delay=[...] to sweep for that. If the axis is the function's own, name it as "
+                "a parameter"
+            )
+            warn(UserWarning(message))
+
+    def _call(self, given: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
+        """The arguments in which calls may differ. As in `_shared_arguments`, all enter keys."""
+        task, given = self.task, given | {n: x for n, x in point.items() if n not in self._own}
+        for name, source in self.sources.items():
+            own = {axis: point[axis] for axis in self.axes_of(source)}
+            with noting(source.title + at_point(own)):
+                given[name] = source.at(own)
+        call = {"feedback_every": given["feedback_every"], **_delay(given)}
+        if task.size == "horizon":
+            call["horizon"] = given["horizon"]
+        else:
+            call["tolerance"] = _finite("tolerance", given, 0, "finite and not negative")
+            call |= _question(given.get("question"))
+        if task.takes("record"):
+            call["record"] = _recorded(given, max(self.axes["horizon"].values))
+        if task.takes("above"):
+            call["above"] = _finite("above", given, -math.inf, "a finite number")
+        if task.size == "budget":
+            call["budget"] = given["budget"]
+        if task.size == "delta" and task.is_rare:
+            call["delta"] = _risks([given["delta"]]).item()
+        return call
 
     def _require_room(self) -> None:
         points = 1 if self.times is None else len(self.times)
         run_bytes = 4 * points + 24
-        if self.shared.get("trace"):
-            run_bytes += 8 * max(call["horizon"] for call in self.calls)
-        cell_bytes = CELL_BYTES + 8 * points + self.keep_runs * self.shared["runs"] * run_bytes
-        require_memory(len(self.policies) * self.grid.size * cell_bytes, "the sweep's result")
+        if self.shared.get("trace") or self.shared.get("probabilities"):
+            run_bytes += 8 * max(self.axes["horizon"].values)
+        cell_bytes = _CELL_BYTES + 8 * points + self.keep_runs * self.shared["runs"] * run_bytes
+        require_memory(math.prod(self.shape) * cell_bytes, "the sweep's result")
 
-    def _shared_arguments(self) -> dict[str, Any]:
-        """All of these enter the keys. So a later one must be left out at its default."""
-        given = self._given
-        one_of("engine", given["engine"], ENGINES)
-        words = streams.seed_key(given["seed"])
-        if is_traced(words):
-            raise TypeError("sweep cannot run under jit, vmap or grad: use simulate or identify")
-        shared = {
-            "runs": count("runs", given["runs"]),
-            "seed": np.array(jax.device_get(words), np.uint32),
-        }
-        if not self.task.is_rare:
-            shared["first_run"] = count("first_run", given["first_run"], minimum=0)
-            shared["common_noise"] = given["common_noise"]
-        shared["engine"] = given["engine"]
-        if self.task.takes("trace"):
-            shared["trace"] = given["trace"]
-        if self.task.takes("max_rounds"):
-            shared["max_rounds"] = count("max_rounds", given["max_rounds"])
-        return shared | ({"variances": True} if given["variances"] else {})
-
-    def _deltas(self) -> np.ndarray:
-        values = self.grid.axes["delta"].values
-        if risks(values).ndim > 1:
-            raise ValueError(f"delta must be one risk or a list of them, got {values}")
-        return np.array(values, float)
+    def _require_used(self) -> None:
+        functions = [self.problem, *self.policies, *self.sources.values()]
+        used = {name for function in functions for name in self.axes_of(function)}
+        for name in (name for name in self._own if name not in used):
+            if name in Options.fields() and self.task.takes(name):
+                raise ValueError(f"{name} cannot be an axis: pass one {name}= to each sweep")
+            raise ValueError(
+                f"no function takes the axis {name!r}, so it would change nothing: name it, as in "
+                f"`lambda {name}: ...`, or leave it out"
+            )
 
 
-def numerics() -> dict[str, Any]:
-    """What decides the numbers, besides the arguments."""
-    return {"precision": str(float_dtype()), "stream_version": streams.STREAM_VERSION}
+def _shared_arguments(task: Task, given: dict[str, Any]) -> dict[str, Any]:
+    """The options that all calls share, and that enter the keys.
+
+    The first release keyed those named here even at their defaults. Any other is left out at its
+    default, so that a new option changes no stored key.
+    """
+    changed = _changed(given)
+    values = _defaults() | changed
+    one_of("engine", values["engine"], ENGINES)
+    if is_traced(seed := seed_key(values["seed"])):
+        raise TypeError("sweep cannot run under jit, vmap or grad: use simulate or identify")
+    shared = {
+        "runs": count("runs", values["runs"]),
+        "seed": np.array(jax.device_get(seed), np.uint32),
+        "first_run": count("first_run", values["first_run"], minimum=0),
+        **{name: values[name] for name in ("common_noise", "engine", "trace")},
+        "max_rounds": count("max_rounds", values["max_rounds"]),
+    }
+    apart = (*shared, *task.varying, "record", "max_delay")
+    shared |= {n: changed[n] for n in Options.fields() if n in changed and n not in apart}
+    return {name: value for name, value in shared.items() if task.takes(name)}
 
 
-def _asked(given: dict[str, Any]) -> dict[str, Any]:
-    given = given | {name: flag(name, given[name]) for name in (*_FLAGS, "common_noise")}
-    return {n: value for n, value in given.items() if (value if n in _FLAGS else value is not None)}
+def _delay(given: dict[str, Any]) -> dict[str, Any]:
+    delay, most = given["delay"], given["max_delay"]
+    cut = {} if most is None else {"max_delay": count("max_delay", most, minimum=0)}
+    if isinstance(delay, Family):
+        require_single(delay, "delay")
+    elif not (delay := count("delay", delay, minimum=0)):
+        return {}
+    return {"delay": delay, **cut}
 
 
-def _take_sources(given: dict[str, Any]) -> dict[str, Any]:
-    """What gives each cell its delay and its question, where an axis of numbers does not."""
-    sources: dict[str, Any] = {}
-    for name in (name for name in ("delay", "question") if name in given):
-        labels, source = labels_and_source(name, given.pop(name))
-        if labels is not None:
-            given[name] = labels
-        if source is not None:
-            sources[name] = source
-    return sources
+def _question(question: Any) -> dict[str, Any]:
+    if question is None or type(question) is BestArm:
+        return {}
+    if not isinstance(question, Question):
+        raise TypeError(f"question must be one such as jaxbandit.TopArms(2), got {question!r}")
+    require_single(question, "question")
+    return {"question": question}
 
 
-def _warn_unless_delay_is_named(functions: list) -> None:
-    if not any(receives(function, "delay", by_name=True) for function in functions):
-        message = (
-            "the axis 'delay' of grid goes to a function's **axes, so no reward is delayed: pass "
-            "delay=[...] to sweep for that. If the axis is the function's own, name it as a "
-            "parameter"
+def _recorded(given: dict[str, Any], longest: int) -> np.ndarray:
+    record, horizon = unmasked("record", given["record"]), given["horizon"]
+    if np.ndim(record) == 1:
+        # A round may lie past a short horizon, but not past them all.
+        rounds = count_array("record", record)
+        record = rounds[(rounds <= horizon) | (rounds > longest)]
+    return recorded_rounds(record, horizon)
+
+
+def _risks(values: list) -> np.ndarray:
+    if risks(values).ndim > 1:
+        raise ValueError(f"delta must be one risk or a list of them, got {values}")
+    return np.array(values, float)
+
+
+def _finite(name: str, given: dict[str, Any], least: float, kind: str) -> float:
+    value = given[name]
+    if not (isinstance(value, int | float) and value >= least and math.isfinite(value)):
+        raise ValueError(f"{name} must be {kind}, got {value!r}")
+    return float(value)
+
+
+def require_single(record: Record, what: str) -> None:
+    if record.batch_shape:
+        raise ValueError(
+            f"a cell of a sweep holds one {what}, but this is a batch of shape "
+            f"{record.batch_shape}: make the batch an axis of grid"
         )
-        warn(UserWarning(message))
-
-
-def _grid(grid: dict, given: dict, varying: list[str], taken: set[str], sources: dict) -> Grid:
-    for name in grid:
-        if not isinstance(name, str) or not name:
-            raise TypeError(f"an axis needs a name in text, got {name!r}")
-        if name in taken:
-            raise ValueError(f"the result has its own {name!r}, so give that axis another name")
-        if name in varying and (name in given or name in sources):
-            raise ValueError(f"{name} is both an argument and an axis of grid: keep one")
-    values = {**grid, **{name: given[name] for name in varying if name in given}}
-    axes = {name: make_axis(name, listed) for name, listed in values.items()}
-    for name in (name for name in varying if name in COUNTS.keys() & axes.keys() - sources.keys()):
-        counts = [count(name, value, COUNTS[name]) for value in axes[name].values]
-        axes[name] = Axis(counts, np.reshape(counts, axes[name].labels.shape))
-    return Grid(axes, varying)
-
-
-def _attribute(value: Any) -> Any:
-    if isinstance(value, Record):
-        return repr(value)
-    return int(value) if isinstance(value, bool) else np.asarray(value).tolist()

@@ -6,9 +6,7 @@ import numpy as np
 
 from jaxbandit.core.records import described_fields
 from jaxbandit.results.quantities import FEW_LOCK_INS, LEAST_STDERR
-from jaxbandit.sweeps.block import Variable
 from jaxbandit.sweeps.summary import LEVEL, STOPPING_QUANTILES, summarise
-from jaxbandit.sweeps.tasks import Task, headline
 
 _DIMENSIONS = {"policy", "arm", "arm_name", "done", "instance"}
 _TRUTH = {"true_means", "true_sigma"}
@@ -24,7 +22,7 @@ _BY_RUN = {
 }
 
 
-def reserved_names(task: Task, keep_runs: bool, variances: bool) -> set[str]:
+def reserved_names(task: Any, keep_runs: bool, variances: bool) -> set[str]:
     from jaxbandit.rare import RareEstimate  # it loads SciPy
 
     names = {headline(task.name), *_TRUTH, *_DIMENSIONS}
@@ -35,7 +33,7 @@ def reserved_names(task: Task, keep_runs: bool, variances: bool) -> set[str]:
     return names | _BY_RUN if keep_runs else names
 
 
-def cell_variables(result: Any, keep_runs: bool, risks: int) -> dict[str, Variable]:
+def cell_variables(result: Any, keep_runs: bool, risks: int) -> dict[str, tuple]:
     """Each instance of a result makes a cell, or one for each of its risks."""
     found, batch = summarise(result), _batch_shape(result)
     for prefix, record in (
@@ -59,9 +57,18 @@ def _batch_shape(result: Any) -> tuple[int, ...]:
     return result.batch_shape
 
 
-def _by_cell(dims: tuple, values: np.ndarray, risks: int) -> Variable:
+def _by_cell(dims: tuple, values: np.ndarray, risks: int) -> tuple:
     if LEVEL not in dims:
-        return Variable(dims, values if risks == 1 else np.repeat(values, risks, 0))
+        return (dims, values if risks == 1 else np.repeat(values, risks, 0))
     values = np.moveaxis(values, 1 + dims.index(LEVEL), 1)
     rest = tuple(dim for dim in dims if dim != LEVEL)
-    return Variable(rest, values.reshape(len(values) * risks, *values.shape[2:]))
+    return (rest, values.reshape(len(values) * risks, *values.shape[2:]))
+
+
+def headline(task: str) -> str:
+    names = {
+        "regret": "mean_regret",
+        "identification": "mean_stopping_time",
+        "budget": "error_rate",
+    }
+    return names.get(task, task)

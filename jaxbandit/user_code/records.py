@@ -52,20 +52,7 @@ def record_parts(record: Record) -> tuple:
     """The layout is that of `__reduce_ex__`, as for any other object."""
     kind, record = type(record), without_later_defaults(record)
     state = {name: value for name, value in vars(record).items() if _counts(record, name)}
-    parts: tuple = ("object", kind, copyreg.__newobj__, (kind,), state, [], [])  # type: ignore[attr-defined]
-    # A sweep's templates hold a plain 0 in place of each number, and their revisions come apart.
-    has_numbers = not is_traced(record) and int not in map(type, jax.tree.leaves(record))
-    return (*parts, *revisions(record)) if has_numbers else parts
-
-
-def revisions(record: Record, place: str = "") -> tuple[str, ...]:
-    """Those of a record and of the records inside it; empty if none was ever corrected."""
-    number = record._key_revision() if hasattr(record, "_key_revision") else 0
-    found: tuple[str, ...] = (f"{place} revision {int(number)}",) if number else ()
-    for name in record._leaf_names:
-        if isinstance(inner := vars(record)[name], Record):
-            found += revisions(inner, f"{place}.{name}")
-    return found
+    return ("object", kind, copyreg.__newobj__, (kind,), state, [], [])  # type: ignore[attr-defined]
 
 
 def without_later_defaults(record: R) -> R:

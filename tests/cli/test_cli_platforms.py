@@ -10,7 +10,7 @@ import types
 import pytest
 
 from jaxbandit.cli import main
-from jaxbandit.sweeps.store import drive
+from jaxbandit.sweeps import store as drive
 
 REGRET = "regret --means 0.9,0.8 --policy uniform"
 

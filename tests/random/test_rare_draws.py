@@ -9,7 +9,7 @@ from jaxbandit.core.platforms import enable_x64
 from jaxbandit.environments import empirical
 from jaxbandit.families.base import one_arm
 from jaxbandit.random import samplers
-from jaxbandit.user_code.records import revisions
+from jaxbandit.sweeps.revisions import record_revisions as revisions
 
 EDGE, STEPS = 8, 2**12
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from jaxbandit.sweeps import jobs
+from jaxbandit.sweeps import request
 
 
 @pytest.fixture
@@ -18,5 +18,5 @@ def calls(monkeypatch):
         return counted
 
     for name in ("simulate", "identify"):
-        monkeypatch.setattr(jobs, name, counting(getattr(jobs, name)))
+        monkeypatch.setattr(request, name, counting(getattr(request, name)))
     return made

@@ -9,6 +9,7 @@ from sweep_support import GAPS, small_sweep
 
 import jaxbandit as jb
 from jaxbandit.sweeps import api
+from jaxbandit.sweeps.revisions import RECORD_REVISIONS
 
 POLICY = """
 import jaxbandit as jb
@@ -68,7 +69,7 @@ def test_new_cells_are_no_change(change, finished, tmp_path, said):
 
 
 def test_it_names_a_correction(finished, tmp_path, said, monkeypatch):
-    monkeypatch.setattr(jb.UCB, "_key_revision", lambda self: 1, raising=False)
+    monkeypatch.setitem(RECORD_REVISIONS, jb.UCB, lambda policy: 1)
     message = said(store=shutil.copytree(finished, tmp_path / "store"))
     assert message.endswith("has corrected the results of policy 'UCB'")
 

@@ -12,7 +12,7 @@ from jax.extend.backend import register_backend_factory
 from sweep_support import assert_same_cells, small_sweep
 
 import jaxbandit as jb
-from jaxbandit.sweeps.store.folder import Store
+from jaxbandit.sweeps.store import Store
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,7 @@ import pytest
 from sweep_support import assert_same_cells, cell_files, small_sweep
 
 import jaxbandit as jb
-from jaxbandit.sweeps.store import drive
-from jaxbandit.sweeps.store.folder import Store
+from jaxbandit.sweeps.store import Store
 
 
 @pytest.fixture
@@ -15,7 +14,7 @@ def mounts(tmp_path, monkeypatch):
     mounted = set()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLAB_RELEASE_TAG", "release-colab")
-    monkeypatch.setattr(drive, "_MOUNT_POINTS", [tmp_path / "drive"])
+    monkeypatch.setattr("jaxbandit.sweeps.store._MOUNT_POINTS", [tmp_path / "drive"])
     monkeypatch.setattr(os.path, "ismount", mounted.__contains__)
     return mounted
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sweep_support import SIZE, assert_same_cells, small_sweep, two_arms
 
 import jaxbandit as jb
-from jaxbandit.environments.base import Problem, checked_any_problem
-from jaxbandit.sweeps.table import Table
+from jaxbandit.environments.base import checked_any_problem
+from jaxbandit.sweeps.cells import Table
 
 UNIFORM = {"uniform": jb.Uniform()}
 
@@ -30,7 +30,7 @@ class Favouring(jb.IndexPolicy):
 
 
 def test_equal_data_are_held_once():
-    table = Table(checked_any_problem, Problem, "problem")
+    table = Table(checked_any_problem, "problem")
     entries = [table.add(jb.Empirical([[0, high], [1]])) for high in (3, 4, 3)]
     first, other, again = (table.stacked(np.array([entry] * 5)) for entry in entries)
     assert len(table.forms) == 1 and first.means.shape == (5, 2)

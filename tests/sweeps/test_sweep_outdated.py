@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbandit as jb
-from jaxbandit.sweeps import summary
-from jaxbandit.sweeps.store import netcdf
+from jaxbandit.sweeps import revisions, summary
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -18,7 +17,7 @@ def test_only_cells_whose_errors_were_too_small_are_computed_again(tmp_path, mon
         return jb.sweep(arms, policy, grid=grid, horizon=10**6, record=2, store=store)
 
     with monkeypatch.context() as earlier:
-        earlier.setattr(netcdf, "SUMMARY_VERSION", 1)
+        earlier.setattr(revisions, "SUMMARY_VERSION", 1)
         earlier.setattr(jb.RegretResult, "_least_error", lambda _, mean: 0 * mean)
         stored = sweep(tmp_path)
     assert stored.stderr.sel(n=100).max() == 0 and jb.load_sweep(tmp_path).equals(stored)
@@ -37,7 +36,7 @@ def test_only_cells_that_counted_capped_errors_are_computed_again(tmp_path, monk
         return {name: x for name, x in today(*arguments).items() if name != "stop_rate"}
 
     with monkeypatch.context() as earlier:
-        earlier.setattr(netcdf, "SUMMARY_VERSION", 1)
+        earlier.setattr(revisions, "SUMMARY_VERSION", 1)
         earlier.setattr(summary, "_stopping_times", without_stop_rate)
         earlier.setattr(jb.IdentificationResult, "_wrong", property(lambda x: ~np.array(x.correct)))
         stored = sweep(tmp_path)

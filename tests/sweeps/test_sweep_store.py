@@ -12,8 +12,7 @@ import h5py
 import numpy as np
 import pytest
 import xarray
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 from numpy.testing import assert_array_equal
 from sweep_support import (
     GAPS,
@@ -27,7 +26,7 @@ from sweep_support import (
 import jaxbandit as jb
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.random import streams
-from jaxbandit.sweeps.store.folder import Store
+from jaxbandit.sweeps.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cells are computed again:UserWarning")
 

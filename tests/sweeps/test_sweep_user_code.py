@@ -12,10 +12,9 @@ import pytest
 from sweep_support import assert_same_cells, small_sweep, start_python
 
 import jaxbandit as jb
-from jaxbandit.sweeps import runner
-from jaxbandit.sweeps.cells import Cells
+from jaxbandit.sweeps.cells import Cells, code_of
+from jaxbandit.sweeps.jobs import Jobs
 from jaxbandit.sweeps.request import Request
-from jaxbandit.sweeps.user_code import code_of
 
 PRELUDE = """
 import dataclasses, enum, functools, os, types
@@ -179,7 +178,7 @@ def test_a_store_follows_the_environment(tmp_path, monkeypatch):
 
 def test_a_change_during_a_sweep_is_not_stored_under_the_earlier_key(tmp_path, monkeypatch):
     monkeypatch.setenv("BONUS", "0")
-    monkeypatch.setattr(runner, "raise_early", lambda *_: monkeypatch.setenv("BONUS", "1e6"))
+    monkeypatch.setattr(Jobs, "raise_early", lambda *_: monkeypatch.setenv("BONUS", "1e6"))
     with pytest.raises(RuntimeError, match="FromTheEnvironment no longer computes what it did"):
         small_sweep(policies=FromTheEnvironment(), store=tmp_path)
     assert not jb.load_sweep(tmp_path).done.any()
@@ -206,9 +205,7 @@ def test_functions_in_fields_get_cells_of_their_own():
         def potential(c):
             return jb.Potential(best_mean=0.0, potential=lambda x: c * x**2)
 
-        given = jb.sweep.__kwdefaults__ | {"horizon": [10, 20]}
-        given = {k: v for k, v in given.items() if k not in ("grid", "store", "client", "progress")}
-        problem = jb.Gaussian([0.0, -1.0])
-        return Cells(problem, Request(problem, potential, {"c": factors}, given)).keys().tolist()
+        request = Request(jb.Gaussian([0, -1]), potential, {"c": factors}, {"horizon": [10, 20]})
+        return Cells(request).keys().tolist()
 
     assert len(set(keys(1, 2))) == 4 and keys(1, 2)[2:] == keys(2, 3)[:2]

@@ -5,6 +5,9 @@ import sys
 import pytest
 
 import jaxbandit as jb
+from jaxbandit.sweeps.cells import Cells
+from jaxbandit.sweeps.request import Request
+from jaxbandit.sweeps.revisions import RECORD_REVISIONS
 
 
 @pytest.fixture
@@ -19,14 +22,7 @@ def later_ucb(monkeypatch):
 
 
 def keys(policy):
-    from jaxbandit.sweeps.cells import Cells
-    from jaxbandit.sweeps.request import Request
-
-    problem = jb.Bernoulli([0.5, 0.4])
-    given = jb.sweep.__kwdefaults__ | {"horizon": 10}
-    given = {k: v for k, v in given.items() if k not in ("grid", "store", "client", "progress")}
-    request = Request(problem, policy, None, given)
-    return Cells(problem, request).keys().item()
+    return Cells(Request(jb.Bernoulli([0.5, 0.4]), policy, None, {"horizon": 10})).keys().item()
 
 
 def subclass(base):
@@ -56,5 +52,5 @@ def test_later_fields_count_only_away_from_their_defaults(later_ucb, use):
 )
 def test_a_revision_changes_the_keys_of_the_wrong_arguments_alone(make, monkeypatch):
     right, wrong = keys(make(2)), keys(make(0.5))
-    monkeypatch.setattr(jb.UCB, "_key_revision", lambda self: self.sigma < 1, raising=False)
+    monkeypatch.setitem(RECORD_REVISIONS, jb.UCB, lambda policy: policy.sigma < 1)
     assert keys(make(2)) == right and keys(make(0.5)) != wrong

@@ -1,1 +1,0 @@
-"""A sweep's finished cells on disk."""
