@@ -2,8 +2,7 @@
 
 from . import contract as contract, plots as plots, random as random, rare as rare, theory as theory
 from .contract.family import check_family as check_family
-from .contract.policy import check_policy as check_policy
-from .contract.strategy import check_strategy as check_strategy
+from .contract.policy import check_policy as check_policy, check_strategy as check_strategy
 from .core.records import parameters as parameters, per_arm as per_arm, static as static
 from .engine.round import Observation as Observation
 from .environments.base import Environment as Environment
@@ -46,12 +45,6 @@ from .identification.strategy import Strategy as Strategy
 from .identification.then_commit import IdentifyThenCommit as IdentifyThenCommit
 from .identification.top_two import TopTwo as TopTwo
 from .identification.tracking import BestChallenger as BestChallenger, TrackAndStop as TrackAndStop
-from .policies.adversarial import Exp3 as Exp3, TsallisINF as TsallisINF
-from .policies.base import (
-    IndexPolicy as IndexPolicy,
-    RandomisedPolicy as RandomisedPolicy,
-    StatsPolicy as StatsPolicy,
-)
 from .policies.bounded import KnownGap as KnownGap, Potential as Potential
 from .policies.commit import (
     AdaptiveETC as AdaptiveETC,
@@ -59,15 +52,35 @@ from .policies.commit import (
     SequentialETC as SequentialETC,
     Uniform as Uniform,
 )
-from .policies.floor import Floor as Floor
-from .policies.forgetting import Discounted as Discounted, SlidingWindow as SlidingWindow
-from .policies.in_range import UCBV as UCBV, MultinomialThompson as MultinomialThompson
-from .policies.index import IMED as IMED, KLUCB as KLUCB, MOSS as MOSS, UCB as UCB, Greedy as Greedy
-from .policies.policy import Policy as Policy
-from .policies.randomised import EpsilonGreedy as EpsilonGreedy, Softmax as Softmax
+from .policies.index import (
+    IMED as IMED,
+    KLUCB as KLUCB,
+    MOSS as MOSS,
+    UCB as UCB,
+    UCBV as UCBV,
+    Greedy as Greedy,
+)
+from .policies.policy import (
+    IndexPolicy as IndexPolicy,
+    Policy as Policy,
+    RandomisedPolicy as RandomisedPolicy,
+    StatsPolicy as StatsPolicy,
+)
+from .policies.randomised import (
+    EpsilonGreedy as EpsilonGreedy,
+    Exp3 as Exp3,
+    MultinomialThompson as MultinomialThompson,
+    Softmax as Softmax,
+    TsallisINF as TsallisINF,
+)
 from .policies.setting import Setting as Setting
 from .policies.stats import PolicyState as PolicyState, Stats as Stats
 from .policies.thompson import Thompson as Thompson
+from .policies.wrappers import (
+    Discounted as Discounted,
+    Floor as Floor,
+    SlidingWindow as SlidingWindow,
+)
 from .random.choice import argmax as argmax
 from .random.streams import STREAM_VERSION as STREAM_VERSION
 from .results.estimate import Estimate as Estimate

@@ -20,10 +20,9 @@ from jaxbandit.environments.base import Problem, reward_limits
 from jaxbandit.environments.feedback import checked_feedback
 from jaxbandit.families.base import broadcast_fields, is_resolved
 from jaxbandit.families.builtin import Gaussian
-from jaxbandit.policies.assumptions import check_arm_count, range_conditions
-from jaxbandit.policies.forgetting import within_horizon
+from jaxbandit.policies.player import check_arm_count, range_conditions, traits
 from jaxbandit.policies.policy import Policy
-from jaxbandit.policies.traits import traits
+from jaxbandit.policies.wrappers import within_horizon
 from jaxbandit.random.streams import run_key, seed_key
 
 _UNRESOLVED = (

@@ -12,11 +12,10 @@ from jaxbandit.core.records import conditions_hold
 from jaxbandit.environments.base import RegretSums, arms_at
 from jaxbandit.environments.feedback import Feedback, Pull, Queue, drawn_arrival
 from jaxbandit.families.base import Family, gaps, one_arm
-from jaxbandit.policies.player import Player
+from jaxbandit.policies.player import Player, traits
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import Stats, keeps_variances
-from jaxbandit.policies.traits import traits
+from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import RECOMMENDATION, SELECTION, RawKey, stream_key
 
 
@@ -185,7 +184,7 @@ def conclusion(run: Run, lane: Lane) -> Ending:
     recommended = lane.player.recommend(run.known, run.memory, key)
     seen = observation(run, lane)
     valid = run.valid & _is_arm(recommended, run.stats) & jnp.isfinite(run.stats.sums).all()
-    variances = _if_seen(run.stats, run.stats.variances) if keeps_variances(run.stats) else None
+    variances = _if_seen(run.stats, run.stats.variances) if run.stats.spread is not None else None
     return Ending(seen.pulls, seen.means, recommended, valid, variances)
 
 

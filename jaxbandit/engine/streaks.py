@@ -27,10 +27,9 @@ from jaxbandit.core.records import declares, is_built_in
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.tally import counted_next, merged, tally_of
 from jaxbandit.families.base import Family, one_arm
-from jaxbandit.policies.base import IndexPolicy
 from jaxbandit.policies.player import Player
-from jaxbandit.policies.policy import Policy
-from jaxbandit.policies.stats import Stats, keeps_variances
+from jaxbandit.policies.policy import IndexPolicy, Policy
+from jaxbandit.policies.stats import Stats
 
 # Shorter runs gain less than the second kernel takes to compile.
 LEAST_HORIZON, FIRST_ROUND = 2**15, 2**12
@@ -61,12 +60,12 @@ def allows_streaks(run: Run, lane: Lane) -> bool:
     policy, setting = lane.player.policy, lane.player.setting
     return (
         type(policy).choose is IndexPolicy.choose
-        and lane.player.borrows_stats
+        and lane.player.shares_stats
         # A user's divergence may round too coarsely for the margins.
         and (is_built_in(setting.family) or not is_built_in(policy))
         and isinstance(lane.problem, Family)
         and lane.feedback is None
-        and not keeps_variances(run.stats)
+        and run.stats.spread is None
     )
 
 
@@ -147,5 +146,5 @@ def leads(player: Player, stats: Stats, arm: Array, mean: Array, pulls: Array) -
         jnp.where(own, mean * as_float(count + pulls), stats.sums),
         None,
     )
-    scores = as_float(player.policy._scores(player.setting, worst, jax.random.key(0)))
+    scores = as_float(player.policy.argmax_scores(player.setting, worst, jax.random.key(0)))
     return at_arm(scores, arm) > largest(jnp.where(own, -jnp.inf, scores))

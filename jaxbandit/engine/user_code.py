@@ -12,10 +12,9 @@ from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, Observation, known_means
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.base import IndexPolicy, RandomisedPolicy
-from jaxbandit.policies.policy import Policy
+from jaxbandit.policies.player import traits
+from jaxbandit.policies.policy import IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit.policies.stats import Stats
-from jaxbandit.policies.traits import traits
 from jaxbandit.random.streams import from_raw_key
 from jaxbandit.solvers.questions import asks_best_arm, checked_tolerance
 from jaxbandit.user_code.compiled import following
@@ -93,15 +92,15 @@ class Usage(NamedTuple):
                     for name, last in rules.items()
                     if users_code([rule := getattr(policy, name)]) and last is not None
                 ]
-        choose = player.borrows_stats and type(policy).choose
+        choose = player.shares_stats and type(policy).choose
         if choose is IndexPolicy.choose:
-            outputs.append(policy._scores(setting, stats, key))
+            outputs.append(policy.argmax_scores(setting, stats, key))
         elif choose is RandomisedPolicy.choose:
             outputs.append(policy.weights(setting, stats))
         else:
             outputs.append(player.choose(stats, memory, key))
         outputs.append(player.learn(memory, arm, reward))
-        if type(policy).recommend is not Policy.recommend:
+        if not policy.recommends_empirical_best:
             outputs.append(player.recommend(stats, memory, key))
         if is_strategy and lane.risks is not None:
             outputs.append(policy.should_stop(setting, state, lane.risks[0]))

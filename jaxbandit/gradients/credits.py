@@ -12,12 +12,12 @@ from jaxbandit.engine.round import Lane, Run, pseudo_regret
 from jaxbandit.engine.tasks import scores
 from jaxbandit.environments.base import arms_at
 from jaxbandit.environments.feedback import Pull
-from jaxbandit.policies.base import Chance
+from jaxbandit.policies.player import LogProbability
 
 
-def chance(lane: Lane, run: Run, pull: Pull) -> Chance:
+def chance(lane: Lane, run: Run, pull: Pull) -> LogProbability:
     """`run` is as it was before the pull."""
-    return lane.player.chance(run.known, run.memory, pull.arm)
+    return lane.player.log_probability(run.known, run.memory, pull.arm)
 
 
 def log_chance(lane: Lane, run: Run, pull: Pull) -> Array:

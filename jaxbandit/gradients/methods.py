@@ -16,8 +16,7 @@ from jaxbandit.environments.base import Environment, arms_at
 from jaxbandit.families.base import per_instance
 from jaxbandit.gradients.fields import Field, Records, fields_of, in_problem, is_means, with_leaves
 from jaxbandit.gradients.jumps import jumping_places, paths_through
-from jaxbandit.policies.base import RandomisedPolicy
-from jaxbandit.policies.policy import Policy
+from jaxbandit.policies.policy import Policy, RandomisedPolicy
 from jaxbandit.user_code.compiled import jit
 
 
@@ -121,13 +120,12 @@ def _moves_only_scored_means(problem: Environment, place: int, value: Array) -> 
 def _log_chance(lanes: Lane) -> Array:
     lane = map_own(lambda x: x[0], lanes)
     run = start_run(lane)
-    return lane.player.chance(run.known, run.memory, COUNT(0)).log
+    return lane.player.log_probability(run.known, run.memory, COUNT(0)).log
 
 
 def _drawing_part(policy: Policy) -> str | None:
     """What starts the names of the fields that act only through known chances, if any do."""
-    chooser = next((cls for cls in type(policy).__mro__ if "choose" in vars(cls)), Policy)
-    if "_chance" not in vars(chooser) or not policy._borrows_stats():
+    if getattr(policy, "log_probability", None) is None or not policy.shares_stats:
         return None
     if isinstance(policy, RandomisedPolicy):
         return None if policy.smooth is False else ""  # a user's field may have this name

@@ -16,9 +16,8 @@ from jaxbandit.environments.piecewise import Piecewise
 from jaxbandit.families.base import broadcast_fields
 from jaxbandit.gradients.fields import Records, fields_of, in_problem, with_leaves
 from jaxbandit.gradients.jumps import jumping_places
-from jaxbandit.policies.assumptions import range_conditions
+from jaxbandit.policies.player import policies_in, range_conditions
 from jaxbandit.policies.policy import Policy
-from jaxbandit.policies.traits import policies_in
 from jaxbandit.user_code.compiled import jit
 
 # A step that leaves a field's range is halved, at most this often.
@@ -147,7 +146,7 @@ def _holds(record: Record, arms: int) -> Array:
     def holds(instance: Record) -> Array:
         found = conditions_hold(instance)
         for policy in policies_in(instance):
-            for fits, _, _ in policy._conditions_for(arms):
+            for fits, _, _ in policy.conditions_for(arms):
                 found &= jnp.all(fits)
         return found
 

@@ -33,6 +33,7 @@ class KLLUCB(Strategy):
     reads_delta = True
     best_arm_only = True
     shift_invariant = True
+    memory_terms = ()
     _default_stopping = ConfidenceStopping
 
     def start(self, setting: Setting) -> Array:
@@ -69,6 +70,7 @@ class Racing(Strategy):
     reads_delta = True
     best_arm_only = True
     shift_invariant = True
+    memory_terms = ("threshold", "family", "setting.delta")
 
     def start(self, setting: Setting) -> _Race:
         check_question(self, setting.question)

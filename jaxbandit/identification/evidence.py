@@ -9,9 +9,9 @@ from jaxbandit.core.arrays import COUNT, as_float, at_arm, first_best, one_hot, 
 from jaxbandit.core.records import with_fields
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Gaussian, UnknownVariance
-from jaxbandit.policies.calls import on_live_stats
+from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import Stats, all_seen, check_arms, divisors, seen_means
+from jaxbandit.policies.stats import Stats, all_seen, check_arms, seen_means
 from jaxbandit.random.choice import argmax
 from jaxbandit.solvers.allocation import improve_weights
 from jaxbandit.solvers.challengers import leader_of, with_leader
@@ -90,7 +90,7 @@ def starved(setting: Setting, stats: Stats, pulls: Array) -> Array:
     An arm may look steady only because it has not yet shown a rare reward, as a noisier one has.
     So it keeps up with half of that arm's pulls, unless it has half of Z even with that variance.
     """
-    noisiest = first_best(divisors(stats) * stats.variances)
+    noisiest = first_best(stats.divisors * stats.variances)
     alike = with_fields(setting, family=Gaussian(sigma=jnp.sqrt(at_arm(stats.variances, noisiest))))
     doubted = likelihood_ratio(alike, stats)
     costs = jnp.where(one_hot(doubted.leader, setting.arms), doubted.statistic, doubted.costs)
@@ -123,7 +123,7 @@ def leading_arm(stats: Stats, key: Array | None = None) -> Array:
 
 def costs_of(setting: Setting, stats: Stats, pairs: Pairs) -> tuple[Array, Array, Array]:
     family = estimated_family(setting, stats)
-    return pair_costs(family, stats.means, divisors(stats), pairs, setting.tolerance)
+    return pair_costs(family, stats.means, stats.divisors, pairs, setting.tolerance)
 
 
 def costs_against(setting: Setting, stats: Stats, leader: Array) -> Array:

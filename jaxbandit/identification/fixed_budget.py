@@ -14,9 +14,9 @@ from jaxbandit.core.arguments import Condition, not_negative
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, choose_tree, float_dtype, smallest, total
 from jaxbandit.identification.skipping import unless_needless
 from jaxbandit.identification.strategy import Strategy, check_question
-from jaxbandit.policies.base import IndexPolicy
+from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting, known_horizon
-from jaxbandit.policies.stats import PolicyState, Stats, divisors, empirical_best, seen_means
+from jaxbandit.policies.stats import PolicyState, Stats, empirical_best, seen_means
 from jaxbandit.random.choice import argmax, tie_bits
 from jaxbandit.solvers.selection import best_few
 
@@ -61,7 +61,7 @@ class UCBE(IndexPolicy, _FixedBudget):
         return ()
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        return stats.means + jnp.sqrt(self.a / divisors(stats))
+        return stats.means + jnp.sqrt(self.a / stats.divisors)
 
     def _leader(self, setting: Setting, state: PolicyState, key: Array) -> Array:
         return empirical_best(state.stats, key)
@@ -137,6 +137,7 @@ class SuccessiveRejects(_Elimination):
     """
 
     shift_invariant = True
+    memory_terms = ("horizon",)
 
     def _least_budget(self, arms: int) -> int:
         return arms + 1
@@ -163,6 +164,7 @@ class SequentialHalving(_Elimination):
     """
 
     shift_invariant = True
+    memory_terms = ("horizon",)
 
     def start(self, setting: Setting) -> _Phase:
         return super().start(setting)._replace(earlier=jnp.zeros(setting.arms, float_dtype()))

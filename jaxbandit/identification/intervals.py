@@ -11,7 +11,7 @@ from jaxbandit.families.builtin import UnknownVariance
 from jaxbandit.identification.evidence import estimated_family
 from jaxbandit.identification.thresholds import Threshold, threshold_value
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import Stats, divisors
+from jaxbandit.policies.stats import Stats
 
 
 def uses_student(threshold: Threshold, setting: Setting) -> bool:
@@ -23,7 +23,7 @@ def student_radii(stats: Stats, delta: Array) -> Array:
 
     With ρ = ((N + 1) K²/δ²)^(1/N), the squared radius is V (N + 1)(ρ − 1)/(N + 1 − ρ).
     """
-    pulls, variances = divisors(stats), stats.variances
+    pulls, variances = stats.divisors, stats.variances
     log_risk = math.log(len(pulls)) - jnp.log(delta)
     excess = jnp.expm1((jnp.log1p(pulls) + 2 * log_risk) / pulls)  # ρ − 1
     radii = jnp.sqrt(variances * (excess * (pulls + 1) / (pulls - excess)))
@@ -57,5 +57,5 @@ def beaten_arms(
 
 def _levels(threshold: Threshold, setting: Setting, stats: Stats, delta: Array) -> Array:
     # Pairing each arm with the most pulled one covers every pair that it could be in.
-    pulls = divisors(stats)
+    pulls = stats.divisors
     return threshold_value(threshold, setting, stats, delta, pulls, largest(pulls)) / pulls

@@ -23,7 +23,7 @@ from jaxbandit.identification.intervals import (
 )
 from jaxbandit.identification.skipping import unless_needless
 from jaxbandit.identification.thresholds import Threshold, check_threshold, pair_thresholds
-from jaxbandit.policies.calls import on_live_stats
+from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 from jaxbandit.solvers.pairs import Pairs, leads, listed, one_pair, ordered, sides, where_needed

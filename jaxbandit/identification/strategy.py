@@ -15,13 +15,18 @@ from jaxbandit.core.records import declares
 from jaxbandit.identification.evidence import empirical_answer, empirical_claims, leading_arm
 from jaxbandit.identification.stopping import LikelihoodStopping, Margin, ThresholdRule
 from jaxbandit.identification.thresholds import Threshold, check_threshold
-from jaxbandit.policies.assumptions import as_seen, assumed_families
-from jaxbandit.policies.base import StatsPolicy
-from jaxbandit.policies.player import Player, is_scalar
-from jaxbandit.policies.policy import Policy, checked_policy
+from jaxbandit.policies.player import (
+    Player,
+    as_seen,
+    assumed_families,
+    checked_arm,
+    is_scalar,
+    policies_in,
+    traits,
+)
+from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy, unless_overridden
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, all_seen, check_state
-from jaxbandit.policies.traits import policies_in, traits
 from jaxbandit.solvers.questions import (
     Question,
     asks_best_arm,
@@ -91,12 +96,8 @@ class Strategy(StatsPolicy):
         check_state(state, setting)
         if strategy.recommendation is None:
             return strategy._leader(setting, state, key)
-        return strategy.recommendation(setting, state.stats, key)
-
-    def _recommender(self) -> str:
-        if self.recommendation is None:
-            return super()._recommender()
-        return f"the recommendation {name_of(self.recommendation)}"
+        source = f"the recommendation {name_of(self.recommendation)}"
+        return checked_arm(strategy.recommendation(setting, state.stats, key), source)
 
     def _leader(self, setting: Setting, state: PolicyState, key: Array) -> Array:
         return leading_arm(state.stats, key)
@@ -114,24 +115,25 @@ class Strategy(StatsPolicy):
     def _check_budget(self, arms: int, budget: Array) -> None:
         _require_budget(self, arms, budget, self._least_budget(arms))
 
-    def _chances(self, setting: Setting, stats: Stats, memory: Any) -> Array:
+    @unless_overridden("choose")
+    def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
         assert self.sampling is not None
         return Player(self.sampling, setting).probabilities(stats, memory)
 
-    def _chance(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
+    @unless_overridden("choose")
+    def log_probability(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
         assert self.sampling is not None
-        return Player(self.sampling, setting).chance(stats, memory, arm)
+        return Player(self.sampling, setting).log_probability(stats, memory, arm)
 
     def _stopping_rule(self) -> Any:
         return self._default_stopping(self.threshold) if self.stopping is None else self.stopping
 
-    def _learn(self, setting: Setting, memory: Any, arm: Array, reward: Array) -> Any:
+    def learn(self, setting: Setting, memory: Any, arm: Array, reward: Array) -> Any:
         if self.sampling is None:
             return memory
         return Player(self.sampling, setting).learn(memory, arm, reward)
 
-    def _learns_one_by_one(self) -> bool:
-        return self.sampling is not None and traits(self.sampling).learns_one_by_one
+    learns_one_by_one = unless_overridden("learn", value=False)
 
     def _check(self) -> None:
         name = type(self).__name__

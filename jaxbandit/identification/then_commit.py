@@ -10,13 +10,11 @@ from jaxbandit.core.arguments import Condition, is_risk
 from jaxbandit.core.arrays import COUNT, choose_tree
 from jaxbandit.identification.strategy import Strategy, checked_strategy
 from jaxbandit.identification.tracking import TrackAndStop
-from jaxbandit.policies.assumptions import as_seen
-from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.commit import UNDECIDED
-from jaxbandit.policies.player import Player
+from jaxbandit.policies.player import Player, as_seen, traits
+from jaxbandit.policies.policy import StatsPolicy, unless_overridden
 from jaxbandit.policies.setting import Setting, known_horizon
 from jaxbandit.policies.stats import PolicyState, Stats, check_state
-from jaxbandit.policies.traits import traits
 from jaxbandit.solvers.challengers import require_challengers
 
 
@@ -36,7 +34,8 @@ class IdentifyThenCommit(StatsPolicy):
     strategy: Strategy = TrackAndStop()
     delta: float | None = None
 
-    _commits: ClassVar[bool] = True
+    may_commit = True
+    memory_terms = ("delta", "family", "horizon")
 
     def __post_init__(self) -> None:
         checked_strategy(self.strategy)
@@ -69,18 +68,14 @@ class IdentifyThenCommit(StatsPolicy):
         current = policy._player(setting).recommend(stats, memory.strategy, key)
         return jnp.where(memory.committed == UNDECIDED, current, memory.committed)
 
-    def _recommender(self) -> str:
-        return self.strategy._recommender()
-
-    def _learn(self, setting: Setting, memory: _Search, arm: Array, reward: Array) -> _Search:
+    def learn(self, setting: Setting, memory: _Search, arm: Array, reward: Array) -> _Search:
         learnt = self._player(setting).learn(memory.strategy, arm, reward)
         searching = memory.committed == UNDECIDED
         return memory._replace(strategy=choose_tree(searching, learnt, memory.strategy))
 
-    def _learns_one_by_one(self) -> bool:
-        return traits(self.strategy).learns_one_by_one
+    learns_one_by_one = unless_overridden("learn", value=False)
 
-    def _committed(self, memory: _Search) -> Array:
+    def committed_arm(self, memory: _Search) -> Array:
         return memory.committed
 
     def _player(self, setting: Setting) -> Player:

@@ -14,7 +14,7 @@ from jaxbandit.core.errors import described, name_of
 from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian, UnknownVariance
 from jaxbandit.families.divergences import log_ratio_root
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import Stats, check_arms, divisors
+from jaxbandit.policies.stats import Stats, check_arms
 from jaxbandit.solvers.pairs import Pairs, by_kind, sides, taken
 from jaxbandit.solvers.questions import as_question, asks_best_arm
 
@@ -41,7 +41,7 @@ def pair_thresholds(
         return other if asks_best_arm(setting.question) else jnp.maximum(own, other)
 
     def of_arms(*arms: Array) -> Array:
-        pulls = (taken(divisors(stats), each) for each in arms)
+        pulls = (taken(stats.divisors, each) for each in arms)
         return threshold_value(threshold, setting, stats, delta, *pulls)
 
     return by_kind(pairs, lambda: of_arms(pairs.arm, pairs.other), lambda: of_arms(pairs.arm))

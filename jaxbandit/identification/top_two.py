@@ -20,7 +20,7 @@ from jaxbandit.identification.evidence import (
 from jaxbandit.identification.strategy import Strategy, check_question
 from jaxbandit.policies.index import KLUCB
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import Stats, after_opening, divisors, seen_means
+from jaxbandit.policies.stats import Stats, after_opening, seen_means
 from jaxbandit.policies.thompson import Thompson
 from jaxbandit.random.choice import argmax
 from jaxbandit.random.streams import random_bits, to_uniform
@@ -80,7 +80,7 @@ class TopTwo(Strategy):
         leader = leading_arm(stats, key) if indices is None else argmax(indices, key, draw=1)
         costs = costs_against(setting, stats, leader)
         if self.variant == "eb-tci":
-            costs = costs + jnp.log(divisors(stats))
+            costs = costs + jnp.log(stats.divisors)
         return jnp.where(coin < self.beta, one_hot(leader, setting.arms), -costs)
 
     def _adaptive_scores(self, setting: Setting, stats: Stats, coin: Array, key: Array) -> Array:
@@ -90,12 +90,12 @@ class TopTwo(Strategy):
         )
         costs, own, other = costs_of(setting, stats, pairs)
         if self.variant == "eb-tci":  # of the less pulled arm, which is the one that may be stuck
-            costs = costs + jnp.minimum(*sides(pairs, jnp.log(divisors(stats)), jnp.inf))
+            costs = costs + jnp.minimum(*sides(pairs, jnp.log(stats.divisors), jnp.inf))
         place = cheapest(listed(pairs, costs), key)
         pair, (own, other) = one_pair(pairs, place), (listed(pairs, x) for x in (own, other))
         own, other = at_arm(own, place), at_arm(other, place)
         # Level means have no cost to share. This is the limit as they meet.
-        own_pulls, other_pulls = sides(pair, divisors(stats), 1.0)
+        own_pulls, other_pulls = sides(pair, stats.divisors, 1.0)
         is_level = ~(own + other > 0)
         own, other = jnp.where(is_level, other_pulls, own), jnp.where(is_level, own_pulls, other)
         arm = pair.arm

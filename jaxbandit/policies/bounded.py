@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxbandit.core.arguments import Condition, finite, not_negative, one_of, positive
 from jaxbandit.core.arrays import COUNT, float_dtype, largest, smallest
-from jaxbandit.policies.base import RandomisedPolicy, StatsPolicy
+from jaxbandit.policies.policy import RandomisedPolicy, StatsPolicy
 from jaxbandit.policies.setting import Setting, require_two_arms
 from jaxbandit.policies.stats import Stats, all_seen
 
@@ -19,18 +19,21 @@ POTENTIALS: dict[str, Callable[[Array, Array], Array]] = {
 
 
 class KnownGap(StatsPolicy):
-    """Policy 1, for two arms.
+    """Policy 1, for two arms whose `best_mean` and `gap` are known.
 
     Pulls an arm whose mean is strictly above both the other's and `best_mean − gap/2`. If there
     is none, it pulls the first arm and then the second.
 
-    >>> import jaxbandit as jb
-    >>> jb.KnownGap(best_mean=0.6, gap=0.1)
-    KnownGap(best_mean=0.6, gap=0.1)
+    >>> setting, policy = jb.Setting(2, "bernoulli"), jb.KnownGap(best_mean=0.7, gap=0.2)
+    >>> policy.probabilities(setting, policy.from_totals(setting, [4, 4], [1, 3])).tolist()
+    [0.0, 1.0]
     """
 
     best_mean: float
     gap: float
+
+    memory_terms = ()
+    goes_in_turn = True
 
     def conditions(self) -> Iterator[Condition]:
         yield from finite(best_mean=self.best_mean)
@@ -56,9 +59,9 @@ class Potential(RandomisedPolicy):
     an arm with probability proportional to 1/ψ(|m − best_mean|). `potential` is ψ: "square" for
     x², "log" for x²/log(4x/ε), or a function of x.
 
-    >>> import jaxbandit as jb
-    >>> jb.Potential(best_mean=0.6, epsilon=0.1, potential='log')
-    Potential(best_mean=0.6, epsilon=0.1, potential='log')
+    >>> setting, policy = jb.Setting(2, "bernoulli"), jb.Potential(best_mean=0.75)
+    >>> print(policy.probabilities(setting, policy.from_totals(setting, [4, 4], [1, 2])).round(2))
+    [0.2 0.8]
     """
 
     best_mean: float
@@ -88,7 +91,7 @@ class Potential(RandomisedPolicy):
         return jnp.where(confident, stats.means == top, smallest(psi) / psi)
 
     def _key_revision(self) -> int:
-        """Before revision 1, rounding distorted the tiny chances that these allow."""
+        """Before revision 1, rounding distorted the tiny probabilities that these allow."""
         return int(callable(self.potential) or self.epsilon < 1e-2)
 
 

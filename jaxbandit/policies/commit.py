@@ -1,7 +1,7 @@
 """Round robin, and the policies that leave it for one arm."""
 
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,23 +9,23 @@ from jax.scipy.special import xlogy
 
 from jaxbandit.core.arguments import Condition, not_negative, positive
 from jaxbandit.core.arrays import COUNT, as_float, smallest
-from jaxbandit.policies.base import StatsPolicy
 from jaxbandit.policies.index import log_plus
+from jaxbandit.policies.policy import StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, require_two_arms, sub_gaussian_scale
-from jaxbandit.policies.stats import PolicyState, Stats, all_seen, check_state, empirical_best
+from jaxbandit.policies.stats import PolicyState, Stats, all_seen, empirical_best
 
 UNDECIDED = -1
 
 
 class Uniform(StatsPolicy):
-    """Round robin.
+    """Round robin: pulls arms 0 to K − 1 in turn.
 
-    >>> import jaxbandit as jb
-    >>> jb.Uniform()
-    Uniform()
+    >>> jb.simulate(jb.Bernoulli([0.5, 0.2]), jb.Uniform(), horizon=9, runs=1).pulls.tolist()
+    [[5, 4]]
     """
 
     shift_invariant = True
+    memory_terms = ()
 
     def start(self, setting: Setting) -> Array:
         return jnp.zeros((), COUNT)
@@ -43,7 +43,9 @@ class _Schedule(NamedTuple):
 class _RoundRobinThenCommit(StatsPolicy):
     """Decides after each sweep, on the rewards that have arrived, whether to commit."""
 
-    def _has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
+    goes_in_turn = True  # so a live state cannot be put in another order
+
+    def has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
         raise NotImplementedError
 
     def start(self, setting: Setting) -> _Schedule:
@@ -51,7 +53,7 @@ class _RoundRobinThenCommit(StatsPolicy):
 
     def choose(self, setting: Setting, stats: Stats, memory: _Schedule, key: Array) -> tuple:
         turn, sweeps, committed = memory
-        due = (committed == UNDECIDED) & (turn == 0) & self._has_explored(setting, stats, sweeps)
+        due = (committed == UNDECIDED) & (turn == 0) & self.has_explored(setting, stats, sweeps)
         committed = jnp.where(due, empirical_best(stats, key), committed)
         exploring = committed == UNDECIDED
         following = jnp.where(exploring, _next_in_turn(turn, setting), turn)
@@ -59,11 +61,10 @@ class _RoundRobinThenCommit(StatsPolicy):
         return jnp.where(exploring, turn, committed), _Schedule(following, sweeps, committed)
 
     def recommend(self, setting: Setting, state: PolicyState, key: Array) -> Array:
-        check_state(state, setting)
         committed = state.memory.committed
         return jnp.where(committed == UNDECIDED, empirical_best(state.stats, key), committed)
 
-    def _committed(self, memory: _Schedule) -> Array:
+    def committed_arm(self, memory: _Schedule) -> Array:
         return memory.committed
 
 
@@ -72,20 +73,20 @@ class ExploreThenCommit(_RoundRobinThenCommit):
 
     If no reward at all has arrived by then, round robin goes on until one has.
 
-    >>> import jaxbandit as jb
-    >>> jb.ExploreThenCommit(pulls_per_arm=50)
-    ExploreThenCommit(pulls_per_arm=50)
+    >>> jb.simulate(jb.Bernoulli([1, 0]), jb.ExploreThenCommit(3), horizon=9, runs=1).pulls.tolist()
+    [[6, 3]]
     """
 
     pulls_per_arm: int
 
     shift_invariant = True
-    _commits: ClassVar[bool] = True
+    may_commit = True
+    memory_terms = ("pulls_per_arm",)
 
     def conditions(self) -> Iterator[Condition]:
         yield self.pulls_per_arm >= 1, "pulls_per_arm must be at least 1", self.pulls_per_arm
 
-    def _has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
+    def has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
         return (sweeps >= self.pulls_per_arm) & (stats.t > 0)
 
 
@@ -94,46 +95,46 @@ class AdaptiveETC(_RoundRobinThenCommit):
 
     From Garivier, Kaufmann and Lattimore (2016). `sigma` defaults to the family's scale.
 
-    >>> import jaxbandit as jb
-    >>> jb.AdaptiveETC(sigma=2)
-    AdaptiveETC(sigma=2)
+    >>> jb.simulate(jb.Bernoulli([1, 0]), jb.AdaptiveETC(), horizon=100, runs=1).pulls.tolist()
+    [[97, 3]]
     """
 
     sigma: float | None = None
 
     shift_invariant = True
-    _commits: ClassVar[bool] = True
+    may_commit = True
+    memory_terms = ("sigma", "family", "horizon")
 
     def conditions(self) -> Iterator[Condition]:
         yield from not_negative(sigma=self.sigma)
 
-    def _has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
+    def has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
         n, distance, variance = _two_arm_evidence(self, setting, stats)
         level = log_plus(known_horizon(self, setting) / (2 * n))
         return all_seen(stats) & (distance > jnp.sqrt(4 * variance * level / n))
 
 
 class SequentialETC(_RoundRobinThenCommit):
-    """Two arms of known gap Δ in turn until n Δ |m₁ − m₂|/σ² ≥ log(TΔ²/σ²), then commits.
+    """Two arms of known `gap` Δ in turn until n Δ |m₁ − m₂|/σ² ≥ log(TΔ²/σ²), then commits.
 
     From Garivier, Kaufmann and Lattimore (2016). `sigma` defaults to the family's scale.
 
-    >>> import jaxbandit as jb
-    >>> jb.SequentialETC(gap=0.2)
-    SequentialETC(gap=0.2)
+    >>> jb.simulate(jb.Bernoulli([1, 0]), jb.SequentialETC(1), horizon=100, runs=1).pulls.tolist()
+    [[98, 2]]
     """
 
     gap: float
     sigma: float | None = None
 
     shift_invariant = True
-    _commits: ClassVar[bool] = True
+    may_commit = True
+    memory_terms = ("gap", "sigma", "family", "horizon")
 
     def conditions(self) -> Iterator[Condition]:
         yield from positive(gap=self.gap)
         yield from not_negative(sigma=self.sigma)
 
-    def _has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
+    def has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
         n, distance, variance = _two_arm_evidence(self, setting, stats)
         level = xlogy(variance, known_horizon(self, setting) * self.gap**2 / variance)
         return all_seen(stats) & (n * self.gap * distance >= level)

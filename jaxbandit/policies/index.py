@@ -7,17 +7,17 @@ from jax import Array
 
 from jaxbandit.core.arguments import Condition, not_negative, one_of
 from jaxbandit.core.arrays import as_float, largest, quotient
-from jaxbandit.policies.base import IndexPolicy
-from jaxbandit.policies.setting import Setting, known_horizon, sub_gaussian_scale
-from jaxbandit.policies.stats import Stats, divisors
+from jaxbandit.policies.policy import IndexPolicy, unless_overridden
+from jaxbandit.policies.setting import Setting, known_horizon, known_range, sub_gaussian_scale
+from jaxbandit.policies.stats import Stats
 
 
 class Greedy(IndexPolicy):
-    """The empirical best.
+    """Pulls the arm of largest empirical mean m.
 
-    >>> import jaxbandit as jb
-    >>> jb.Greedy()
-    Greedy()
+    >>> setting, policy = jb.Setting(3, "bernoulli"), jb.Greedy()
+    >>> policy.probabilities(setting, policy.from_totals(setting, [4, 4, 4], [3, 1, 3])).tolist()
+    [0.5, 0.0, 0.5]
     """
 
     shift_invariant = True
@@ -28,14 +28,13 @@ class Greedy(IndexPolicy):
 
 
 class UCB(IndexPolicy):
-    """m + σ √(2 log t / N).
+    """Pulls the arm of largest m + σ √(2 log t / N) (Auer, Cesa-Bianchi and Fischer, 2002).
 
-    `sigma` defaults to the family's sub-Gaussian scale. `sigma=1` is UCB1 of Auer, Cesa-Bianchi
-    and Fischer (2002).
+    `sigma` defaults to the family's sub-Gaussian scale. `sigma=1` is UCB1.
 
-    >>> import jaxbandit as jb
-    >>> jb.UCB(sigma=1)
-    UCB(sigma=1)
+    >>> stats = jb.Stats.empty(2).add(0, 0.0).add(1, 1.0)
+    >>> round(float(jb.UCB(sigma=1).index(jb.Setting(2, "bernoulli"), stats, None)[0]), 2)
+    1.18
     """
 
     sigma: float | None = None
@@ -48,18 +47,18 @@ class UCB(IndexPolicy):
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
         # Over one denominator, since divisions are most of this policy's cost.
-        bonus = jnp.sqrt(2 * _log_rounds(stats) * divisors(stats))
-        return quotient(stats.sums + sub_gaussian_scale(self, setting) * bonus, divisors(stats))
+        bonus = jnp.sqrt(2 * log_plus(as_float(stats.t)) * stats.divisors)
+        return quotient(stats.sums + sub_gaussian_scale(self, setting) * bonus, stats.divisors)
 
 
 class MOSS(IndexPolicy):
-    """m + σ √(4 log⁺(T/(K N)) / N), of Audibert and Bubeck (2009).
+    """Pulls the arm of largest m + σ √(4 log⁺(T/(K N)) / N) (Audibert and Bubeck, 2009).
 
     `sigma` defaults to the family's sub-Gaussian scale.
 
-    >>> import jaxbandit as jb
-    >>> jb.MOSS(sigma=2)
-    MOSS(sigma=2)
+    >>> stats = jb.Stats.empty(2).add(0, 0.0).add(1, 1.0)
+    >>> round(float(jb.MOSS().index(jb.Setting(2, "bernoulli", 100), stats, None)[0]), 2)
+    1.98
     """
 
     sigma: float | None = None
@@ -71,20 +70,20 @@ class MOSS(IndexPolicy):
         yield from not_negative(sigma=self.sigma)
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        pulls = divisors(stats)
+        pulls = stats.divisors
         level = log_plus(known_horizon(self, setting) / (setting.arms * pulls))
         return stats.means + sub_gaussian_scale(self, setting) * jnp.sqrt(4 * level / pulls)
 
 
 class KLUCB(IndexPolicy):
-    """max{q : N d(m, q) ≤ f}, of Garivier and Cappé (2011).
+    """Pulls the arm of largest max{q : N d(m, q) ≤ f} (Garivier and Cappé, 2011).
 
     `level` sets f: "log" is log t, "plus" is log⁺(t/N), and "star" is log⁺(T/N), which on
     Gaussian arms is UCB*. `c` adds c log⁺ log t.
 
-    >>> import jaxbandit as jb
-    >>> jb.KLUCB(level="plus", c=3)
-    KLUCB(level='plus', c=3)
+    >>> stats = jb.Stats.empty(2).add(0, 0.0).add(1, 1.0)
+    >>> round(float(jb.KLUCB().index(jb.Setting(2, "bernoulli"), stats, None)[0]), 2)
+    0.5
     """
 
     level: str = "log"
@@ -99,45 +98,57 @@ class KLUCB(IndexPolicy):
     def conditions(self) -> Iterator[Condition]:
         yield from not_negative(c=self.c)
 
-    def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        return setting.family.kl_bound(stats.means, self._levels(setting, stats), upper=True)
-
-    def _scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        if type(self).index is KLUCB.index:
-            return setting.family.upper_scores(stats.means, self._levels(setting, stats))
-        return self.index(setting, stats, key)
-
-    def _levels(self, setting: Setting, stats: Stats) -> Array:
-        pulls = divisors(stats)
+    def radii(self, setting: Setting, stats: Stats) -> Array:
+        """f/N: how far in divergence each arm's bound may lie from its mean."""
+        t, pulls = as_float(stats.t), stats.divisors
         if self.level == "log":
-            level = _log_rounds(stats)
+            f = log_plus(t)
         else:
-            rounds = as_float(stats.t) if self.level == "plus" else known_horizon(self, setting)
-            level = log_plus(rounds / pulls)
-        if self.c is not None:
-            level = level + self.c * log_plus(_log_rounds(stats))
-        return level / pulls
+            f = log_plus((t if self.level == "plus" else known_horizon(self, setting)) / pulls)
+        return (f if self.c is None else f + self.c * log_plus(log_plus(t))) / pulls
+
+    def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
+        return setting.family.kl_bound(stats.means, self.radii(setting, stats), upper=True)
+
+    @unless_overridden("index")
+    def argmax_scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
+        """A round needs only the largest of those bounds, which takes one root search, not K."""
+        return setting.family.upper_scores(stats.means, self.radii(setting, stats))
 
 
 class IMED(IndexPolicy):
-    """The smallest N d(m, max m) + log N, of Honda and Takemura (2015).
+    """Pulls the arm of smallest N d(m, max m) + log N (Honda and Takemura, 2015).
 
-    >>> import jaxbandit as jb
-    >>> jb.IMED(family=jb.Bounded(0, 5))
-    IMED(family=Bounded(low=0, high=5))
+    >>> stats = jb.Stats.empty(2).add(0, 0.0).add(1, 3.0)
+    >>> float(jb.IMED().index(jb.Setting(2, jb.Gaussian(sigma=1)), stats, None)[0])
+    -4.5
     """
 
     shift_invariant = True
     monotone_index = True
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        pulls, means = divisors(stats), stats.means
+        pulls, means = stats.divisors, stats.means
         return -(pulls * setting.family.kl(means, largest(means)) + jnp.log(pulls))
+
+
+class UCBV(IndexPolicy):
+    """Pulls the arm of largest m + √(2 V log t/N) + 3 b log t/N (Audibert et al., 2009).
+
+    V is the arm's variance, and b the width of the family's range.
+
+    >>> stats = jb.Stats.empty(2, variances=True).add(0, 0.0).add(1, 1.0)
+    >>> round(float(jb.UCBV().index(jb.Setting(2, "bernoulli"), stats, None)[0]), 2)
+    2.08
+    """
+
+    reads_variances = True
+
+    def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
+        low, high = known_range(self, setting)
+        level = log_plus(as_float(stats.t)) / stats.divisors
+        return stats.means + jnp.sqrt(2 * stats.variances * level) + 3 * (high - low) * level
 
 
 def log_plus(x: Array) -> Array:
     return jnp.log(jnp.maximum(x, 1))
-
-
-def _log_rounds(stats: Stats) -> Array:
-    return log_plus(as_float(stats.t))

@@ -1,84 +1,134 @@
-"""One way to drive any policy, for whoever already keeps the run's stats."""
+"""Playing any policy: the setting that it assumes, what it needs, and its checked calls.
 
-from typing import Any
+The engine, the wrappers and the strategies all drive a policy through a `Player`.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, float_dtype, strongly_typed
+from jaxbandit.core.arguments import Condition, require
+from jaxbandit.core.arrays import (
+    COUNT,
+    AnyArray,
+    as_float,
+    float_dtype,
+    is_traced,
+    one_hot,
+    strongly_typed,
+    total,
+)
 from jaxbandit.core.errors import described, explained
-from jaxbandit.core.records import declares
-from jaxbandit.policies.assumptions import as_seen
-from jaxbandit.policies.base import Chance
-from jaxbandit.policies.chances import chances_of
-from jaxbandit.policies.policy import Policy
+from jaxbandit.core.names import require_same_order
+from jaxbandit.core.records import Record, declares, with_fields
+from jaxbandit.families.base import Family, broadcast_fields
+from jaxbandit.families.builtin import Bounded
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best
+from jaxbandit.random.streams import SELECTION, run_key, seed_key, stream_key
+
+# 2²⁰ trials have a standard error below 5e-4.
+_BATCHES, _BATCH = 2**10, 2**10
+
+
+class LogProbability(NamedTuple):
+    """Of the arm that was chosen."""
+
+    log: Array
+    is_drawn: Array  # false while the weights have no say, as in the opening round
 
 
 class Player:
-    """A policy in its setting.
+    """A policy in its setting. The caller keeps the stats, and the policy only its memory."""
 
-    A `StatsPolicy` borrows the caller's stats, which then exist once and can be delivered late by
-    a copy. Any other policy's whole state is its memory.
-    """
-
-    def __init__(self, policy: Policy, setting: Setting) -> None:
+    def __init__(self, policy: Any, setting: Setting) -> None:
         self.policy, self.setting = as_seen(policy, setting)
-        self.borrows_stats = policy._borrows_stats()
+        self.shares_stats: bool = policy.shares_stats
+        self._hooks = self.policy if self.shares_stats else _OwnState(self.policy)
+        self.chooses_by: str | None = self._hooks.chooses_by
+        self._name = type(policy).__name__
 
     @explained()
     def start(self) -> Any:
-        begin = self.policy.start if self.borrows_stats else self.policy.init
         # A loop's carry cannot be weakly typed.
-        return jax.tree.map(strongly_typed, begin(self.setting))
+        return jax.tree.map(strongly_typed, self._hooks.start(self.setting))
 
     @explained()
     def choose(self, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:
-        if self.borrows_stats:
-            chosen = self.policy.choose(self.setting, stats, memory, key)
-        else:
-            chosen = self.policy.select(self.setting, memory, key)
+        chosen = self._hooks.choose(self.setting, stats, memory, key)
         if not (isinstance(chosen, tuple) and len(chosen) == 2):
             raise TypeError(f"{self._name} must return a pair (arm, state) when it selects")
-        return checked_arm(chosen[0], self._name), self._same_form(memory, chosen[1])
+        return checked_arm(chosen[0], self._name), in_same_form(memory, chosen[1], self._name)
 
     @explained()
     def learn(self, memory: Any, arm: Array, reward: Array) -> Any:
-        learn = self.policy._learn if self.borrows_stats else self.policy.update
-        return self._same_form(memory, learn(self.setting, memory, arm, reward))
+        learnt = self._hooks.learn(self.setting, memory, arm, reward)
+        return in_same_form(memory, learnt, self._name)
 
     @explained()
     def recommend(self, stats: Stats, memory: Any, key: Array) -> Array:
-        if type(self.policy).recommend is Policy.recommend:
+        if self.policy.recommends_empirical_best:  # for which a state need hold no stats
             return empirical_best(stats, key)
         arm = self.policy.recommend(self.setting, self.state(stats, memory), key)
-        return checked_arm(arm, self.policy._recommender())
+        return checked_arm(arm, f"{self._name}.recommend")
 
     @explained()
     def probabilities(self, stats: Stats, memory: Any) -> Array:
-        """The chance that `choose` gives each arm."""
-        return chances_of(self.policy, self.setting, stats, memory)
+        return self._hooks.arm_probabilities(self.setting, stats, memory)
 
-    def chance(self, stats: Stats, memory: Any, arm: Array) -> Chance:
-        """Of `choose` giving `arm` from this memory. Only for a policy that has `_chance`."""
-        return self.policy._chance(self.setting, stats, memory, arm)
+    def log_probability(self, stats: Stats, memory: Any, arm: Array) -> LogProbability:
+        return self._hooks.log_probability(self.setting, stats, memory, arm)
 
     def committed(self, memory: Any) -> Array | None:
-        commits = self.borrows_stats and declares(self.policy, "_commits")
-        return self.policy._committed(memory) if commits else None
+        """None for a policy that never commits."""
+        return self._hooks.committed_arm(memory) if declares(self._hooks, "may_commit") else None
 
     def state(self, stats: Stats, memory: Any) -> Any:
-        """The state that the policy's own methods take."""
-        return PolicyState(stats, memory) if self.borrows_stats else memory
+        """The state that the policy's live calls take."""
+        return PolicyState(stats, memory) if self.shares_stats else memory
 
-    @property
-    def _name(self) -> str:
-        return type(self.policy).__name__
+    def user_calls(self, stats: Stats, memory: Any, key: Array, arm: Array, reward: Array) -> list:
+        """The outputs of every hook that a job can run, for the trace of a user's code."""
+        policy, setting = self.policy, self.setting
+        # Where the choice is the library's own, it is left out: it takes longer to trace.
+        if self.chooses_by == "index":
+            outputs = [policy.argmax_scores(setting, stats, key), policy.has_opening_round(setting)]
+        elif self.chooses_by == "weights":
+            outputs = [policy.weights(setting, stats)]
+        else:
+            outputs = [self.choose(stats, memory, key)]
+        outputs += [self.learn(memory, arm, reward), self.committed(memory)]
+        if not policy.recommends_empirical_best:
+            outputs.append(self.recommend(stats, memory, key))
+        classes = (c for x in policies_in(policy) if x.shares_stats for c in type(x).__mro__)
+        written = {name for c in classes if "jaxbandit." not in c.__module__ for name in vars(c)}
+        if written & {"arm_probabilities", "argmax_probabilities"}:
+            outputs.append(self.probabilities(stats, memory))
+        if "log_probability" in written and getattr(self._hooks, "log_probability", None):
+            outputs.append(self.log_probability(stats, memory, arm))
+        return outputs
 
-    def _same_form(self, before: Any, after: Any) -> Any:
-        return in_same_form(before, after, f"{self._name}'s")
+
+class _OwnState:
+    """The hooks of a policy that writes `init`, `select` and `update`. Its state is the memory."""
+
+    chooses_by = None
+
+    def __init__(self, policy: Any) -> None:
+        self.policy, self.start, self.learn = policy, policy.init, policy.update
+
+    def choose(self, setting: Setting, stats: Stats, state: Any, key: Array) -> tuple[Array, Any]:
+        return self.policy.select(setting, state, key)
+
+    def arm_probabilities(self, setting: Setting, stats: Stats, state: Any) -> Array:
+        if self.policy.chooses_by:  # only its `init` or `update` is its own
+            return self.policy.arm_probabilities(setting, state.stats, state.memory)
+        return by_trials(lambda key: self.choose(setting, stats, state, key)[0], setting.arms)
 
 
 def checked_arm(arm: Any, source: str) -> Array:
@@ -93,21 +143,151 @@ def is_scalar(value: Any, kind: Any) -> bool:
     return jnp.ndim(value) == 0 and jnp.issubdtype(jnp.result_type(value), kind)
 
 
-def in_same_form(before: Any, after: Any, whose: str) -> Any:
+def in_same_form(before: Any, after: Any, name: str) -> Any:
+    def as_wide(old: Array, new: Array) -> Array:
+        """Code that is written for 32 bits also runs in live calls, which mix them with 64."""
+        kinds = {str(getattr(leaf, "dtype", None)) for leaf in (old, new)}
+        is_mixed = kinds in ({"float32", "float64"}, {"int32", "int64"})
+        return new.astype(old.dtype) if is_mixed else new
+
     after = jax.tree.map(strongly_typed, after)
-    forms: list[Any] = [*map(jax.tree.structure, (before, after))]
-    if float_dtype().itemsize == 8 and forms[0] == forms[1]:
-        after = jax.tree.map(_as_wide, before, after)
+    if float_dtype().itemsize == 8 and len({*map(jax.tree.structure, (before, after))}) == 1:
+        after = jax.tree.map(as_wide, before, after)
     old, new = jax.tree.map(described, (before, after))
     if jax.tree.flatten(old) != jax.tree.flatten(new):
         raise TypeError(
-            f"{whose} state must keep its structure, shapes and dtypes, but {old} became {new}"
+            f"{name}'s state must keep its structure, shapes and dtypes, but {old} became {new}"
         )
     return after
 
 
-def _as_wide(before: Array, after: Array) -> Array:
-    """Code that is written for 32 bits also runs in live calls, which mix them with 64."""
-    kinds = {str(getattr(leaf, "dtype", None)) for leaf in (before, after)}
-    is_mixed = kinds in ({"float32", "float64"}, {"int32", "int64"})
-    return after.astype(before.dtype) if is_mixed else after
+def by_trials(choose: Callable[[Array], Array], arms: int) -> Array:
+    """The probability that `choose(key)` gives each arm. NaN if some trial gives no arm."""
+    if not uses_key(choose):
+        return normalised(one_hot(choose(jax.random.key(0)), arms))
+    raw_key = run_key(seed_key(0), 0, 0)
+
+    def count(batch: Array, counts: Array) -> Array:
+        trials = batch * _BATCH + jnp.arange(_BATCH, dtype=COUNT)
+        chosen = jax.vmap(lambda trial: choose(stream_key(raw_key, SELECTION, trial)))(trials)
+        return counts + jax.vmap(lambda arm: one_hot(arm, arms))(chosen).sum(0, dtype=COUNT)
+
+    counts = jax.lax.fori_loop(COUNT(0), COUNT(_BATCHES), count, jnp.zeros(arms, COUNT))
+    return jnp.where(total(counts) == _BATCHES * _BATCH, normalised(counts), jnp.nan)
+
+
+def uses_key(function: Callable[[Array], Any]) -> bool:
+    jaxpr = jax.make_jaxpr(function)(jax.random.key(0)).jaxpr
+    return any(operand is jaxpr.invars[0] for step in jaxpr.eqns for operand in step.invars)
+
+
+def normalised(weights: Array) -> Array:
+    weights = as_float(weights)
+    return weights / total(weights)
+
+
+class Traits(NamedTuple):
+    """What a policy needs, with everything inside it taken into account."""
+
+    reads_delta: bool
+    reads_variances: bool
+    takes_late_feedback: bool
+    learns_one_by_one: bool  # late rewards must then be kept and replayed
+
+
+def traits(policy: Any, family: Family | None = None) -> Traits:
+    """`family` is the setting's, which may itself ask for variances."""
+    policies = policies_in(policy)
+    return Traits(
+        any(each.reads_delta for each in policies),
+        any(getattr(part, "reads_variances", False) for part in (family, *_parts(policy))),
+        all(each.takes_late_feedback for each in policies),
+        any(not each.shares_stats or each.learns_one_by_one for each in policies),
+    )
+
+
+def policies_in(policy: Any) -> list[Any]:
+    """The policy and those inside it, at any depth, from the outside in."""
+    return [part for part in _parts(policy) if hasattr(part, "shares_stats")]
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """Policies, rules, families, and plain functions, which may have attributes too."""
+    if isinstance(value, Record):
+        yield value
+        for inner in vars(value).values():
+            yield from _parts(inner)
+    elif callable(value) and not isinstance(value, type):
+        yield value
+
+
+def check_arm_count(policy: Any, arms: int) -> None:
+    for each in policies_in(policy):
+        for holds, message, values in each.conditions_for(arms):
+            require(holds, f"{type(each).__name__}: {message}", values)
+
+
+def as_seen(policy: Any, setting: Setting) -> tuple[Any, Setting]:
+    """One run's policy, with per-arm fields broadcast, and the setting that it assumes."""
+    if not isinstance(setting, Setting):
+        raise TypeError(f"setting must be a jaxbandit.Setting, got {type(setting).__name__}")
+    require_same_order(setting.names, policy)
+    if policy.batch_shape:
+        raise ValueError(
+            f"this call is for one run, but {type(policy).__name__} has batch {policy.batch_shape}"
+            + policy._batch_advice()
+        )
+    policy = broadcast_fields(policy, (), setting.arms)
+    if policy.family is None:
+        return policy, setting
+    if _exceeds(setting.family, policy.family):
+        raise ValueError(_out_of_range(policy, f"{type(setting.family).__name__} arms"))
+    family = policy.family if setting._is_simulated else policy.family.on_data()
+    return policy, with_fields(setting, family=family)
+
+
+def range_conditions(policy: Any, lowest: AnyArray, highest: AnyArray) -> Iterator[Condition]:
+    """That every range assumed within the policy holds these rewards. Batch axes broadcast."""
+    for each in _assuming(policy):
+        (low, high), message = each.family.reward_range, _out_of_range(each, "the arms")
+        yield lowest >= low, message, lowest
+        yield highest <= high, message, highest
+
+
+def assumed_families(policy: Any) -> list[Family]:
+    """From the outermost policy's to the innermost's."""
+    return [each.family for each in _assuming(policy)]
+
+
+def _assuming(policy: Any) -> Iterator[Any]:
+    """A policy with its own `update` may transform the rewards that it passes on."""
+    if policy.family is not None:
+        yield policy
+    for inner in vars(policy).values() if policy.shares_stats else ():
+        if isinstance(inner, Record) and hasattr(inner, "shares_stats"):
+            yield from _assuming(inner)
+
+
+def _exceeds(true: Family, assumed: Family) -> bool:
+    """As far as is known without the traced numbers, which `range_conditions` checks."""
+    if true.range_is_unknown:
+        return False
+    (low, high), (true_low, true_high) = assumed.reward_range, true.reward_range
+    if not is_traced(low, high, true_low, true_high):
+        return bool(true_low < low or true_high > high)
+    is_unbounded = not is_traced(true_low, true_high) and math.isinf(true_high - true_low)
+    return is_unbounded and isinstance(assumed, Bounded)
+
+
+def _out_of_range(policy: Any, arms: str) -> str:
+    return (
+        f"{type(policy).__name__} assumes {type(policy.family).__name__} rewards in "
+        f"{range_text(policy.family)}, but {arms} give rewards outside that range"
+    )
+
+
+def range_text(family: Family) -> str:
+    low, high = family.reward_range
+    if is_traced(low, high) or np.ndim(low) or np.ndim(high):
+        return "[low, high]"
+    return f"[{low:g}, {high:g}]"

@@ -1,35 +1,92 @@
-"""The contract of a policy."""
+"""The protocol of a policy, and the four bases that users and built-ins subclass.
+
+A run calls `start` once, and then `choose` and `learn` in each round, with stats that it keeps
+itself. `init`, `select` and `update` are the same steps for live use, on a state that holds the
+stats too. A `StatsPolicy` writes the first three and inherits the others. A class that writes the
+live ones keeps its own state, and `Player` adapts it.
+"""
 
 import dataclasses
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import MethodType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import Condition
+from jaxbandit.core.arrays import as_float, at_arm, is_traced, largest, total
 from jaxbandit.core.errors import explained
-from jaxbandit.core.records import Record
+from jaxbandit.core.platforms import is_tracing
+from jaxbandit.core.records import Record, is_built_in, with_fields
 from jaxbandit.families.base import Family
-from jaxbandit.policies import live, saving
-from jaxbandit.policies.assumptions import assuming
-from jaxbandit.policies.calls import LIVE_CALLS, live_call
+from jaxbandit.policies import data, live
+from jaxbandit.policies.player import (
+    LogProbability,
+    Player,
+    as_seen,
+    by_trials,
+    check_arm_count,
+    normalised,
+    traits,
+    uses_key,
+)
 from jaxbandit.policies.setting import Setting, as_family
 from jaxbandit.policies.stats import (
+    PolicyState,
     Stats,
+    after_opening,
+    all_seen,
     check_arms,
     empirical_best,
 )
-from jaxbandit.policies.totals import by_arm, stats_of_totals
-from jaxbandit.policies.traits import policies_in, traits
+from jaxbandit.random.choice import argmax, draw_arm, with_unused_draw
+from jaxbandit.user_code.compiled import jit
 
 
+@dataclasses.dataclass
+class _UnlessOverridden:
+    methods: tuple[str, ...]
+    value: Any
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __call__(self, method: Callable) -> Any:
+        return _UnlessOverridden(self.methods, method)
+
+    def __get__(self, policy: Any, kind: type) -> Any:
+        classes, value = [vars(base) for base in kind.__mro__], self.value
+        nearest = next(own for own in classes if any(x in own for x in (self.name, *self.methods)))
+        if self.name not in nearest:
+            most_general = next(own[self.name] for own in reversed(classes) if self.name in own)
+            value = None if most_general is self else most_general
+        is_method = inspect.isfunction(value) and policy is not None
+        return MethodType(value, policy) if is_method else value
+
+
+def unless_overridden(*methods: str, value: Any = None) -> Any:
+    """Declare a `value`, or decorate a method, that is right only for this class's `methods`.
+
+    A subclass that overrides one of them gets the member's most general definition, or None.
+    """
+    return _UnlessOverridden(methods, value)
+
+
+@live.with_live_calls
 class Policy(Record):
-    """An immutable pytree with pure methods, each written for one run.
+    """A policy with a state of its own: write `init`, `select` and `update`, pure and for one run.
 
-    `family=` makes a policy assume another family than the true one.
+    Annotated attributes are its arguments. `family` makes any policy assume another family.
+
+    >>> class StayIfWon(jb.Policy):
+    ...     def init(self, setting): return 0
+    ...     def select(self, setting, state, key): return state, state
+    ...     def update(self, setting, state, arm, reward): return (arm + (reward == 0)) % 2
+    >>> StayIfWon().update(jb.Setting(2, "bernoulli"), 0, arm=0, reward=0)
+    1
     """
 
     family: Family | None = dataclasses.field(default=None, kw_only=True)
@@ -42,37 +99,33 @@ class Policy(Record):
     reads_variances: ClassVar[bool] = False
     # True if adding a constant to all Gaussian rewards changes no choice. It is not inherited.
     shift_invariant: ClassVar[bool] = False
-    # The methods that a subclass writes. Whoever calls them, they see the assumed family.
-    _written: ClassVar[tuple[str, ...]] = ("init", "select", "update", "recommend")
 
-    if not TYPE_CHECKING:  # which would otherwise accept any attribute
+    # What the library needs to know of a class follows from the methods that it writes.
+    shares_stats = False
+    learns_one_by_one = True
+    chooses_by: ClassVar[str | None] = None
+    recommends_empirical_best = unless_overridden("recommend", value=True)
 
-        def __getattribute__(self, name: str) -> Any:
-            value = object.__getattribute__(self, name)
-            if name in LIVE_CALLS and inspect.ismethod(value) and value.__self__ is self:
-                return MethodType(live_call(value.__func__, name), self)
-            if name in type(self)._written and inspect.ismethod(value) and self.family is not None:
-                return assuming(self, value)
-            return value
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        live.with_live_calls(cls)
 
     def init(self, setting: Setting) -> Any:
         """The state before the first round: any pytree of arrays."""
-        raise TypeError(f"{type(self).__name__} must define init(self, setting)")
+        raise _must_define(self, "init(self, setting)")
 
     def select(self, setting: Setting, state: Any, key: Array) -> tuple[Array, Any]:
         """The arm to pull, and the next state."""
-        raise TypeError(f"{type(self).__name__} must define select(self, setting, state, key)")
+        raise _must_define(self, "select(self, setting, state, key)")
 
-    def update(self, setting: Setting, state: Any, arm: Array, reward: Array) -> Any:
+    def update(self, setting: Setting, state: Any, arm: Any, reward: Any) -> Any:
         """The state once a reward has arrived."""
-        raise TypeError(
-            f"{type(self).__name__} must define update(self, setting, state, arm, reward)"
-        )
+        raise _must_define(self, "update(self, setting, state, arm, reward)")
 
     def recommend(self, setting: Setting, state: Any, key: Array) -> Array:
         """The policy's pick for best arm; by default the empirical best."""
-        stats = state if isinstance(state, Stats) else getattr(state, "stats", None)
-        if not isinstance(stats, Stats):
+        stats = live.stats_in(state)
+        if stats is None:
             raise TypeError(
                 f"{type(self).__name__}'s state holds no Stats, so live use needs it to define "
                 "recommend(self, setting, state, key)"
@@ -81,8 +134,8 @@ class Policy(Record):
         return empirical_best(stats, key)
 
     def probabilities(self, setting: Setting, state: Any) -> Array:
-        """The chance that `select` returns each arm, to within 2e-3."""
-        return live.probabilities(self, setting, state)
+        """The probability that `select` returns each arm, to within 2e-3."""
+        return _probabilities(self, setting, state)
 
     def from_totals(self, setting: Setting, pulls: Any, sums: Any, variances: Any = None) -> Any:
         """The state that `update` gives, from each arm's number of rewards and their sum.
@@ -90,48 +143,191 @@ class Policy(Record):
         `variances`, which divide by the pulls, are for a policy that reads them. Dicts and Series
         are matched to the arms' names; arms that have none take the labels, in the order given.
         """
-        name = type(self).__name__
-        if traits(self).learns_one_by_one:
-            raise ValueError(
-                f"totals cannot restore {name}, which keeps more of the rewards than its stats: "
-                "give update the rewards in order, or use state_from_dict"
-            )
-        if any(hasattr(policy, "_commits") for policy in policies_in(self)):
-            raise ValueError(
-                f"totals cannot restore {name}, since they do not say whether it has committed: "
-                "use state_from_dict"
-            )
-        setting, totals = by_arm(setting, pulls=pulls, sums=sums, variances=variances)
-        return self.init(setting)._replace(stats=stats_of_totals(self, setting, *totals))
+        return data.from_totals(self, setting, pulls=pulls, sums=sums, variances=variances)
 
     def state_to_dict(self, state: Any) -> dict[str, Any]:
         """The state as numbers and lists, for `json.dumps`, with the names of its arms."""
-        return saving.as_dict(self, state)
+        return live.to_dict(self, state)
 
     def state_from_dict(self, setting: Setting, data: dict[str, Any]) -> Any:
         """The state that `state_to_dict` was given, with its arms in the setting's order."""
-        return saving.from_dict(self, setting, data)
+        return live.from_dict(self, setting, data)
 
-    def _conditions_for(self, arms: int) -> Iterator[Condition]:
-        """The requirements on its fields that depend on the number of arms."""
+    def conditions_for(self, arms: int) -> Iterator[Condition]:
+        """Those of its `conditions` that depend on the number of arms."""
         return iter(())
-
-    def _rows_remembered(self, rows: int) -> int:
-        """How many of a log's last rows leave the same memory as all of them."""
-        return rows
-
-    def _borrows_stats(self) -> bool:
-        """Whether whoever plays it may keep its stats for it."""
-        return False
-
-    def _recommender(self) -> str:
-        """What to blame for a recommendation that is not an arm."""
-        return f"{type(self).__name__}.recommend"
 
     def _convert_fields(self) -> None:
         if self.family is not None:
             vars(self)["family"] = as_family(self.family)
         super()._convert_fields()
+
+
+class StatsPolicy(Policy):
+    """A policy that is given the stats: write `choose`, and `start` and `learn` for a memory.
+
+    >>> class Fewest(jb.StatsPolicy):
+    ...     def choose(self, setting, stats, memory, key): return jnp.argmin(stats.pulls), memory
+    >>> setting = jb.Setting(2, "bernoulli")
+    >>> Fewest().probabilities(setting, Fewest().from_totals(setting, [5, 3], [1, 1])).tolist()
+    [0.0, 1.0]
+    """
+
+    # True if `committed_arm` is written. It is not inherited.
+    may_commit = False
+    # The fields, and the setting's "range", "family", "horizon" or "setting.delta", that a saved
+    # memory is right only for. None if the memory suits any policy that has one of its form.
+    memory_terms: ClassVar[tuple[str, ...] | None] = None
+    # `(setting, stats, memory, arm) -> LogProbability` of a choice, where gradients can use one.
+    log_probability: ClassVar[Any] = None
+
+    shares_stats = unless_overridden("init", "select", "update", value=True)
+    learns_one_by_one = unless_overridden("learn", value=False)
+
+    def start(self, setting: Setting) -> Any:
+        """The memory before the first round."""
+        return ()
+
+    def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:
+        """The arm to pull, and the next memory."""
+        raise _must_define(self, "choose(self, setting, stats, memory, key)")
+
+    def learn(self, setting: Setting, memory: Any, arm: Array, reward: Array) -> Any:
+        """The memory once a reward has arrived, for a policy that needs more than the stats."""
+        return memory
+
+    def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
+        """The probability that `choose` gives each arm; by default from trials."""
+        return by_trials(lambda key: self.choose(setting, stats, memory, key)[0], setting.arms)
+
+    def committed_arm(self, memory: Any) -> Array:
+        """The arm that is pulled and recommended from here on, whatever happens, or −1."""
+        raise _must_define(self, "committed_arm(self, memory)")
+
+    def init(self, setting: Setting) -> PolicyState:
+        policy, setting = as_seen(self, setting)
+        check_arm_count(policy, setting.arms)
+        stats = Stats.empty(setting.arms, variances=traits(policy, setting.family).reads_variances)
+        return PolicyState(stats, policy.start(with_fields(setting, tracks_late_rewards=True)))
+
+    def select(self, setting: Setting, state: PolicyState, key: Array) -> tuple[Array, PolicyState]:
+        arm, memory = _choose(self, setting, state, key)
+        if not is_traced(arm) and not 0 <= int(arm) < setting.arms:
+            raise ValueError(
+                f"{type(self).__name__} chose no arm: its index or weights hold a NaN, or its arm "
+                f"is not in 0 to {setting.arms - 1}"
+            )
+        return arm, PolicyState(state.stats, memory)
+
+    def update(self, setting: Setting, state: PolicyState, arm: Any, reward: Any) -> PolicyState:
+        """The state once a reward has arrived, or a whole log: a list of arms, one of rewards.
+
+        An arm is given by its number or by its name.
+        """
+        if not data.is_log(arm, reward):
+            return _learn(self, setting, state, *data.checked_pull(self, setting, arm, reward))
+        arms, rewards = data.checked_log(self, setting, arm, reward)
+        if is_tracing():
+            return _replay(self, setting, state, arms, rewards, len(arms)) if len(arms) else state
+        stats = data.with_log(state.stats, arms, rewards)
+        for chunk in data.chunks_to_replay(self, arms, rewards):
+            state = _replay(self, setting, state, *chunk)
+        return PolicyState(stats, state.memory)
+
+
+class IndexPolicy(StatsPolicy):
+    """Pulls the arm of largest `index`, ties at random. Arms with no reward yet tie for first.
+
+    >>> class Bonus(jb.IndexPolicy):
+    ...     def index(self, setting, stats, key): return stats.means + 2 / stats.pulls
+    >>> setting = jb.Setting(2, "bernoulli")
+    >>> Bonus().probabilities(setting, Bonus().from_totals(setting, [2, 8], [0, 4])).tolist()
+    [1.0, 0.0]
+    """
+
+    # True if an arm's lead over the others never falls as its mean rises, and never grows with
+    # another pull at the same mean, and the index ignores its key. Long runs then skip most
+    # decisions. It is not inherited.
+    monotone_index: ClassVar[bool] = False
+    chooses_by = unless_overridden("choose", "select", value="index")
+
+    def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
+        """One number for each arm."""
+        raise _must_define(self, "index(self, setting, stats, key)")
+
+    def argmax_scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
+        """What `choose` maximises: the index, or cheaper numbers whose largest are its largest."""
+        return self.index(setting, stats, key)
+
+    def has_opening_round(self, setting: Setting) -> bool:
+        """Whether arms with no reward come first."""
+        return True
+
+    def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:
+        def scores_of(key: Array) -> Array:
+            return _per_arm(self, "index", self.argmax_scores(setting, stats, key), setting)
+
+        # Two ties broken with the same bits would not be independent. No built-in index breaks one.
+        scores, draw = (
+            (scores_of(key), 0) if is_built_in(self) else with_unused_draw(scores_of, key)
+        )
+        opened = all_seen(stats) if self.has_opening_round(setting) else True
+        arm = argmax(jnp.where(opened, scores, -as_float(stats.pulls)), key)
+        return (jnp.where(opened, argmax(scores, key, draw=draw), arm) if draw else arm), memory
+
+    def argmax_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
+        """In proportion to each arm's probability of having the largest index."""
+        if uses_key(lambda key: self.argmax_scores(setting, stats, key)):
+            return StatsPolicy.arm_probabilities(self, setting, stats, memory)
+        scores = self.argmax_scores(setting, stats, jax.random.key(0))
+        return _per_arm(self, "index", scores, setting) == largest(scores)
+
+    @unless_overridden("choose")
+    def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
+        wins = self.argmax_probabilities(setting, stats, memory)
+        return normalised(after_opening(stats, wins) if self.has_opening_round(setting) else wins)
+
+
+class RandomisedPolicy(StatsPolicy):
+    """Draws arms in proportion to its `weights`, or `log_weights`, once each has a reward.
+
+    >>> class Match(jb.RandomisedPolicy):
+    ...     def weights(self, setting, stats): return stats.means
+    >>> setting = jb.Setting(2, "bernoulli")
+    >>> Match().probabilities(setting, Match().from_totals(setting, [4, 4], [1, 3])).tolist()
+    [0.25, 0.75]
+    """
+
+    # False if the weights jump as a field moves, which the score of a choice would miss. It has no
+    # annotation, so that a subclass may still have a field of this name.
+    smooth = True
+    chooses_by = unless_overridden("choose", "select", value="weights")
+
+    def weights(self, setting: Setting, stats: Stats) -> Array:
+        """One number for each arm, none negative."""
+        logs = as_float(_per_arm(self, "log_weights", self.log_weights(setting, stats), setting))
+        return jnp.exp(logs - jax.lax.stop_gradient(largest(logs)))
+
+    def log_weights(self, setting: Setting, stats: Stats) -> Array:
+        """The weights' logarithms, of any size. An arm with −∞ is never drawn."""
+        raise _must_define(self, "weights(self, setting, stats), or log_weights")
+
+    def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:
+        return draw_arm(self._opened_weights(setting, stats), key), memory
+
+    @unless_overridden("choose")
+    def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
+        return normalised(self._opened_weights(setting, stats))
+
+    @unless_overridden("choose")
+    def log_probability(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
+        weights = as_float(self.weights(setting, stats))
+        log = jnp.log(at_arm(weights, arm)) - jnp.log(total(weights))
+        return LogProbability(log, is_drawn=all_seen(stats))
+
+    def _opened_weights(self, setting: Setting, stats: Stats) -> Array:
+        weights = _per_arm(self, "weights", self.weights(setting, stats), setting)
+        return after_opening(stats, as_float(weights))
 
 
 def checked_policy(policy: Any, name: str = "policy") -> Policy:
@@ -143,8 +339,53 @@ def checked_policy(policy: Any, name: str = "policy") -> Policy:
     return policy.replace()
 
 
+def _must_define(policy: Policy, method: str) -> TypeError:
+    return TypeError(f"{type(policy).__name__} must define {method}")
+
+
+def _per_arm(policy: Policy, method: str, values: Array, setting: Setting) -> Array:
+    if jnp.shape(values) != (setting.arms,):
+        raise ValueError(
+            f"{type(policy).__name__}.{method} must return one value for each of the "
+            f"{setting.arms} arms, got shape {jnp.shape(values)}"
+        )
+    return values
+
+
 @jax.jit
 @explained()
 def first_choice(policy: Policy, setting: Setting) -> Any:
     """Tracing this raises whatever the policy has against the setting."""
     return policy.select(setting, policy.init(setting), jax.random.key(0))
+
+
+# The live calls are compiled, since each may come once for every reward.
+@jit
+@explained()
+def _choose(policy: StatsPolicy, setting: Setting, state: PolicyState, key: Array) -> tuple:
+    policy, setting = as_seen(policy, setting)
+    if key is None or not (jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape == (2,)):
+        raise TypeError("key must be a JAX key, such as jax.random.fold_in(jax.random.key(0), t)")
+    return policy.choose(setting, state.stats, state.memory, key)
+
+
+@jit
+@explained()
+def _learn(policy: StatsPolicy, setting: Setting, state: Any, arm: Array, reward: Array) -> Any:
+    policy, setting = as_seen(policy, setting)
+    memory = policy.learn(setting, state.memory, arm, reward)
+    return PolicyState(state.stats.add(arm, reward), memory)
+
+
+@jit
+def _replay(policy: Any, setting: Setting, state: Any, arms: Any, rewards: Any, rows: int) -> Any:
+    return jax.lax.fori_loop(
+        0, rows, lambda row, state: _learn(policy, setting, state, arms[row], rewards[row]), state
+    )
+
+
+@jit
+def _probabilities(policy: Policy, setting: Setting, state: Any) -> Array:
+    stats, memory = (state.stats, state.memory) if policy.shares_stats else (state, state)
+    found = Player(policy, setting).probabilities(stats, memory)
+    return found / found.sum()  # a memory or a floor may have been through float32

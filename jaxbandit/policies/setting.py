@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandit.core.arguments import Condition, count, one_of, real_array, risks
 from jaxbandit.core.arrays import as_float, is_traced
-from jaxbandit.core.names import SortedNames, as_names, in_order, names_of
+from jaxbandit.core.names import Names, SortedNames, as_names, in_order, names_of
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import Record, map_fields, static, with_fields
 from jaxbandit.families.base import Family, broadcast_fields
@@ -27,13 +27,13 @@ class Setting(Record):
     """The arms, their family without its means, and what the experiment has fixed.
 
     `arms` is their number, or a list of their names. `family` may be given as `Gaussian(sigma=2)`,
-    a problem, a class or a name. In a simulation, only a sampling rule that declares `reads_delta`
-    is shown `delta`.
+    a problem, a class or a name. `horizon` is the number of rounds. A strategy answers `question`
+    at risk `delta`, to within `tolerance`. The library sets `tracks_late_rewards` as it starts a
+    live state, whose memory may have to count the choices that await a reward.
 
-    >>> import jaxbandit as jb
-    >>> setting = jb.Setting(["old", "new"], jb.UnknownVariance())
-    >>> setting.arms, setting.names
-    (2, ('old', 'new'))
+    >>> setting = jb.Setting(["old", "new"], jb.Bounded(0, 5))
+    >>> setting.arms, float(setting.family.scale)
+    (2, 2.5)
     """
 
     arms: int = static()
@@ -42,6 +42,7 @@ class Setting(Record):
     delta: float | None = None
     tolerance: float | None = None
     question: Question | None = None
+    tracks_late_rewards: bool = static(default=False, kw_only=True, repr=False)
     # Whether the rewards are drawn from a problem's law, and are not data.
     _is_simulated: bool = static(default=False, kw_only=True, repr=False)
 
@@ -59,10 +60,7 @@ class Setting(Record):
         if getattr(self.family, "means", None) is not None:
             if self.family.arms != arms:
                 raise ValueError(f"arms is {arms}, but the problem has {self.family.arms}")
-            if _stands_for_data(self.family):
-                family = with_fields(family, _lacks_sigma=True)
-            else:
-                vars(self)["_is_simulated"] = not family.range_is_unknown
+            vars(self)["_is_simulated"] = not family.range_is_unknown and family.on_data() is family
         if self.horizon is not None and np.ndim(self.horizon):
             raise ValueError(f"horizon must be one number, got shape {np.shape(self.horizon)}")
         own = names_of(family) or ()
@@ -103,19 +101,13 @@ class Setting(Record):
         return super().replace(**changes)
 
 
-def with_names(setting: Setting, names: tuple[str, ...]) -> Setting:
-    """For arms that had none."""
-    question = setting.question and setting.question._numbered(names)
-    named = with_fields(setting, question=question)
+def with_names(setting: Setting, names: Names) -> Setting:
+    """With these names, if its arms have none and are as many."""
+    if not names or setting.names or len(names) != setting.arms:
+        return setting
+    named = with_fields(setting, question=setting.question and setting.question._numbered(names))
     vars(named)["names"] = names
     return named
-
-
-def _stands_for_data(problem: Family) -> bool:
-    """Whether it has no σ of its own, and means that serve only to name or to count the arms."""
-    if not getattr(problem, "_lacks_sigma", False) or is_traced(problem.means):
-        return False
-    return bool(problem.names) or np.ptp(problem.means) == 0
 
 
 def _given_names(arms: Any) -> tuple[str, ...] | None:
@@ -187,6 +179,5 @@ def sub_gaussian_scale(policy: Any, setting: Setting) -> Array:
 
 def require_two_arms(policy: object, setting: Setting) -> None:
     if setting.arms != 2:
-        raise ValueError(
-            f"{type(policy).__name__} is for two arms, but the problem has {setting.arms}"
-        )
+        name = type(policy).__name__
+        raise ValueError(f"{name} is for two arms, but the problem has {setting.arms}")

@@ -1,4 +1,4 @@
-"""The counts and means of a run."""
+"""The counts, sums and variances of a run's rewards."""
 
 from typing import Any, NamedTuple
 
@@ -6,73 +6,113 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxbandit.core.arguments import count_array, require, unmasked
-from jaxbandit.core.arrays import COUNT, as_float, at_arm, is_traced, one_hot, quotient, smallest
+from jaxbandit.core.arrays import (
+    COUNT,
+    as_float,
+    at_arm,
+    compensated_sum,
+    float_dtype,
+    is_traced,
+    one_hot,
+    quotient,
+    smallest,
+)
 from jaxbandit.core.platforms import enable_x64, is_tracing
-from jaxbandit.policies.sums import Spread, Sum
 from jaxbandit.random.choice import argmax
 
 
-class WithSpread(NamedTuple):
-    """The fourth field of stats that keep variances. Programs unpack four, so there is no fifth."""
+class Sum(NamedTuple):
+    """Kahan's compensated sum. A plain float32 sum stops growing at 2²⁴ terms."""
 
-    residues: Array | None
-    spread: Spread
+    value: Array
+    residue: Array  # what rounding has kept out of the value
+
+    @classmethod
+    def zeros(cls, *shape: int) -> "Sum":
+        zeros = jnp.zeros(shape, float_dtype())
+        return cls(zeros, zeros)
+
+    def plus(self, term: Array) -> "Sum":
+        return Sum(*compensated_sum(self.value, self.residue, term))
+
+    def scaled(self, factor: ArrayLike) -> "Sum":
+        """The change waits in the residue for the next `plus`: a product would round it away."""
+        return Sum(self.value, factor * self.residue + (factor - 1) * self.value)
+
+
+class Spread(NamedTuple):
+    """Welford's recurrence for each arm. Equal rewards give exactly no spread."""
+
+    centres: Sum  # the means, to twice the working precision
+    squares: Sum  # of the deviations from them
+
+    def add(self, pulled: Array, reward: Array, pulls: Array, sign: int = 1) -> "Spread":
+        """With one reward more, or one less if `sign` is −1. `pulls` is its arm's new count."""
+        deviation = jnp.where(pulled, (reward - self.centres.value) - self.centres.residue, 0)
+        step = deviation * (sign / pulls)
+        squares = self.squares.plus(sign * deviation * (deviation - step))
+        return Spread(self.centres.plus(step), squares)
 
 
 class Stats(NamedTuple):
-    """What the rewards received so far say. Read `t`, `pulls`, `means`, `sums` and `variances`."""
+    """The rewards received so far: their number `t`, and each arm's `pulls`, `sums` and `means`.
 
-    t: Array  # the number of rewards
+    `totals`, `residues` and `spread` store the sums and the `variances` so that they do not drift.
+
+    >>> jb.Stats.empty(2).add(1, 3.0).add(1, 2.0).means.tolist()
+    [0.0, 2.5]
+    """
+
+    t: Array
     pulls: Array  # [K]
     totals: Array  # [K]: integers if the rewards are booleans
-    residues: Any  # [K]: what rounding has kept out of float totals. Or None, or a WithSpread
+    residues: Array | None = None  # [K]: what rounding has kept out of float totals
+    spread: Spread | None = None
 
     @classmethod
     def empty(cls, arms: int, reward_dtype: DTypeLike = float, variances: bool = False) -> "Stats":
         """No rewards yet. With `variances`, those are kept too."""
         t, pulls = jnp.zeros((), COUNT), jnp.zeros(arms, COUNT)
         totals, residues = (pulls, None) if reward_dtype == jnp.bool_ else Sum.zeros(arms)
-        return assembled(t, pulls, totals, residues, Spread.zeros(arms) if variances else None)
+        spread = Spread(Sum.zeros(arms), Sum.zeros(arms)) if variances else None
+        return cls(t, pulls, totals, residues, spread)
 
     @property
     def sums(self) -> Array:
         """The sum of each arm's rewards."""
-        return self.totals if _is_live(self) else as_float(self.totals)
+        return self.totals if self._is_live else as_float(self.totals)
+
+    @property
+    def divisors(self) -> Array:
+        """The pulls as floats, with 1 for an arm that has none."""
+        if is_discounted(self):
+            return jnp.where(self.pulls == 0, 1, self.pulls)
+        return as_float(jnp.maximum(self.pulls, 1))
 
     @property
     def means(self) -> Array:
         """The empirical means; 0 for an arm with no reward."""
-        if _is_live(self):
+        if self._is_live:
             return self.totals / np.maximum(self.pulls, 1)
-        return quotient(self.sums, divisors(self))
+        return quotient(self.sums, self.divisors)
 
     @property
     def variances(self) -> Array:
         """The mean squared deviations, which divide by N; 0 for an arm with no reward."""
-        spread = fine_parts(self)[1]
-        if spread is None:
+        if self.spread is None:
             raise ValueError(
                 "these stats keep no variances: set `reads_variances = True` in the class of the "
                 "policy or rule that reads them, or pass variances=True"
             )
-        if _is_live(self):
-            return np.maximum(spread.squares.value, 0) / np.maximum(self.pulls, 1)
-        return jnp.maximum(spread.squares.value, 0) / divisors(self)
+        if self._is_live:
+            return self.spread.squares.value.clip(0) / np.maximum(self.pulls, 1)
+        return jnp.maximum(self.spread.squares.value, 0) / self.divisors
 
-    def add(self, arm: Array, reward: Array) -> "Stats":
+    def add(self, arm: ArrayLike, reward: ArrayLike) -> "Stats":
         """Count one more reward."""
-        self._check_pull(arm, reward)
-        if not _is_live(self):
-            return counting(self, arm, reward)
-        if is_tracing():
-            return counting(jax.tree.map(jnp.asarray, self), arm, reward)
-        with enable_x64(True):
-            return jax.device_get(counting(self, arm, reward))
-
-    def _check_pull(self, arm: Array, reward: Array) -> None:
         if self.pulls.ndim != 1:
             raise ValueError(f"add is for one run's stats, but pulls has shape {self.pulls.shape}")
         for name, value in (("arm", arm), ("reward", reward)):
@@ -82,14 +122,46 @@ class Stats(NamedTuple):
                     "call it once for each reward"
                 )
         if not is_traced(arm):
-            arm, arms = count_array("arm", arm), len(self.pulls)
-            require((arm >= 0) & (arm < arms), f"arm must be in 0 to {arms - 1}", arm)
-        if fine_parts(self)[0] is None and not is_traced(reward):
+            number, arms = count_array("arm", arm), len(self.pulls)
+            require((number >= 0) & (number < arms), f"arm must be in 0 to {arms - 1}", number)
+        if self.residues is None and not is_traced(reward):
             require(np.isin(reward, (0, 1)), "stats of boolean rewards take only 0 and 1", reward)
+        if self._is_live and not is_tracing():
+            with enable_x64(True):
+                return jax.device_get(with_reward(self, arm, reward))
+        return with_reward(jax.tree.map(jnp.asarray, self) if self._is_live else self, arm, reward)
+
+    @property
+    def _is_live(self) -> bool:
+        """Live calls give NumPy arrays of float64, which JAX by itself would round."""
+        is_numpy = type(self.totals) is np.ndarray and type(self.pulls) is np.ndarray
+        return is_numpy and self.totals.dtype == np.float64 and self.pulls.dtype.kind == "i"
+
+
+def with_reward(stats: Stats, arm: ArrayLike, reward: ArrayLike, sign: int = 1) -> Stats:
+    """`add` without its checks. With a `sign` of −1, it takes the reward away."""
+    t, _, totals, residues, spread = stats
+    pulled = one_hot(arm, len(stats.pulls))
+    gained = jnp.where(pulled, jnp.asarray(reward).astype(totals.dtype), 0)
+    step, gained = pulled.astype(stats.pulls.dtype), gained if sign == 1 else -gained
+    pulls = stats.pulls + step if sign == 1 else stats.pulls - step
+    if residues is None:
+        totals = totals + gained
+    else:
+        totals, residues = Sum(totals, residues).plus(gained)
+    if spread is not None:
+        own = jnp.maximum(at_arm(pulls, jnp.reshape(arm, ())), 1)
+        spread = spread.add(pulled, as_float(reward), as_float(own), sign)
+    return Stats(t + sign, pulls, totals, residues, spread)
 
 
 class PolicyState(NamedTuple):
-    """The state of a `StatsPolicy`."""
+    """The live state of a `StatsPolicy`: its `stats`, and the `memory` that `start` made.
+
+    >>> state = jb.UCB().from_totals(jb.Setting(["a", "b"], "bernoulli"), [4, 4], [1, 3])
+    >>> dict(zip(state.names, state.stats.means.tolist()))
+    {'a': 0.25, 'b': 0.75}
+    """
 
     stats: Stats
     memory: Any
@@ -98,54 +170,6 @@ class PolicyState(NamedTuple):
     def names(self) -> tuple[str, ...] | None:
         """The arms' names, if they have any."""
         return None
-
-
-def _is_live(stats: Stats) -> bool:
-    """Live calls give NumPy arrays of float64, which JAX by itself would round."""
-    is_numpy = type(stats.totals) is np.ndarray and type(stats.pulls) is np.ndarray
-    return is_numpy and stats.totals.dtype == np.float64 and stats.pulls.dtype.kind == "i"
-
-
-def settled(stats: Stats) -> Stats:
-    """For stats that were float32, and are now float64: the totals take in their residues."""
-    residues, spread = fine_parts(stats)
-    if residues is None:
-        return stats
-    # Smaller ones are float64's own, and stay where they are.
-    moved = np.where(abs(residues) > 1e-14 * abs(stats.totals), residues, 0)
-    return assembled(stats.t, stats.pulls, stats.totals + moved, residues - moved, spread)
-
-
-def fine_parts(stats: Stats) -> tuple[Array | None, Spread | None]:
-    """The totals' residues, and the spread."""
-    return stats.residues if isinstance(stats.residues, WithSpread) else (stats.residues, None)
-
-
-def assembled(
-    t: Array, pulls: Array, totals: Array, residues: Array | None, spread: Spread | None
-) -> Stats:
-    return Stats(t, pulls, totals, residues if spread is None else WithSpread(residues, spread))
-
-
-def keeps_variances(stats: Stats) -> bool:
-    return fine_parts(stats)[1] is not None
-
-
-def counting(stats: Stats, arm: Array, reward: Array, sign: int = 1) -> Stats:
-    """With one reward more, or one less if `sign` is −1."""
-    residues, spread = fine_parts(stats)
-    pulled = one_hot(arm, len(stats.pulls))
-    gained = jnp.where(pulled, jnp.asarray(reward).astype(stats.totals.dtype), 0)
-    pulls, gained = pulled.astype(stats.pulls.dtype), gained if sign == 1 else -gained
-    pulls = stats.pulls + pulls if sign == 1 else stats.pulls - pulls
-    if residues is None:
-        totals = stats.totals + gained
-    else:
-        totals, residues = Sum(stats.totals, residues).plus(gained)
-    if spread is not None:
-        own = jnp.maximum(at_arm(pulls, jnp.reshape(arm, ())), 1)
-        spread = spread.counting(pulled, as_float(reward), as_float(own), sign)
-    return assembled(stats.t + sign, pulls, totals, residues, spread)
 
 
 def check_state(state: Any, setting: Any) -> None:
@@ -160,13 +184,6 @@ def check_state(state: Any, setting: Any) -> None:
 def check_arms(stats: Stats, arms: int) -> None:
     if len(stats.pulls) != arms:
         raise ValueError(f"the state has {len(stats.pulls)} arms, but the setting has {arms}")
-
-
-def divisors(stats: Stats) -> Array:
-    """The pulls as floats, with 1 for an arm that has none."""
-    if is_discounted(stats):
-        return jnp.where(stats.pulls == 0, 1, stats.pulls)
-    return as_float(jnp.maximum(stats.pulls, 1))
 
 
 def is_discounted(stats: Stats) -> bool:

@@ -13,8 +13,8 @@ from jaxbandit.core.arrays import COUNT, as_float, some
 from jaxbandit.core.platforms import never_whole
 from jaxbandit.core.records import per_arm
 from jaxbandit.families.builtin import Density, Posterior
-from jaxbandit.policies.base import IndexPolicy
-from jaxbandit.policies.chances import shares
+from jaxbandit.policies.player import normalised
+from jaxbandit.policies.policy import IndexPolicy, unless_overridden
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 
@@ -56,20 +56,19 @@ class Thompson(IndexPolicy):
     def _prior(self) -> dict[str, Array]:
         return {n: x for n, x in (("alpha", self.alpha), ("beta", self.beta)) if x is not None}
 
-    def _opens(self, setting: Setting) -> bool:
+    def has_opening_round(self, setting: Setting) -> bool:
         return not setting.family.has_beta_prior
 
-    def _scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        if type(self).index is not Thompson.index:
-            return self.index(setting, stats, key)
+    @unless_overridden("index")
+    def argmax_scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
         posterior = self._posterior(setting, stats)
         return (getattr(posterior, "scores", None) or posterior)(key)
 
-    def _wins(self, setting: Setting, stats: Stats, memory: Any) -> Array:
-        is_own = type(self).index is Thompson.index
-        if is_own and isinstance(posterior := self._posterior(setting, stats), Posterior):
+    @unless_overridden("index")
+    def argmax_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
+        if isinstance(posterior := self._posterior(setting, stats), Posterior):
             return _probabilities_of_largest(posterior.density())
-        return super()._wins(setting, stats, memory)
+        return super().argmax_probabilities(setting, stats, memory)
 
     def _key_revision(self) -> int:
         """Draws from these priors tied at an edge before revision 1."""
@@ -116,5 +115,5 @@ def _probabilities_of_largest(laws: Density) -> Array:
     logs = log_distributions(jnp.concatenate([low[:1], high, end[:1]]))
     rises, masses = jnp.maximum(jnp.diff(logs, axis=0), 0), jnp.diff(jnp.exp(logs.sum(-1)))
     per_rise = jnp.maximum(masses, 0) / jnp.maximum(rises.sum(-1), _TINY)
-    found = shares((per_rise[:, None] * rises).sum(0))
+    found = normalised((per_rise[:, None] * rises).sum(0))
     return found if laws.improper is None else jnp.where(some(laws.improper), laws.improper, found)

@@ -31,17 +31,12 @@ from jaxbandit.core.records import is_built_in, per_arm, with_fields
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.top_two import TopTwo
-from jaxbandit.policies.adversarial import Exp3
-from jaxbandit.policies.base import RandomisedPolicy
-from jaxbandit.policies.floor import Floor
-from jaxbandit.policies.forgetting import SlidingWindow
-from jaxbandit.policies.player import Player
-from jaxbandit.policies.policy import Policy
+from jaxbandit.policies.player import Player, policies_in, traits
+from jaxbandit.policies.policy import Policy, RandomisedPolicy, unless_overridden
+from jaxbandit.policies.randomised import Exp3
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import PolicyState, Stats
-from jaxbandit.policies.sums import Sum
-from jaxbandit.policies.traits import policies_in, traits
-from jaxbandit.policies.wrapper import Wrapped, Wrapper
+from jaxbandit.policies.stats import PolicyState, Stats, Sum
+from jaxbandit.policies.wrappers import Floor, SlidingWindow, Wrapped, Wrapper
 from jaxbandit.random import uniform
 from jaxbandit.random.choice import draw_arm
 from jaxbandit.random.streams import plain_threefry, stream_key, to_raw_key
@@ -173,11 +168,10 @@ class TiltedDraws(Wrapper, Strategy):
     def recommend(self, setting: Setting, state: PolicyState, key: Array) -> Array:
         return Player(self.policy, setting).recommend(*_inner(state), key)
 
-    def _learn(self, setting: Setting, memory: Wrapped, arm: Array, reward: Array) -> Wrapped:
+    def learn(self, setting: Setting, memory: Wrapped, arm: Array, reward: Array) -> Wrapped:
         return memory._replace(inner=Player(self.policy, setting).learn(memory.inner, arm, reward))
 
-    def _learns_one_by_one(self) -> bool:
-        return traits(self.policy).learns_one_by_one
+    learns_one_by_one = unless_overridden("learn", value=False)
 
 
 def counted_draws(policy: Policy, memory: Any) -> tuple[Draws, Array] | None:
@@ -266,7 +260,7 @@ def _only_draws(policy: Any) -> bool:
 
 
 def _chooses_as(policy: Any, kind: Any) -> bool:
-    return policy._borrows_stats() and type(policy).choose is kind.choose
+    return policy.shares_stats and type(policy).choose is kind.choose
 
 
 def _inner(state: PolicyState) -> PolicyState:

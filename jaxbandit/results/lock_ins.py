@@ -32,11 +32,10 @@ from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.then_commit import IdentifyThenCommit
 from jaxbandit.policies.bounded import KnownGap, Potential
 from jaxbandit.policies.commit import AdaptiveETC, ExploreThenCommit, SequentialETC
-from jaxbandit.policies.floor import Floor
-from jaxbandit.policies.forgetting import Discounted, SlidingWindow
 from jaxbandit.policies.index import IMED, KLUCB, MOSS, UCB, Greedy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax
 from jaxbandit.policies.thompson import Thompson
+from jaxbandit.policies.wrappers import Discounted, Floor, SlidingWindow
 from jaxbandit.results.estimate import UNSEEN
 
 # Of a score that no rewards can reach. Unlike infinity, it may be multiplied by 0.

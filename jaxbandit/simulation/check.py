@@ -21,13 +21,13 @@ from jaxbandit.engine.self_test import obstacle_on, reason_to_distrust
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian
 from jaxbandit.identification.tracking import TrackAndStop
-from jaxbandit.policies import SlidingWindow
-from jaxbandit.policies.base import IndexPolicy
 from jaxbandit.policies.commit import ExploreThenCommit
 from jaxbandit.policies.index import KLUCB, UCB
+from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 from jaxbandit.policies.thompson import Thompson
+from jaxbandit.policies.wrappers import SlidingWindow
 from jaxbandit.simulation.identify import identify
 from jaxbandit.simulation.simulate import simulate
 from jaxbandit.version import __version__

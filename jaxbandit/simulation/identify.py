@@ -19,7 +19,7 @@ from jaxbandit.engine.tasks.budget import BudgetTask
 from jaxbandit.engine.tasks.stopping import Stop, StoppingTask
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, gaps
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
-from jaxbandit.policies.assumptions import assumed_families
+from jaxbandit.policies.player import assumed_families
 from jaxbandit.policies.policy import Policy
 from jaxbandit.results.simulated import IdentificationResult, fine_gaps, origin, recommended_gaps
 from jaxbandit.results.warnings import require_varying_arms, warn_of_result, warn_of_ties

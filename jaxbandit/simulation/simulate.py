@@ -15,8 +15,8 @@ from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.tasks.regret import RegretTask
 from jaxbandit.environments.base import Problem, checked_any_problem, last_arms
 from jaxbandit.identification.strategy import checked_for
+from jaxbandit.policies.player import policies_in
 from jaxbandit.policies.policy import Policy, checked_policy
-from jaxbandit.policies.traits import policies_in
 from jaxbandit.results.lock_ins import lock_in
 from jaxbandit.results.simulated import RegretResult, Trace, fine_gaps, origin
 from jaxbandit.results.warnings import warn_of_result

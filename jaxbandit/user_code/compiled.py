@@ -57,7 +57,7 @@ def jit(function: Callable, static_argnums: Any = (), static_argnames: Any = ())
             return function(*map(now.get, range(len(args))), **{key: now[key] for key in kwargs})
 
         values = [given[key] for key in traced]
-        policy = next((x for x in args if hasattr(x, "_borrows_stats")), None)
+        policy = next((x for x in args if hasattr(x, "shares_stats")), None)
         if policy is None:
             return trace_of_code(code, arms_of(values), call, *values)
         leaves, structure = jax.tree.flatten(values)

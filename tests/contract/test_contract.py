@@ -309,7 +309,7 @@ def test_a_sound_strategy_passes_and_an_engine_that_played_on_would_not(monkeypa
         out = jb.identify(*arguments, **options)
         return type(out)(**{**vars(out), "pulls": out.pulls + 1})
 
-    monkeypatch.setattr("jaxbandit.contract.strategy.identify", playing_on)
+    monkeypatch.setattr("jaxbandit.contract.policy.identify", playing_on)
     assert broken_promise(jb.check_strategy, sound) == "a stopped run stays frozen"
 
 

@@ -7,8 +7,7 @@ import pytest
 from gpu.mock_driver import mock_gpu
 
 import jaxbandit as jb
-from jaxbandit.contract import claims, live
-from jaxbandit.contract.policy import experiment_for
+from jaxbandit.contract.policy import check_monotone_index, experiment_for
 from jaxbandit.engine import streaks
 from jaxbandit.engine.round import Lane, start_run
 
@@ -127,5 +126,4 @@ def test_true_claims_pass(policy):
 
 
 def check(policy):
-    history = live.History(None, None, np.array([0.0, 1.0]), None, None)
-    claims.check_monotone_index(experiment_for(policy, None, 200, 0.1, 0), history)
+    check_monotone_index(experiment_for(policy, None, 200, 0.1, 0), 0, 1)

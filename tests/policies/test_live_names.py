@@ -150,7 +150,7 @@ BAD = {
     ),
     "did you mean 'new'": lambda: THOMPSON.update(OLD_NEW, THOMPSON.init(OLD_NEW), "New", 1),
     "numbers or their names": lambda: THOMPSON.update(DIGITS, THOMPSON.init(DIGITS), [1], [1]),
-    "its order is in doubt": lambda: THOMPSON.from_totals(OLD_NEW, [200, 100], WINS),
+    "its order is unclear": lambda: THOMPSON.from_totals(OLD_NEW, [200, 100], WINS),
     "the 2 arms, each once": lambda: THOMPSON.from_totals(PLAIN, {"a": 1}, {"a": 1}),
     "the state is of the arms": lambda: through_json(THOMPSON, THOMPSON.init(OLD_NEW), DIGITS),
 }

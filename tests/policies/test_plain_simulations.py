@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import rel_entr, softmax
 
 import jaxbandit as jb
-from jaxbandit.policies.assumptions import range_conditions
+from jaxbandit.policies.player import range_conditions
 
 HORIZON, RUNS = 150, 1000
 VALUES = np.array([-1, 0.2, 3])

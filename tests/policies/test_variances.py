@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbandit as jb
-from jaxbandit.policies.traits import traits
+from jaxbandit.policies.player import traits
 
 
 @jax.jit
@@ -40,10 +40,7 @@ def test_variances_do_not_stall_past_the_precision_of_float32():
     assert_allclose(stats.variances, 1.25, rtol=1e-6)
 
 
-def test_stats_have_four_fields_with_or_without_variances():
-    for variances in (False, True):
-        t, pulls, totals, residues = jb.Stats.empty(2, variances=variances).add(1, 3.0)
-        assert_array_equal(jb.Stats(t, pulls, totals, residues).means, [0, 3])
+def test_variances_are_kept_only_on_request():
     with pytest.raises(ValueError, match="reads_variances"):
         _ = jb.Stats.empty(2).variances
 
