@@ -89,9 +89,8 @@ from .results.simulated import (
     RegretResult as RegretResult,
 )
 from .results.tables import table as table
+from .simulation.api import identify as identify, simulate as simulate
 from .simulation.check import check as check
-from .simulation.identify import identify as identify
-from .simulation.simulate import simulate as simulate
 from .solvers.allocation import (
     characteristic_time as characteristic_time,
     optimal_allocation as optimal_allocation,

@@ -22,12 +22,9 @@ from jaxlib.xla_client import DeviceList
 import jaxbandit as jb
 from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.compiled import compiled_task
-from jaxbandit.engine.drivers.base import Driver
-from jaxbandit.engine.drivers.fused import FusedDriver
-from jaxbandit.engine.drivers.scan import BLOCK_ROUNDS, BlockDriver
-from jaxbandit.engine.tasks.regret import RegretTask
-from jaxbandit.engine.tasks.stopping import StoppingTask
+from jaxbandit.engine.drivers import BLOCK_ROUNDS, BlockDriver, Driver, FusedDriver
+from jaxbandit.engine.plan import compiled_task
+from jaxbandit.engine.tasks import RegretTask, StoppingTask
 from jaxbandit.fused.backend import cuda
 
 T4 = """
@@ -100,7 +97,7 @@ def compiled(card: Any, policy: Any, driver: Driver) -> Program:
     times = np.arange(100, HORIZON + 1, 100, dtype=np.int32)
     task = (StoppingTask if identifies else RegretTask)(driver=driver)
     start, advance, _ = compiled_task(task, (card,))
-    shapes = (*jax.eval_shape(start, batch.piece(0, RUNS), times), times, np.int32(0))
+    shapes = (*jax.eval_shape(start, batch.chunk(0, RUNS), times), times, np.int32(0))
     place = jax.sharding.SingleDeviceSharding(card)
     placed = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), shapes)
     return Program(optimised(card, advance.trace(*placed).lower().compiler_ir("stablehlo")))

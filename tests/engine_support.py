@@ -1,12 +1,14 @@
 import contextlib
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 import jaxbandit as jb
+from jaxbandit.engine import execute
 
 MEANS = np.array([0.7, 0.5, 0.3], np.float32)
 both_engines = pytest.mark.parametrize(
@@ -48,6 +50,19 @@ def compilations():
         yield _listeners[-1]
     finally:
         _listeners.pop()
+
+
+@contextlib.contextmanager
+def programs():
+    """Collects the program of each concrete job, which knows its stepper and its sizes."""
+    found, run = [], execute._from_python
+
+    def noted(program, *arguments):
+        found.append(program)
+        return run(program, *arguments)
+
+    with mock.patch.object(execute, "_from_python", noted):
+        yield found
 
 
 def run_python(source, **options):

@@ -14,7 +14,7 @@ from jaxbandit.cli.catalogue import Catalogue, build, checked
 from jaxbandit.cli.options import RunOptions
 from jaxbandit.cli.problems import typed_delay
 from jaxbandit.cli.values import noted, whole
-from jaxbandit.simulation.trial import try_first_choice
+from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.summary import LEVEL, Summary
 
 

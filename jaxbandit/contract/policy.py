@@ -43,8 +43,7 @@ from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import RECOMMENDATION, SELECTION, run_key, seed_key, stream_key
-from jaxbandit.simulation.identify import identify
-from jaxbandit.simulation.simulate import simulate
+from jaxbandit.simulation.api import identify, simulate
 from jaxbandit.solvers.questions import Question, answer_to, asks_best_arm, is_correct, question_for
 from jaxbandit.user_code.compiled import jit
 

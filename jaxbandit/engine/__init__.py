@@ -1,1 +1,1 @@
-"""One round, the drivers that repeat it, and their batching."""
+"""The path of a call: batch, plan, execute, task, driver, stepper, round."""

@@ -1,7 +1,8 @@
-"""All the runs of a call, numbered as lanes: instance by instance, and run by run within each."""
+"""A call's arguments, checked, and its runs numbered as lanes: by instance, and then by run."""
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,12 +11,13 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import broadcast_named, count, count_array, flag, require
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, is_traced
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, T, is_traced
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.core.names import require_same_order
 from jaxbandit.core.options import Options
 from jaxbandit.core.records import advising, without_names
 from jaxbandit.engine.round import Lane
+from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.base import Problem, reward_limits
 from jaxbandit.environments.feedback import checked_feedback
 from jaxbandit.families.base import broadcast_fields, is_resolved
@@ -32,7 +34,7 @@ _UNRESOLVED = (
 
 
 class Batch:
-    """Checks a call's options, and cuts its runs into pieces.
+    """All the runs of a call, of shape [*shape, runs].
 
     `risks` is [*outer, D]. Its outer axes come before the batch axes.
     """
@@ -44,101 +46,96 @@ class Batch:
         options: Options,
         *,
         horizon: int,
-        risks: Array | None = None,
-        tolerance: Array | None = None,
+        risks: AnyArray | None = None,
+        tolerance: AnyArray | None = None,
         question: Any = None,
     ) -> None:
-        for name, field in Options.fields().items():
-            if field.type is bool:
-                flag(name, getattr(options, name))
-        self.policy = policy
-        self.given, self.options = tuple(filter(None, (problem, policy, question))), options
+        _check_options(options)
+        self.options, self.variances = options, bool(options.variances)
+        self.given = tuple(filter(None, (problem, policy, question)))
+        asked = {"question": question, "tolerance": tolerance, "delta": risks}
+        asked = {name: value for name, value in asked.items() if value is not None}
+        self.usage = Usage.of_call(problem, policy, vars(options) | {"tolerance": None} | asked)
         self.arms, self.horizon, self.runs = problem.arms, horizon, count("runs", options.runs)
         check_arm_count(policy, self.arms)
         feedback = _feedback(options, policy, horizon, self.arms)
+
         own = problem.batch_shape
         others = {type(policy).__name__: policy, "the delay": feedback, "the question": question}
         others = {name: record for name, record in others.items() if record is not None}
         with advising(problem, policy):
-            inner = broadcast_named(
-                {"the problem's batch": own}
-                | {f"{name}'s batch": record.batch_shape for name, record in others.items()}
-            )
+            shapes = {f"{name}'s batch": record.batch_shape for name, record in others.items()}
+            self._inner = inner = broadcast_named({"the problem's batch": own} | shapes)
         for record in others.values():
             require_same_order(problem.names, record)
-        outer = () if risks is None else risks.shape[:-1]
-        self.shape = (*outer, *inner)
+        self.shape = (*(() if risks is None else risks.shape[:-1]), *inner)
         self.lanes = math.prod(self.shape) * self.runs
         if self.lanes == 0:
             raise ValueError(f"the batch is empty: its shape is {self.shape}")
-        self.problem = broadcast_fields(problem, inner, self.arms)
-        self.variances = bool(options.variances)
-        self.first_run = _first_run(options.first_run, self.runs)
+        self.problem: Any = broadcast_fields(problem, inner, self.arms)
+
         # What is traced cannot be refused now, so it clears `valid`.
-        self._sound = (self.first_run >= 0) & (self.first_run <= MAX_COUNT - (self.runs - 1))
+        self.first_run, self._valid = _first_run(options.first_run, self.runs)
         for holds, message, values in range_conditions(policy, *reward_limits(problem)):
-            self._sound = self._sound & require(holds, message, values)
+            self._valid = self._valid & require(holds, message, values)
         if isinstance(self.problem, Gaussian):
             resolved = is_resolved(self.problem.means, self.problem.sigma)
-            self._sound = self._sound & require(resolved, _UNRESOLVED)
-        self.places = np.arange(math.prod(own), dtype=COUNT).reshape(own)
-        if options._places is not None:
-            self.places = options._places
-        elif options.common_noise:
-            self.places = np.zeros_like(self.places)
+            self._valid = self._valid & require(resolved, _UNRESOLVED)
 
-        self.places = np.broadcast_to(self.places, inner)
+        # An instance's place decides its noise.
+        places = np.arange(math.prod(own), dtype=COUNT).reshape(own) * (not options.common_noise)
+        self.places = np.broadcast_to(places if options._places is None else options._places, inner)
+        self.seed, self._risks, self._tolerance = seed_key(options.seed), risks, tolerance
         self._records = [
             None if x is None else broadcast_fields(without_names(x), inner, self.arms)
             for x in (problem, within_horizon(policy, horizon), feedback, question)
         ]
-        self._risks, self._tolerance, self._inner = risks, tolerance, inner
-
-        self.seed = seed_key(options.seed)
         self.is_traced = is_traced(self.seed, self._records, self.first_run, risks, tolerance)
-        if not self.is_traced:
-            self.seed = jax.device_get(self.seed)
-            # Once, and not again for every piece.
+        if not self.is_traced:  # once, and not again for every chunk
             own_fields, shared, joined = separated(self._records)
             self._records = joined(own_fields, jax.device_put(shared))
+            self.seed = jax.device_get(self.seed)
 
     def concrete(self) -> "Batch":
         """With numbers that suit most fields in place of any tracers, for a test of the kernel."""
-        if not self.is_traced:
-            return self
         other = copy.copy(self)
-        other._records, other._risks, other._tolerance, other.seed, other.first_run = jax.tree.map(
-            _stand_in, (self._records, self._risks, self._tolerance, self.seed, self.first_run)
-        )
-        other._sound, other.is_traced = True, False
+        if self.is_traced:
+            for name in ("_records", "_risks", "_tolerance", "seed", "first_run"):
+                setattr(other, name, jax.tree.map(_stand_in, getattr(self, name)))
+            other._valid, other.is_traced = True, False
         return other
 
-    def piece(self, first: Array, size: int) -> Lane:
+    def chunk(self, first: Any, size: int) -> Lane:
         """`size` lanes from `first` on. Those past the end repeat the last."""
-        xp = jnp if self.is_traced else np
+        xp: Any = jnp if self.is_traced else np
         lane = xp.minimum(first + xp.arange(size, dtype=COUNT), min(self.lanes - 1, MAX_COUNT))
         cell, run = xp.divmod(lane, self.runs)
         outer, cell = xp.divmod(cell, math.prod(self._inner))
         index = xp.unravel_index(cell, (1, *self._inner))
 
-        def gathered(leaf: Array) -> Array:
+        def gathered(leaf: AnyArray) -> Array:
             return xp.asarray(leaf)[None][index]
-
-        def shared(leaf: Array) -> Array:
-            return xp.broadcast_to(leaf, (size,))
 
         risks = self._risks
         if risks is not None:
             risks = xp.asarray(risks).reshape(-1, risks.shape[-1])[outer]
-        sound = gathered(xp.broadcast_to(self._sound, self._inner))
-        horizon = xp.where(sound, self.horizon, 0).astype(COUNT)  # no setting admits 0
-        seed, horizon, tolerance = jax.tree.map(shared, (self.seed, horizon, self._tolerance))
-        raw_key = run_key(seed, gathered(self.places), (run + self.first_run).astype(COUNT))
+        valid = gathered(xp.broadcast_to(self._valid, self._inner))
+        horizon = xp.where(valid, self.horizon, 0).astype(COUNT)  # no setting admits 0
+        seed, tol = jax.tree.map(lambda x: xp.broadcast_to(x, size), (self.seed, self._tolerance))
+        key = run_key(seed, gathered(self.places), (run + self.first_run).astype(COUNT))
         problem, policy, feedback, question = map_own(gathered, self._records)
-        return Lane(problem, policy, raw_key, horizon, feedback, risks, tolerance, question)
+        return Lane(problem, policy, key, horizon, feedback, risks, tol, question)
 
 
-def _stand_in(leaf: Array) -> Array:
+def _check_options(options: Options) -> None:
+    for name, field in Options.fields().items():
+        if field.type is bool:
+            flag(name, getattr(options, name))
+    if options.observe is not None and not callable(options.observe):
+        raise TypeError(f"observe must be a function of the run, got {options.observe!r}")
+
+
+def _stand_in(leaf: Array) -> AnyArray:
     if not is_traced(leaf):
         return leaf
     if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
@@ -149,25 +146,67 @@ def _stand_in(leaf: Array) -> Array:
 
 
 def _feedback(options: Options, policy: Policy, horizon: int, arms: int) -> Any:
-    feedback = checked_feedback(
-        options.feedback_every,
-        options.delay,
-        options.max_delay,
-        horizon=horizon,
-        arms=arms,
-        one_by_one=traits(policy).learns_one_by_one,
+    rules, needs = (options.feedback_every, options.delay, options.max_delay), traits(policy)
+    found = checked_feedback(*rules, horizon=horizon, arms=arms, one_by_one=needs.learns_one_by_one)
+    if found is not None and not needs.takes_late_feedback:
+        name = type(policy).__name__
+        raise ValueError(f"{name} needs each reward at once: feedback_every must be 1, and delay 0")
+    return found
+
+
+def _first_run(given: Any, runs: int) -> tuple[Any, Any]:
+    """The number, and whether it is within its limits."""
+    first = (
+        count_array("first_run", given) if is_traced(given) else COUNT(count("first_run", given, 0))
     )
-    if feedback is not None and not traits(policy).takes_late_feedback:
-        raise ValueError(
-            f"{type(policy).__name__} needs each reward at once: feedback_every must be 1, and "
-            "delay 0"
-        )
-    return feedback
+    fits = (first >= 0) & (first <= MAX_COUNT - (runs - 1))
+    return first, require(fits, f"first_run + runs is past the limit of {MAX_COUNT}")
 
 
-def _first_run(first_run: Any, runs: int) -> Array:
-    if is_traced(first_run):
-        return count_array("first_run", first_run)
-    first = count("first_run", first_run, minimum=0)
-    require(first + runs - 1 <= MAX_COUNT, f"first_run + runs is past the limit of {MAX_COUNT}")
-    return COUNT(first)
+def refusing_derivatives(message: str) -> Callable[[T], T]:
+    """An identity on pytrees, whose derivative is an error."""
+
+    @jax.custom_jvp
+    def identity(x: Array) -> Array:
+        # JAX drops the rule below when it differentiates a scan twice. This is x, but has no
+        # derivative of its own, so that case still raises.
+        return jax.lax.nextafter(x, x)
+
+    @identity.defjvp
+    def refuse(primals: tuple, tangents: tuple) -> tuple:
+        raise TypeError(message)
+
+    def guard(x: Any) -> Any:
+        return identity(x) if is_traced(x) and jnp.issubdtype(x.dtype, jnp.floating) else x
+
+    return lambda tree: jax.tree.map(guard, tree)
+
+
+not_differentiable = refusing_derivatives(
+    "differentiating through a simulation gives the wrong gradient, often with the wrong sign: use "
+    "jaxbandit.expected_regret or jaxbandit.expected_stopping_time, or jax.lax.stop_gradient on "
+    "the arguments"
+)
+
+differentiable_once = refusing_derivatives(
+    "expected_regret and expected_stopping_time have no second derivatives: their gradient is an "
+    "estimate that cannot be differentiated again"
+)
+
+held_fixed = refusing_derivatives(
+    "expected_stopping_time has no derivative in delta or tolerance: give it a list of risks, "
+    "which share their noise, and take differences"
+)
+
+_CLOSED_OVER = (
+    "a function of the policy, the problem or `observe` uses a traced value from outside, which "
+    "only jit can follow: make that value a numeric field of the policy or the problem"
+)
+_no_closed_over_derivative = refusing_derivatives(_CLOSED_OVER)
+
+
+def check_closed_over(tracers: list, call_is_traced: bool) -> None:
+    """A derivative through a closure would be a silent 0, and a loop in Python takes no tracer."""
+    if tracers and not call_is_traced:
+        raise TypeError(_CLOSED_OVER)
+    _no_closed_over_derivative(tracers)

@@ -1,75 +1,209 @@
-"""The size of a job's pieces under a given driver."""
+"""How a job is run: by which driver and stepper, on which devices, and in chunks of what size."""
 
 import dataclasses
+import functools
 import math
+import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
 from jax import Array
+from jax.sharding import Mesh, PartitionSpec
 
-from jaxbandit.core.arrays import MAX_COUNT
+from jaxbandit.core.arguments import one_of
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, float_dtype, is_traced
+from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine import machine
-from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.drivers.base import LARGE_STATE, Driver
-from jaxbandit.engine.guards import check_closed_over
-from jaxbandit.engine.tasks.base import Task
-from jaxbandit.engine.tracing import Findings, Footprint, Shapes, findings, footprint, shapes_of
+from jaxbandit.engine.batch import Batch, check_closed_over
+from jaxbandit.engine.drivers import BLOCK_ROUNDS, LARGE_STATE, Driver, FusedDriver, scan_driver
+from jaxbandit.engine.round import Lane
+from jaxbandit.engine.tasks import Task
+from jaxbandit.user_code.traces import code_version
+
+ENGINES = ("auto", "scan", "fused")
+ENGINE_VARIABLE = "JAXBANDIT_ENGINE"
+
+# On a GPU a run is one thread of the kernel, so a round takes as long as its arms do in turn. XLA
+# spreads them over the card. Its launches are taken to cost as much as this many arms, and its
+# arithmetic this many times the kernel's. Both are estimates.
+_LAUNCHES_IN_ARMS, _SCAN_OVER_FUSED = 100, 4
+_FEW_RECORDS = 1000
+
+
+class Program:
+    """A task's compiled calls for chunks of one size, and what tracing them shows.
+
+    The calls that run the job reuse these traces.
+    """
+
+    def __init__(self, task: Task, devices: tuple, lanes: Lane, times: Array) -> None:
+        self.task, self.devices, self.size = task, devices, len(lanes.horizon)
+        self.start, self.advance, self.finish = compiled_task(task, devices)
+        self.has_run, self._arguments = False, (lanes, times)
+        state = jax.eval_shape(self.start, lanes, times)
+        self.results = self.finish.eval_shape(*state, times)
+        self.state_bytes, self.result_bytes = (  # of one lane
+            sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(part)) // self.size
+            for part in (separated(state)[0], self.results)
+        )
+
+    @functools.cached_property
+    def traced(self) -> Any:
+        """The closed jaxpr of a whole job, or the reason why the driver cannot compile it."""
+
+        def whole(lanes: Lane, times: Array) -> Any:
+            state, lanes = self.start(lanes, times)
+            return self.finish(self.advance(state, lanes, times, COUNT(0))[0], lanes, times)
+
+        try:
+            return jax.make_jaxpr(whole)(*self._arguments)
+        except self.task.driver.refusals() as error:
+            return str(error)
+
+    @property
+    def tracers(self) -> list:
+        """The traced values that a user's functions close over."""
+        return [*filter(is_traced, getattr(self.traced, "consts", ()))]
+
+
+@functools.lru_cache(maxsize=256)
+def _program(task: Task, devices: tuple, structure: Any, shapes: tuple, context: tuple) -> Program:
+    """`context` is what else JAX traces again for."""
+    return Program(task, devices, *jax.tree.unflatten(structure, shapes))
+
+
+@functools.lru_cache(maxsize=256)
+def compiled_task(task: Task, devices: tuple) -> tuple[Any, Any, Any]:
+    """Its `start`, `advance` and `finish`. The first also gives the lanes, now on the devices."""
+
+    def split(function: Callable, by_lane: int) -> Any:
+        """The lanes of the first `by_lane` arguments are divided among the devices."""
+
+        def on_all(*arguments: Any) -> Any:
+            own, shared, joined = separated(arguments[:by_lane])
+            return jax.shard_map(
+                lambda own, shared, rest: function(*joined(own, shared), *rest),
+                mesh=Mesh(np.array(devices), ("lanes",)),
+                in_specs=(PartitionSpec("lanes"), PartitionSpec(), PartitionSpec()),
+                out_specs=PartitionSpec("lanes"),
+                check_vma=False,
+            )(own, shared, arguments[by_lane:])
+
+        return jax.jit(on_all if len(devices) > 1 else function)
+
+    begin = split(lambda lanes, times: (task.start(lanes, times), separated(lanes)[0]), 1)
+
+    def start(lanes: Lane, times: Array) -> tuple:
+        # As results of the call, the shared arrays would be copied.
+        (state, own), (_, shared, joined) = begin(lanes, times), separated(lanes)
+        return state, joined(own, shared)
+
+    return start, split(task.advance, 2), split(task.finish, 2)
 
 
 class Plan(NamedTuple):
-    task: Task
-    shapes: Shapes  # of a piece
-    devices: tuple
-    workers: int  # pieces in flight
-    findings: Findings
-    reason: str = "requested"  # for this driver
-
-    @property
-    def size(self) -> int:
-        """The lanes in a piece."""
-        return self.shapes.size
+    program: Program
+    reason: str  # for its engine
 
     def report(self) -> dict[str, Any]:
         """What a result says of how it was run."""
-        name = self.task.driver.name
-        return {"engine": name, "engine_reason": self.reason, "devices": len(self.devices)}
+        name, devices = self.program.task.driver.name, len(self.program.devices)
+        return {"engine": name, "engine_reason": self.reason, "devices": devices}
 
 
-def usable_cores(devices: tuple) -> int:
-    return machine.cores() if devices[0].platform == "cpu" and len(devices) == 1 else 1
+def make_plan(task: Task, batch: Batch, times: AnyArray) -> Plan:
+    task = dataclasses.replace(task, observe=batch.options.observe, variances=batch.variances)
+    engine, reason = batch.options.engine, "requested"
+    one_of("engine", engine, ENGINES)
+    if engine == "auto":
+        engine = os.environ.get(ENGINE_VARIABLE, "").strip().lower() or "auto"
+        one_of(ENGINE_VARIABLE, engine, ENGINES)
+        reason = "it is usually faster" if engine == "auto" else f"{ENGINE_VARIABLE} asks for it"
+    if engine != "scan":
+        found = _fused_program(task, batch, times, by_choice=engine == "auto")
+        if isinstance(found, Program):
+            return Plan(found, reason)
+        if engine == "fused":
+            raise ValueError(f'{found}. Use engine="scan"')
+        reason = found
+    driver = scan_driver(machine.devices()[0])
+    # Inside an XLA loop, `observe` would be evaluated in every round.
+    is_seldom = task.observe is not None and len(times) * BLOCK_ROUNDS <= times[-1]
+    program = _sized(task, batch, times, driver, driver.records_inside and not is_seldom)
+    records = max(len(times), getattr(task, "traced_rounds", 0))
+    if records > _FEW_RECORDS and program.state_bytes - program.result_bytes > LARGE_STATE:
+        # Each record between two loops would copy the state.
+        program = _sized(task, batch, times, driver, inside=True)
+    return Plan(program, reason)
 
 
-def plan_for(task: Task, driver: Driver, batch: Batch, times: Array, devices: tuple) -> Plan:
+def _fused_program(task: Task, batch: Batch, times: AnyArray, by_choice: bool) -> Program | str:
+    """The program, or the reason against it."""
+    device = machine.devices()[0]
+    if reason := (machine.reason_to_distrust if by_choice else machine.obstacle_on)(device):
+        return reason
+    # A concrete call gives each core chunks of its own.
+    threads = machine.usable_cores((device,)) if batch.is_traced else 1
+    driver = FusedDriver.on(device, threads=threads, self_test=by_choice)
+    # Without branches the kernel is smaller. Between kernels, `observe` may use anything.
+    for branches, inside in ((True, True), (False, True), (False, task.observe is None)):
+        program = _sized(task, batch, times, driver, inside, branches)
+        if not isinstance(program.traced, str):
+            break
+    else:
+        return program.traced
+    if driver.on_failure and program.tracers:
+        return "a function closes over a traced value, so the kernel cannot take its self-test"
+    if not (by_choice and driver.target == "cuda" and batch.arms > _LAUNCHES_IN_ARMS):
+        return program
+    arms, runs = batch.arms, -(-batch.lanes // len(program.devices))
+    capacity = driver.capacity(program.traced.jaxpr, device)
+    if arms <= _LAUNCHES_IN_ARMS + _SCAN_OVER_FUSED * arms * runs / capacity.runs:
+        return program
+    return (
+        f"{runs} runs of {arms} arms would leave the GPU idle: at {capacity.registers} registers "
+        f"each, it holds {capacity.runs} runs of the kernel at once"
+    )
+
+
+def _sized(
+    task: Task, batch: Batch, times: AnyArray, driver: Driver, inside: bool, branches: bool = False
+) -> Program:
+    """With chunks that fill the vectors and the workers, and that fit in memory."""
     if batch.lanes > MAX_COUNT // 2:
         raise ValueError(f"{batch.lanes} runs in one call are past the limit of {MAX_COUNT // 2}")
-    task, on_cpu = dataclasses.replace(task, driver=driver), devices[0].platform == "cpu"
-    workers = 1 if batch.is_traced else usable_cores(devices)
-    budget = 2**26 if on_cpu else machine.free_bytes(devices[0]) // 8
+    lane, driver = batch.chunk(0, 1), dataclasses.replace(driver, records_inside=inside)
+    stepper = task.stepper_for(lane, batch.horizon, branches)
+    task = dataclasses.replace(task, driver=driver, stepper=stepper)
+    # Under a tracer, placement belongs to the caller's computation.
+    devices = machine.devices()[: 1 if batch.is_traced else None]
+    workers = 1 if batch.is_traced else machine.usable_cores(devices)
+    on_cpu = devices[0].platform == "cpu"
+
+    def with_chunks(most: int, group: int) -> Program:
+        """Equal ones, as many for each worker. Each device's share is a multiple of `group`."""
+        group = math.lcm(group, task.lanes_together) * len(devices)
+        chunks = math.ceil(batch.lanes / (max(most * len(devices), group) * workers)) * workers
+        size = math.ceil(batch.lanes / (chunks * group)) * group
+        lanes = map_own(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), lane)
+        leaves, structure = jax.tree.flatten((lanes, times))
+        shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
+        return _program(task, devices, structure, shapes, (float_dtype(), code_version.value))
 
     group = math.lcm(driver.lane_group(batch.arms), task.lanes_together)
-
-    def sized(most: int, group: int) -> tuple[Shapes, Footprint]:
-        size = _piece_size(batch.lanes, most * len(devices), workers, group * len(devices))
-        shapes = shapes_of(task, devices, batch.piece(0, 1), size, times)
-        return shapes, footprint(shapes)
-
-    shapes, lane = sized(
-        driver.piece_lanes(batch.arms, task.lanes_end_together) if on_cpu else 2**20, group
-    )
-    machine.require_memory(lane.result_bytes * batch.lanes, "the result")
-    machine.require_memory(lane.state_bytes * task.lanes_together, "a run in progress")
-    if lane.state_bytes > LARGE_STATE:
-        # No lanes just to fill a vector. A worker holds a few copies of its piece.
-        fitting = machine.host_bytes() // (16 * workers * lane.state_bytes)
-        wanted = math.ceil(batch.lanes / (workers * len(devices)))
-        group = math.lcm(max(min(group, fitting, wanted), 1), task.lanes_together)
-    if shapes.size * lane.state_bytes > budget * len(devices) or lane.state_bytes > LARGE_STATE:
-        shapes, _ = sized(min(budget // lane.state_bytes, shapes.size // len(devices)), group)
-    found = findings(shapes)
-    check_closed_over(found.tracers, batch.is_traced)
-    return Plan(task, shapes, devices, workers, found)
-
-
-def _piece_size(lanes: int, most: int, workers: int, group: int) -> int:
-    """Equal pieces, as many for each worker."""
-    pieces = math.ceil(lanes / (max(most, group) * workers)) * workers
-    return math.ceil(lanes / (pieces * group)) * group
+    most = driver.chunk_lanes(batch.arms, task.lanes_end_together) if on_cpu else 2**20
+    program = with_chunks(most, group)
+    each, share = program.state_bytes, program.size // len(devices)
+    machine.require_memory(program.result_bytes * batch.lanes, "the result")
+    machine.require_memory(each * task.lanes_together, "a run in progress")
+    budget = 2**26 if on_cpu else machine.free_bytes(devices[0]) // 8
+    if each > LARGE_STATE:
+        # No lanes just to fill a vector. A worker holds a few copies of its chunk.
+        fitting = machine.host_bytes() // (16 * workers * each)
+        group = max(min(group, fitting, math.ceil(batch.lanes / (workers * len(devices)))), 1)
+    if each > LARGE_STATE or share * each > budget:
+        program = with_chunks(min(budget // each, share), group)
+    check_closed_over(program.tracers, batch.is_traced)
+    return program

@@ -26,8 +26,8 @@ class Lane(NamedTuple):
     policy: Policy
     raw_key: RawKey
     horizon: Array
-    feedback: Feedback | None  # None when every reward arrives at once
-    risks: Array = None  # [D], largest first, when identifying
+    feedback: Feedback | None = None  # None when every reward arrives at once
+    risks: Any = None  # [D], largest first, when identifying
     tolerance: Array | None = None
     question: Any = None
     alteration: Any = None  # of one reward, for a gradient
@@ -54,6 +54,7 @@ class Run(NamedTuple):
     delivered: Stats | None  # with late feedback, the stats that have reached the policy
     queue: Queue | None  # the late rewards, where a copy of the stats cannot stand for them
     losses: RegretSums | None  # on arms that change, where regret does not follow from the pulls
+    stepping: Any = None  # the stepper's own state
 
     @property
     def known(self) -> Stats:
@@ -61,12 +62,23 @@ class Run(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """What an `observe` function sees of one run."""
+    """What an `observe` function sees of one run.
 
-    t: Array  # rounds played
-    pulls: Array  # [K]
-    means: Array  # [K]: NaN for an arm never pulled
-    policy: Any  # the policy's own state
+    `t` is the rounds played, and `policy` the policy's own state. `pulls` and `means`, [K], include
+    rewards that are still on their way. An arm that was never pulled has the mean NaN.
+
+    >>> out = jb.simulate(
+    ...     jb.Bernoulli([1, 0]), jb.Greedy(), horizon=10, runs=1, record=[2, 5],
+    ...     observe=lambda run: run.t - run.pulls[1],
+    ... )
+    >>> out.observed.tolist()
+    [[1, 4, 9]]
+    """
+
+    t: Array
+    pulls: Array
+    means: Array
+    policy: Any
 
 
 class Ending(NamedTuple):
@@ -104,7 +116,7 @@ def start_run(lane: Lane, variances: bool = False) -> Run:
 def play_round(run: Run, lane: Lane) -> tuple[Run, Pull]:
     player, stats, arms = lane.player, run.stats, arms_at(lane.problem, run.stats.t)
     arm, memory = player.choose(run.known, run.memory, stream_key(lane.raw_key, SELECTION, stats.t))
-    # Still out of range if it was, but visibly small: see drivers/layout.py.
+    # Still out of range if it was, but visibly small: see layout.py.
     arm = jax.lax.clamp(COUNT(-1), arm, COUNT(arms.arms))
     reward = draw_reward(one_arm(arms, arm), lane.raw_key, arm, at_arm(stats.pulls, arm))
     if lane.alteration is not None:
@@ -133,15 +145,15 @@ def _sent(run: Run, lane: Lane, feedback: Feedback, pull: Pull) -> Run:
     if run.queue is None:
         due = rounds - run.known.t >= feedback.every
         return run._replace(delivered=choose_tree(due, run.stats, run.delivered))
-    arrival, is_sound = None, True
+    arrival, is_number = None, True
     if feedback.drawn is not None:
-        arrival, is_sound = drawn_arrival(
+        arrival, is_number = drawn_arrival(
             feedback, lane.raw_key, pull.arm, rounds - 1, lane.horizon
         )
     queue, (known, memory) = run.queue.push(rounds - 1, pull, arrival).deliver(
         feedback, _receiver(lane), (run.known, run.memory), run.known.t, rounds
     )
-    return run._replace(memory=memory, valid=run.valid & is_sound, delivered=known, queue=queue)
+    return run._replace(memory=memory, valid=run.valid & is_number, delivered=known, queue=queue)
 
 
 def _receiver(lane: Lane) -> Callable[[tuple, Pull], tuple]:
@@ -164,16 +176,11 @@ def _with_the_last_batch(run: Run, lane: Lane) -> Run:
 
 
 def observation(run: Run, lane: Lane) -> Observation:
-    stats = run.stats
-    state = lane.player.state(run.known, run.memory)
-    return Observation(stats.t, stats.pulls, known_means(stats), state)
+    stats, state = run.stats, lane.player.state(run.known, run.memory)
+    return Observation(stats.t, stats.pulls, if_pulled(stats, stats.means), state)
 
 
-def known_means(stats: Stats) -> Array:
-    return _if_seen(stats, stats.means)
-
-
-def _if_seen(stats: Stats, values: Array) -> Array:
+def if_pulled(stats: Stats, values: Array) -> Array:
     return jnp.where(stats.pulls > 0, values, jnp.nan)
 
 
@@ -182,10 +189,10 @@ def conclusion(run: Run, lane: Lane) -> Ending:
     run = _with_the_last_batch(run, lane)
     key = stream_key(lane.raw_key, RECOMMENDATION, run.stats.t)
     recommended = lane.player.recommend(run.known, run.memory, key)
-    seen = observation(run, lane)
-    valid = run.valid & _is_arm(recommended, run.stats) & jnp.isfinite(run.stats.sums).all()
-    variances = _if_seen(run.stats, run.stats.variances) if run.stats.spread is not None else None
-    return Ending(seen.pulls, seen.means, recommended, valid, variances)
+    stats = run.stats
+    valid = run.valid & _is_arm(recommended, stats) & jnp.isfinite(stats.sums).all()
+    variances = if_pulled(stats, stats.variances) if stats.spread is not None else None
+    return Ending(stats.pulls, if_pulled(stats, stats.means), recommended, valid, variances)
 
 
 def pseudo_regret(problem: Family, pulls: Array) -> Array:

@@ -9,8 +9,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, float_dtype
 from jaxbandit.core.records import is_built_in
-from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.round import Lane, Observation, known_means
+from jaxbandit.engine.round import Lane, Observation, if_pulled
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.player import traits
 from jaxbandit.policies.policy import IndexPolicy, Policy, RandomisedPolicy
@@ -27,26 +26,18 @@ class Usage(NamedTuple):
 
     problem: Any
     policy: Any
-    question: Any = None
-    delay: Any = None
-    observe: Callable[[Observation], Any] | None = None
-    has_risk: bool = False
-    tolerance: Any = None
-    variances: bool = False
+    question: Any
+    delay: Any
+    observe: Callable[[Observation], Any] | None
+    has_risk: bool
+    tolerance: Any
+    variances: bool
 
     @classmethod
     def of_call(cls, problem: Any, policy: Any, arguments: dict[str, Any]) -> "Usage":
-        """With these arguments of `simulate` or `identify`."""
-        return cls(
-            problem,
-            policy,
-            question=arguments.get("question"),
-            delay=arguments.get("delay"),
-            observe=arguments.get("observe"),
-            has_risk="delta" in arguments,
-            tolerance=arguments.get("tolerance"),
-            variances=arguments.get("variances", False),
-        )
+        """With these keywords of `simulate` or `identify`."""
+        given = {name: arguments.get(name) for name in cls._fields[2:]}
+        return cls(problem, policy, **given)._replace(has_risk="delta" in arguments)
 
     def followed(self) -> contextlib.AbstractContextManager:
         """A block in which the job runs the code as it is now."""
@@ -54,19 +45,21 @@ class Usage(NamedTuple):
 
     def trace(self) -> Trace:
         """It depends on no number in a field, on no size of the job, and on no engine."""
+        reward, arms = jax.ShapeDtypeStruct((), float_dtype()), self.problem.arms
+        return trace_of_code(users_code(self), arms, self._calls, self.lane(), COUNT(0), reward)
+
+    def lane(self) -> Any:
+        """The shapes of one run."""
         arms, number = self.problem.arms, jax.ShapeDtypeStruct((), float_dtype())
         is_exact = self.tolerance is None or checked_tolerance(self.tolerance) is None
-        lane = Lane(
-            problem=one_instance(self.problem, arms),
-            policy=one_instance(self.policy, arms),
-            raw_key=(jax.ShapeDtypeStruct((), "uint32"),) * 2,
-            horizon=COUNT(1),
-            feedback=None,
-            risks=jax.ShapeDtypeStruct((1,), float_dtype()) if self.has_risk else None,
-            tolerance=None if is_exact else number,
-            question=self.question and one_instance(self.question, arms),
-        )
-        return trace_of_code(users_code(self), arms, self._calls, lane, COUNT(0), number)
+        fields: dict[str, Any] = {
+            "raw_key": (jax.ShapeDtypeStruct((), "uint32"),) * 2,
+            "horizon": COUNT(1),
+            "risks": jax.ShapeDtypeStruct((1,), float_dtype()) if self.has_risk else None,
+            "tolerance": None if is_exact else number,
+            "question": self.question and one_instance(self.question, arms),
+        }
+        return Lane(one_instance(self.problem, arms), one_instance(self.policy, arms), **fields)
 
     def _calls(self, lane: Lane, arm: Array, reward: Array) -> list:
         player, key = lane.player, from_raw_key(lane.raw_key)
@@ -78,7 +71,7 @@ class Usage(NamedTuple):
         )
         state, outputs = player.state(stats, memory), list[Any]()
         if self.observe is not None:
-            seen = Observation(stats.t, stats.pulls, known_means(stats), state)
+            seen = Observation(stats.t, stats.pulls, if_pulled(stats, stats.means), state)
             outputs.append(self.observe(seen))
 
         # Where it is plain what the library will call, its own work is left out: that takes longer.
@@ -107,18 +100,3 @@ class Usage(NamedTuple):
         if is_strategy and not asks_best_arm(lane.question):
             outputs.append(policy.answer(setting, state, key))
         return outputs
-
-
-def following_code(batch: Batch, observe: Any) -> contextlib.AbstractContextManager:
-    """`Usage.followed`, for a batch."""
-    problem, policy, question = (*batch.given, None)[:3]
-    usage = Usage(
-        problem, policy, question, batch.options.delay, observe, variances=batch.variances
-    )
-
-    def trace() -> Trace:
-        lane = batch.piece(0, 1)
-        tolerance = None if lane.tolerance is None else 1.0  # any other than 0 would do
-        return usage._replace(has_risk=lane.risks is not None, tolerance=tolerance).trace()
-
-    return following(users_code(usage), trace)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arrays import as_float, one_hot
+from jaxbandit.engine import scores
 from jaxbandit.engine.round import Lane, Run, pseudo_regret
-from jaxbandit.engine.tasks import scores
 from jaxbandit.environments.base import arms_at
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.policies.player import LogProbability

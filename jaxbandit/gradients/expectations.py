@@ -11,7 +11,7 @@ from jax import Array
 from jaxbandit.core.arguments import count_array, one_of, real_array, require, risks
 from jaxbandit.core.arrays import is_traced, namespace
 from jaxbandit.core.precision import precise
-from jaxbandit.engine.guards import held_fixed
+from jaxbandit.engine.batch import held_fixed
 from jaxbandit.environments.base import Problem, checked_any_problem
 from jaxbandit.families.base import Family, checked_problem
 from jaxbandit.gradients.differences import Differences

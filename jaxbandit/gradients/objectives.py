@@ -18,12 +18,11 @@ from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import Options
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.records import declares, with_fields
+from jaxbandit.engine import scores
 from jaxbandit.engine.batch import Batch
+from jaxbandit.engine.execute import run
 from jaxbandit.engine.round import Lane
-from jaxbandit.engine.tasks import scores
-from jaxbandit.engine.tasks.base import Task
-from jaxbandit.engine.tasks.regret import RegretTask
-from jaxbandit.engine.tasks.stopping import StoppingTask
+from jaxbandit.engine.tasks import RegretTask, StoppingTask, Task
 from jaxbandit.environments.base import Problem, last_arms
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, gaps
 from jaxbandit.families.builtin import Gaussian
@@ -37,9 +36,7 @@ from jaxbandit.results.estimate import average
 from jaxbandit.results.lock_ins import LockIn, Seen, least_error, lock_in
 from jaxbandit.results.simulated import played_stats
 from jaxbandit.results.warnings import warn_of_invalid_runs
-from jaxbandit.simulation.identify import identify
-from jaxbandit.simulation.run import run
-from jaxbandit.simulation.simulate import simulate
+from jaxbandit.simulation.api import identify, simulate
 from jaxbandit.solvers.questions import checked_tolerance, question_for
 from jaxbandit.user_code.compiled import jit
 
@@ -130,7 +127,7 @@ class Objective:
         return count(name, self.options[name])
 
     def first_lane(self, inputs: Inputs) -> Lane:
-        return self._batch(inputs, 1).piece(0, 1)
+        return self._batch(inputs, 1).chunk(0, 1)
 
     def shape(self, inputs: Inputs) -> tuple[int, ...]:
         """Of the mean outcome."""
@@ -228,7 +225,7 @@ class Regret(Objective):
         return replayed_change(functools.partial(self._batch, inputs), outcomes, moves, is_causal)
 
     def altered_outcomes(self, inputs: Inputs, alterations: Alteration) -> Array:
-        ending, log, _ = self._altered(_RoundByRound(), inputs, alterations)
+        ending, log, _ = self._altered(RegretTask(), inputs, alterations)
         return self._measured(inputs, log.regret[..., 0], ending.valid)
 
     def direct_slopes(self, inputs: Inputs, runs: Runs) -> Array:
@@ -300,11 +297,6 @@ class Regret(Objective):
         runs = Runs(outcomes, out.pulls, played_stats(out)[1], regret)
         gradient = _terminal_score(out.problem, *played_stats(out), outcomes)
         return runs, gradient + self.direct_slopes(inputs, runs)
-
-
-class _RoundByRound(RegretTask):
-    def gains_from_streaks(self, policy: Policy, horizon: int) -> bool:
-        return False  # a streak draws its own rewards
 
 
 class StoppingTime(Objective):

@@ -19,7 +19,7 @@ from jaxbandit.core.arrays import COUNT, as_float, at_arm, is_traced, one_hot
 from jaxbandit.core.records import map_fields
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, Run
-from jaxbandit.engine.tasks.scores import nearer_end, odds_of_rare_reward
+from jaxbandit.engine.scores import nearer_end, odds_of_rare_reward
 from jaxbandit.environments.base import Problem, arms_at
 from jaxbandit.environments.piecewise import Piecewise
 from jaxbandit.families.base import Family, per_instance
@@ -59,10 +59,10 @@ class AlteredBatch(Batch):
             Alteration(COUNT(0), COUNT(0), np.ones((), self.alterations.change.dtype))
         )
 
-    def piece(self, first: Array, size: int) -> Lane:
+    def chunk(self, first: Array, size: int) -> Lane:
         lanes = np.arange(size, dtype=COUNT) + first
         own = jax.tree.map(lambda x: x.take(lanes, mode="clip"), self.alterations)
-        return super().piece(first, size)._replace(alteration=own)
+        return super().chunk(first, size)._replace(alteration=own)
 
 
 def least_odds(runs: int, horizon: int, arms: int) -> float:

@@ -17,9 +17,9 @@ from jax import Array
 from jaxbandit.core.lanes import separated
 from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.drivers.base import LANE_GROUP
+from jaxbandit.engine.drivers import LANE_GROUP
 from jaxbandit.engine.round import Lane
-from jaxbandit.engine.tasks.scores import baseline_group
+from jaxbandit.engine.scores import baseline_group
 from jaxbandit.gradients.fields import fields_of
 from jaxbandit.gradients.linear import linear_map
 from jaxbandit.gradients.second_pass import Moves, Outcomes, SecondPass
@@ -50,7 +50,7 @@ def replayed_change(
     pieces = math.ceil(batch.lanes * batch.arms / (_PIECE_ON_CPU if on_cpu else _PIECE_ELSEWHERE))
     size = math.ceil(batch.lanes / (pieces * LANE_GROUP)) * LANE_GROUP
     layout = _Layout((*batch.shape, batch.runs), size, group, is_causal, on_cpu)
-    return _change(batch.piece(0, batch.lanes + -batch.lanes % size), outcomes, moves, layout)
+    return _change(batch.chunk(0, batch.lanes + -batch.lanes % size), outcomes, moves, layout)
 
 
 @functools.partial(jit, static_argnames="layout")

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import along, as_float, is_moving, is_traced
 from jaxbandit.core.errors import expecting_nans
-from jaxbandit.engine.guards import differentiable_once
+from jaxbandit.engine.batch import differentiable_once
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.base import means_at
 from jaxbandit.gradients import rare_rewards

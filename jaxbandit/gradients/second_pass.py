@@ -14,9 +14,8 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, along, as_float, compensated_sum
 from jaxbandit.core.lanes import map_own, separated
-from jaxbandit.engine.drivers.base import masked_by
-from jaxbandit.engine.drivers.layout import map_last
-from jaxbandit.engine.drivers.scan import BLOCK_ROUNDS
+from jaxbandit.engine.drivers import BLOCK_ROUNDS, masked_by
+from jaxbandit.engine.layout import map_last
 from jaxbandit.engine.round import Lane, play_round, start_run
 from jaxbandit.gradients import credits
 from jaxbandit.gradients.fields import fields_of, in_problem, with_leaves

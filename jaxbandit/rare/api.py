@@ -14,7 +14,7 @@ from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import Options
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import Record, advising
-from jaxbandit.engine.progress import progress_bar
+from jaxbandit.engine.machine import progress_bar
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.policy import Policy, checked_policy
@@ -26,7 +26,7 @@ from jaxbandit.rare.likelihood import checked_exponential, checked_proposals
 from jaxbandit.rare.sampling import measured
 from jaxbandit.results.quantities import asked_attributes
 from jaxbandit.results.warnings import warn_of_ties
-from jaxbandit.simulation.identify import checked_goal
+from jaxbandit.simulation.api import checked_goal
 from jaxbandit.solvers.questions import Question, checked_tolerance, question_for
 
 _RUNS = 20_000

@@ -11,14 +11,14 @@ import numpy as np
 from jaxbandit.core.arrays import COUNT, float_dtype
 from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.tasks.base import Task
+from jaxbandit.engine.execute import run
+from jaxbandit.engine.tasks import Task
 from jaxbandit.families.base import Family
 from jaxbandit.policies.policy import Policy
 from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_chances, hides_draws
 from jaxbandit.rare.likelihood import Proposals
 from jaxbandit.rare.roulette import Roulette
 from jaxbandit.rare.tasks import BudgetInLegs, Legs, RegretInLegs, StoppingInLegs, Tilted
-from jaxbandit.simulation.run import run
 from jaxbandit.solvers.pairs import LEVEL
 from jaxbandit.solvers.truth import true_pairs
 
@@ -163,7 +163,7 @@ class Event:
 
     def hides_draws(self, options: Options) -> bool:
         batch = Batch(self.problem, self.policy, options, horizon=self.horizon, **self._asked)
-        return hides_draws(batch.piece(0, 1))
+        return hides_draws(batch.chunk(0, 1))
 
     @property
     def _asked(self) -> dict[str, Any]:

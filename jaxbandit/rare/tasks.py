@@ -15,10 +15,17 @@ from jaxbandit.core.arrays import COUNT, as_float, one_hot
 from jaxbandit.core.lanes import each_lane
 from jaxbandit.core.records import per_arm, with_fields
 from jaxbandit.engine.round import Lane, Run
-from jaxbandit.engine.tasks.base import Progress, Task, repeated
-from jaxbandit.engine.tasks.budget import BudgetTask
-from jaxbandit.engine.tasks.regret import RegretTask
-from jaxbandit.engine.tasks.stopping import Stop, StoppingTask, is_searching
+from jaxbandit.engine.steppers import Commitment, Stepper, can_commit
+from jaxbandit.engine.tasks import (
+    BudgetTask,
+    Progress,
+    RegretTask,
+    Stop,
+    StoppingTask,
+    Task,
+    is_searching,
+    repeated,
+)
 from jaxbandit.environments.base import Environment
 from jaxbandit.families.base import Family
 from jaxbandit.random.streams import stream_key
@@ -168,16 +175,23 @@ class RegretInLegs(_InLegs, RegretTask):
         return inner.runs
 
     def _going(self, inner: Any, lanes: Lane) -> Array:
-        arms = each_lane(self._committed, inner.runs, lanes)
-        return False if arms is None else arms < 0
+        if not isinstance(self.stepper, Commitment):
+            return False
+        return each_lane(self.stepper.arm, inner.runs, lanes) < 0
 
     def _reported(self, found: Any, lanes: Lane) -> tuple[Array, Array]:
         return found.ending.pulls, found.ending.valid
 
-    def _committed(self, run: Run, lane: Lane) -> Array | None:
+    def stepper_for(self, lane: Lane, horizon: int, in_kernel: bool) -> Stepper:
         # In a user's family too: rewards after a commitment would only add noise to the weights.
-        arm = lane.player.committed(run.memory)
-        return None if arm is None else jnp.where(lane.horizon > 0, arm, 0)
+        if can_commit(lane.policy):
+            return _CommitOrDrop()
+        return super().stepper_for(lane._replace(problem=lane.problem.truth), horizon, in_kernel)
+
+
+class _CommitOrDrop(Commitment):
+    def arm(self, run: Run, lane: Lane) -> Array:
+        return jnp.where(lane.horizon > 0, super().arm(run, lane), 0)
 
 
 def _stationary(lanes: Lane, t: Array) -> Lane:

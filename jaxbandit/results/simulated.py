@@ -16,8 +16,7 @@ from jaxbandit.core.names import names_of
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.core.records import static
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.skipped_rewards import final_means
-from jaxbandit.engine.tasks.committed import Remainder
+from jaxbandit.engine.steppers import Remainder, final_means
 from jaxbandit.families.base import Family, gaps
 from jaxbandit.random.streams import STREAM_VERSION
 from jaxbandit.results.estimate import (

@@ -17,7 +17,6 @@ from jax import Array
 from jaxbandit.core.arrays import as_float, float_dtype
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
-from jaxbandit.engine.self_test import obstacle_on, reason_to_distrust
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian
 from jaxbandit.identification.tracking import TrackAndStop
@@ -28,8 +27,7 @@ from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 from jaxbandit.policies.thompson import Thompson
 from jaxbandit.policies.wrappers import SlidingWindow
-from jaxbandit.simulation.identify import identify
-from jaxbandit.simulation.simulate import simulate
+from jaxbandit.simulation.api import identify, simulate
 from jaxbandit.version import __version__
 
 _PACKAGES = ("jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin", "llvmlite", "numpy")
@@ -40,7 +38,7 @@ _FIVE_ARMS = [0.3, 0.5, 0.7, 0.6, 0.4]
 
 class Case(NamedTuple):
     name: str
-    prepare: Callable[..., Callable[[], Any]]  # takes the runs and the engine, and gives a call
+    call: Callable[..., Any]  # takes the options
     value: float
     stderr: float  # of a value that a separate float64 simulator gave
     runs: int = 1000
@@ -59,54 +57,33 @@ def cases() -> list[Case]:
     two_arms, five_arms = Gaussian([0, -0.5]), Bernoulli(_FIVE_ARMS)
     hundred, thousand = (Bernoulli(np.linspace(0.9, 0.1, arms)) for arms in (100, 1000))
     data = Empirical([np.arange(100) < round(100 * mean) for mean in _FIVE_ARMS])
-    thompson, on_a_hundred = (28.58, 0.12), (250.65, 0.11)
     wrong_commitment = statistics.NormalDist().cdf(-0.5 * math.sqrt(10 / 2))
 
-    def regret(problem: Any, policy: Any, horizon: int) -> Callable:
-        return lambda **options: partial(simulate, problem, policy, horizon=horizon, **options)
+    def regret(problem: Any, policy: Any, horizon: int = 1000) -> Callable:
+        return partial(simulate, problem, policy, horizon=horizon)
 
-    def in_float64(**options: Any) -> Callable:
-        def call() -> Any:
-            with enable_x64(True):
-                return jax.device_get(regret(Bernoulli(_FIVE_ARMS), Thompson(), 1000)(**options)())
+    def in_float64(**options: Any) -> Any:
+        with enable_x64(True):
+            return jax.device_get(regret(Bernoulli(_FIVE_ARMS), Thompson())(**options))
 
-        return call
+    @partial(jax.jit, static_argnames=("runs", "engine", "progress"))
+    def committing(means: Array, **options: Any) -> Any:
+        return simulate(Gaussian(means), ExploreThenCommit(10), horizon=200, **options)
 
-    def under_jit(**options: Any) -> Callable:
-        def call(means: Array) -> Any:
-            return regret(Gaussian(means), ExploreThenCommit(10), 200)(**options)()
-
-        return partial(jax.jit(call), two_arms.means)
-
-    def stopping(**options: Any) -> Callable:
-        problem = Bernoulli([0.4, 0.6])
-        return partial(identify, problem, TrackAndStop(), delta=0.1, max_rounds=10**4, **options)
-
+    jitted, exact = partial(committing, two_arms.means), 0.5 * (10 + 180 * wrong_commitment)
+    stopping = partial(identify, Bernoulli([0.4, 0.6]), TrackAndStop(), delta=0.1, max_rounds=10**4)
+    bounded, window = Thompson(family=Bounded(0, 1)), SlidingWindow(UCB(), 100)
     return [
         Case("KL-UCB's regret", regret(Bernoulli(_TEN_ARMS), KLUCB(), 10_000), 111.79, 0.18),
-        Case("Thompson's regret", regret(five_arms, Thompson(), 1000), *thompson),
-        Case("Thompson's regret in float64", in_float64, *thompson),
-        Case(
-            "Thompson's regret on data",
-            regret(data, Thompson(family=Bounded(0, 1)), 1000),
-            *thompson,
-        ),
-        Case(
-            "explore-then-commit's regret, under jit",
-            under_jit,
-            0.5 * (10 + 180 * wrong_commitment),
-            0,
-        ),
+        Case("Thompson's regret", regret(five_arms, Thompson()), 28.58, 0.12),
+        Case("Thompson's regret in float64", in_float64, 28.58, 0.12),
+        Case("Thompson's regret on data", regret(data, bounded), 28.58, 0.12),
+        Case("explore-then-commit's regret, under jit", jitted, exact, 0),
         Case("Track-and-Stop's stopping time", stopping, 443.55, 3.94),
         Case("UCB's regret at a long horizon", regret(two_arms, UCB(), 40_000), 38.61, 0.32),
-        Case(
-            "UCB's regret in a window",
-            regret(two_arms, SlidingWindow(UCB(), 100), 1000),
-            77.18,
-            0.08,
-        ),
-        Case("UCB's regret on 100 arms", regret(hundred, UCB(), 1000), *on_a_hundred),
-        Case("the same, from a table", regret(hundred, _TabulatedUCB(), 1000), *on_a_hundred),
+        Case("UCB's regret in a window", regret(two_arms, window), 77.18, 0.08),
+        Case("UCB's regret on 100 arms", regret(hundred, UCB()), 250.65, 0.11),
+        Case("the same, from a table", regret(hundred, _TabulatedUCB()), 250.65, 0.11),
         Case("UCB's regret on 1,000 arms", regret(thousand, UCB(), 2000), 649.78, 0.36, runs=64),
     ]
 
@@ -115,6 +92,12 @@ def check() -> bool:
     """Print the versions and devices, and time known results under each engine.
 
     Returns whether all passed. Run it first on a new machine, and paste it into a bug report.
+
+    >>> jb.check()  # doctest: +SKIP
+    KL-UCB's regret, which should be near 111.8
+    ...
+    pass
+    True
     """
     passed = True
     for line, holds in _findings():
@@ -138,14 +121,14 @@ def _findings() -> Iterator[tuple[str, bool]]:
     for device in devices:
         runtime = device.client.platform_version.splitlines()[-1]
         yield f"device {device}: {device.device_kind}, {runtime}", True
-    if obstacle := obstacle_on(devices[0]):
+    if obstacle := machine.obstacle_on(devices[0]):
         yield obstacle, machine.kernel_target(devices[0]) is None
     engines = ("scan",) if obstacle else ("scan", "fused", "auto")
     for case in cases():
         yield f"{case.name}, which should be near {case.value:.4g}", True
         for engine in engines:
             try:
-                call = case.prepare(runs=case.runs, engine=engine, progress=False)
+                call = partial(case.call, runs=case.runs, engine=engine, progress=False)
                 line, holds = _chosen(call) if engine == "auto" else _measured(case, call)
             except Exception as error:  # the report is the place for it
                 line, holds = _cause(error), False
@@ -171,7 +154,7 @@ def _measured(case: Case, call: Callable[[], Any]) -> tuple[str, bool]:
 def _chosen(call: Callable[[], Any]) -> tuple[str, bool]:
     """This is the call in which a kernel takes its self-test."""
     out = jax.block_until_ready(call())
-    holds = reason_to_distrust(machine.devices()[0]) is None
+    holds = machine.reason_to_distrust(machine.devices()[0]) is None
     return f"takes {out.engine}: {out.engine_reason}", holds
 
 

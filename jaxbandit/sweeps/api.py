@@ -15,9 +15,9 @@ import numpy as np
 from jaxbandit.core.arguments import flag
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.options import Options, lists_options
-from jaxbandit.engine.progress import progress_bar
+from jaxbandit.engine.machine import progress_bar
 from jaxbandit.environments.base import Problem
-from jaxbandit.simulation.trial import try_first_choice
+from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.dataset import Collector, warn_of_failed_runs
 from jaxbandit.sweeps.jobs import Job, Jobs, run_job, run_on_cluster, worker_count

@@ -22,7 +22,7 @@ from jaxbandit.core.platforms import enable_x64
 from jaxbandit.core.records import described_fields
 from jaxbandit.engine import machine
 from jaxbandit.results.warnings import result_warnings
-from jaxbandit.simulation.trial import try_first_choice
+from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.cells import Cells, Code, code_of, numerics
 from jaxbandit.sweeps.dataset import Block, Collector
 from jaxbandit.sweeps.request import Task, noting

@@ -16,12 +16,11 @@ from jaxbandit.core.arrays import COUNT, is_traced
 from jaxbandit.core.errors import warn
 from jaxbandit.core.options import Options
 from jaxbandit.core.records import Record
-from jaxbandit.engine.choice import ENGINES
 from jaxbandit.engine.machine import require_memory
+from jaxbandit.engine.plan import ENGINES
 from jaxbandit.families.base import Family
 from jaxbandit.random.streams import seed_key
-from jaxbandit.simulation.identify import identify
-from jaxbandit.simulation.simulate import recorded_rounds, simulate
+from jaxbandit.simulation.api import identify, recorded_rounds, simulate
 from jaxbandit.solvers.questions import BestArm, Question
 from jaxbandit.sweeps.variables import reserved_names
 

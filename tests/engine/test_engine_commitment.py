@@ -6,7 +6,7 @@ import pytest
 from engine_support import both_engines
 
 import jaxbandit as jb
-from jaxbandit.engine import skipped_rewards
+from jaxbandit.engine import steppers
 
 PROBLEM = jb.Gaussian([[0.0, -0.5], [0.3, 0.4]], sigma=[1.0, 2.0])
 
@@ -24,7 +24,7 @@ def assert_same_results(found, played):
 
 @both_engines
 def test_the_results_are_those_of_playing_every_round(engine, monkeypatch):
-    monkeypatch.setattr(skipped_rewards, "_DRAWS_BETWEEN_INTERRUPTS", 64 * 70)
+    monkeypatch.setattr(steppers, "_DRAWS_BETWEEN_INTERRUPTS", 64 * 70)
     played = adaptive(engine="fused", observe=time_played)
     assert np.ptp(played.pulls.min(axis=-1)) > 50  # runs commit at very different times
     assert_same_results(adaptive(engine=engine), played)
@@ -63,3 +63,9 @@ def test_runs_that_never_commit_are_left_as_they_are():
     played = jb.simulate(problem, policy, observe=time_played, **options)
     assert (played.pulls[0] == 50).any() and not (played.pulls[1] == 50).any()
     assert_same_results(jb.simulate(problem, policy, **options), played)
+
+
+@pytest.mark.slow
+def test_the_means_of_runs_with_an_invalid_traced_argument_can_be_read():
+    out = jax.jit(lambda first: adaptive(first_run=first))(-1)
+    assert not out.valid.any() and out.means.shape == out.pulls.shape

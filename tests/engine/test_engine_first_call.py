@@ -1,14 +1,15 @@
 """A first call traces, compiles and imports only what it will run."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from engine_support import run_python
+from engine_support import programs, run_python
 
 import jaxbandit as jb
 from jaxbandit.core.platforms import enable_x64
-from jaxbandit.engine import streaks
+from jaxbandit.engine import steppers
 from jaxbandit.random.streams import seed_key
 
 PROBLEM = jb.Bernoulli([0.6, 0.5, 0.4])
@@ -39,19 +40,19 @@ def test_a_job_is_three_programs_and_one_back_end(call, back_ends):
     assert (int(programs), imported) == (3, back_ends)
 
 
-def test_a_short_job_traces_its_round_once_and_no_streaks(monkeypatch):
-    traces = []
+def test_a_short_job_traces_its_round_once_and_no_streaks():
+    chex.clear_trace_counter()
 
     class Counted(jb.UCB):
         monotone_index = True
 
+        @chex.assert_max_traces(n=2)  # the other shows whether the code has changed
         def index(self, setting, stats, key):
-            traces.append(stats)
             return super().index(setting, stats, key)
 
-    monkeypatch.delattr(streaks, "with_streak")
-    jb.simulate(PROBLEM, Counted(), horizon=100, runs=16, engine="fused")
-    assert len(traces) == 2  # the other shows whether the code has changed
+    with programs() as found:
+        jb.simulate(PROBLEM, Counted(), horizon=100, runs=16, engine="fused")
+    assert found[0].task.stepper == steppers.Stepper()
 
 
 class Scheduled(jb.StatsPolicy):
@@ -78,7 +79,7 @@ def test_a_users_start_is_left_to_xla(finds_roots):
 
 
 @pytest.mark.parametrize("x64", [False, True])
-def test_a_seeds_words_are_those_of_its_jax_key(x64):
+def test_a_seeds_raw_key_is_that_of_its_jax_key(x64):
     wide = [2**32, 2**40 + 5, -(2**40)] * x64
     with enable_x64(x64):
         for seed in [0, 7, -1, 2**31 - 1, -(2**31), np.uint32(2**32 - 1), *wide]:

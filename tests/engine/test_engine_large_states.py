@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from engine_support import programs
 
 import jaxbandit as jb
-from jaxbandit.engine import execute, tracing
+from jaxbandit.engine import execute
 from jaxbandit.environments.feedback import checked_feedback
 from jaxbandit.fused.backend import host
 
@@ -12,24 +13,12 @@ ARMS = jb.Bernoulli([0.6, 0.5])
 LONG = 2**17
 
 
-@pytest.fixture
-def piece_bytes(monkeypatch):
-    """Of the state of each job's piece."""
-    sizes, run = [], execute._HostLoop.run
-
-    def noted(loop, progress):
-        sizes.append(loop.plan.size * tracing.footprint(loop.plan.shapes).state_bytes)
-        return run(loop, progress)
-
-    monkeypatch.setattr(execute._HostLoop, "run", noted)
-    return sizes
-
-
-def test_a_long_trace_ends_where_a_copy_outlasts_a_chunk(monkeypatch, piece_bytes):
-    monkeypatch.setattr(execute, "_CHUNK_SECONDS", 1e-5)
-    out = jb.simulate(ARMS, jb.UCB(), horizon=10**6, runs=1, trace=True)
+def test_a_long_trace_ends_where_a_copy_outlasts_a_launch(monkeypatch):
+    monkeypatch.setattr(execute, "_LAUNCH_SECONDS", 1e-5)
+    with programs() as found:
+        out = jb.simulate(ARMS, jb.UCB(), horizon=10**6, runs=1, trace=True)
     np.testing.assert_array_equal(np.bincount(out.trace.arms[0]), out.pulls[0])
-    assert piece_bytes[0] < 1.1 * 8 * 10**6
+    assert found[0].size * found[0].state_bytes < 1.1 * 8 * 10**6
 
 
 @pytest.mark.parametrize(
@@ -39,12 +28,13 @@ def test_a_long_trace_ends_where_a_copy_outlasts_a_chunk(monkeypatch, piece_byte
         (jb.UCB(), {"delay": 5, "max_delay": 10**9}, {"delay": 5}),
     ],
 )
-def test_room_that_a_run_cannot_use_is_not_taken(policy, options, plain, piece_bytes):
+def test_room_that_a_run_cannot_use_is_not_taken(policy, options, plain):
     horizon = 10**5 if options else 100
-    out = jb.simulate(ARMS, policy, horizon=horizon, runs=1, **options)
+    with programs() as found:
+        out = jb.simulate(ARMS, policy, horizon=horizon, runs=1, **options)
     expected = jb.simulate(ARMS, jb.UCB(), horizon=horizon, runs=1, **plain)
     np.testing.assert_array_equal(out.regret, expected.regret)
-    assert piece_bytes[0] < 10**6
+    assert found[0].size * found[0].state_bytes < 10**6
 
 
 @pytest.mark.parametrize("delays", [jb.Poisson([5]), jb.Exponential([1000])])

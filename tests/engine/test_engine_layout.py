@@ -9,8 +9,8 @@ from fused_harness import assert_same, reference, sample
 from test_fused_random_programs import random_block, random_program
 
 from jaxbandit.core.platforms import enable_x64
-from jaxbandit.engine.drivers import layout
-from jaxbandit.engine.drivers.layout import map_last
+from jaxbandit.engine import layout
+from jaxbandit.engine.layout import map_last
 
 LANES = 7
 SIZES = dict(zip("abcdez", (2, 3, 4, 5, 6, 0)))

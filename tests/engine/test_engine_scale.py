@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from engine_support import ucb
+from engine_support import programs, ucb
 
 import jaxbandit as jb
-from jaxbandit.engine import tracing
 
 
 @pytest.mark.exhaustive
@@ -40,14 +39,11 @@ def test_a_thousand_arms():
     assert out.valid.all() and (out.pulls.sum(axis=-1) == 1100).all()
 
 
-def test_memory_does_not_follow_the_horizon(monkeypatch):
-    sizes = []
-    monkeypatch.setattr(
-        "jaxbandit.engine.plan.footprint",
-        lambda form: sizes.append(tracing.footprint(form)) or sizes[-1],
-    )
-    short, long = ucb(horizon=100), ucb(horizon=10**5)
-    assert sizes[0] == sizes[1] and short.regret.nbytes == long.regret.nbytes
+def test_memory_does_not_follow_the_horizon():
+    with programs() as found:
+        short, long = ucb(horizon=100), ucb(horizon=10**5)
+    assert found[1].state_bytes <= found[0].state_bytes + 4  # the round from which to try streaks
+    assert short.regret.nbytes == long.regret.nbytes
     assert long.times[-1] == 10**5
 
 

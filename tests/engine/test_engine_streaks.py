@@ -8,10 +8,13 @@ from gpu.mock_driver import mock_gpu
 
 import jaxbandit as jb
 from jaxbandit.contract.policy import check_monotone_index, experiment_for
-from jaxbandit.engine import streaks
+from jaxbandit.core.options import Options
+from jaxbandit.engine import steppers
+from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.round import Lane, start_run
+from jaxbandit.engine.tasks import RegretTask
 
-RECORD = [1, 5000, 5001, 5010, 20_000, streaks.LEAST_HORIZON - 2]
+RECORD = [1, 5000, 5001, 5010, 20_000, steppers.LEAST_HORIZON - 2]
 
 
 class Mine(jb.IndexPolicy):
@@ -48,7 +51,7 @@ def assert_the_plain_loops_runs(problem, policy, **options):
     """Below the least horizon a job takes no streak."""
     found, plain = (
         play(problem, policy, end, **options)
-        for end in (streaks.LEAST_HORIZON, streaks.LEAST_HORIZON - 1)
+        for end in (steppers.LEAST_HORIZON, steppers.LEAST_HORIZON - 1)
     )
     assert found.valid.all()
     for ours, theirs in zip(found.observed, plain.observed):
@@ -85,16 +88,22 @@ def test_most_rounds_need_no_decision():
     problem = jb.Gaussian([0, -0.5], sigma=[1, 1])
     lane = Lane(problem, jb.UCB(), (np.uint32(1), np.uint32(2)), 10**6, None)
     stats = jb.Stats(10**5, jnp.array([99_800, 200]), jnp.array([0.0, -100]), jnp.zeros(2))
-    run = start_run(lane)._replace(stats=stats)
-    step = jax.jit(
-        lambda run, arm: streaks.with_streak(run, lane, arm, streaks.Pace.fresh(stats.t), 10**6)[0]
-    )
-    assert step(run, 0).stats.t > stats.t + 20 and step(run, 1).stats.t == stats.t
+    tuning = steppers._Tuning(stats.t, 0.0)
+
+    @jax.jit
+    def rounds(stats):
+        run = start_run(lane)._replace(stats=stats, stepping=tuning)
+        return steppers.Streaks().step(run, lane, 10**6)[0].stats.t - stats.t
+
+    # The second arm leads for one round only, from an index just above the first's.
+    lead = np.sqrt(2 * np.log(10**5)) * (200**-0.5 - 99_800**-0.5) - 1e-4
+    assert rounds(stats) > 20
+    assert rounds(jb.Stats(10**5, stats.pulls, jnp.array([0, -200 * lead]), jnp.zeros(2))) == 1
 
 
 @pytest.mark.slow
 def test_the_gpus_kernel_takes_the_same_streaks():
-    arguments = jb.Bernoulli([0.7, 0.2]), jb.UCB(), streaks.LEAST_HORIZON
+    arguments = jb.Bernoulli([0.7, 0.2]), jb.UCB(), steppers.LEAST_HORIZON
     with mock_gpu() as driver:
         found = play(*arguments, runs=2)
     assert len({launch.ptx for launch in driver.launches}) == 2
@@ -127,3 +136,20 @@ def test_true_claims_pass(policy):
 
 def check(policy):
     check_monotone_index(experiment_for(policy, None, 200, 0.1, 0), 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("policy", "options", "kind"),
+    [
+        (jb.UCB(), {}, steppers.Streaks),
+        (jb.UCB(), {"delay": 3}, steppers.Stepper),
+        (jb.UCB(), {"variances": True}, steppers.Stepper),
+        (jb.Thompson(), {}, steppers.Stepper),
+        (jb.ExploreThenCommit(5), {}, steppers.Commitment),
+        (jb.ExploreThenCommit(5), {"observe": sums}, steppers.Stepper),
+    ],
+)
+def test_a_job_takes_the_fastest_stepper_that_suits_it(policy, options, kind):
+    batch = Batch(jb.Bernoulli([0.5, 0.4]), policy, Options(**options), horizon=10**6)
+    task = RegretTask(observe=batch.options.observe, variances=batch.variances)
+    assert type(task.stepper_for(batch.chunk(0, 1), batch.horizon, in_kernel=True)) is kind

@@ -7,7 +7,7 @@ from engine_support import MEANS, assert_same_runs, both_engines, ucb, uniform_s
 
 import jaxbandit as jb
 from jaxbandit.engine import execute
-from jaxbandit.engine.drivers.fused import FusedDriver
+from jaxbandit.engine.drivers import FusedDriver
 
 
 @both_engines
@@ -31,16 +31,16 @@ def test_recording_changes_no_run(engine):
 
 @both_engines
 @pytest.mark.parametrize("call", [ucb, uniform_search])
-def test_chunks_change_no_run(call, engine, monkeypatch):
+def test_launches_change_no_run(call, engine, monkeypatch):
     whole = call(engine=engine)
-    monkeypatch.setattr(execute, "_FIRST_CHUNK_ARM_ROUNDS", 700)
-    monkeypatch.setattr(execute, "_CHUNK_SECONDS", 1e-3)
+    monkeypatch.setattr(execute, "_FIRST_LAUNCH_ARM_ROUNDS", 700)
+    monkeypatch.setattr(execute, "_LAUNCH_SECONDS", 1e-3)
     jax.tree.map(np.testing.assert_array_equal, call(engine=engine), whole)
 
 
-def test_pieces_change_no_run(monkeypatch):
+def test_chunks_change_no_run(monkeypatch):
     whole = ucb()
-    monkeypatch.setattr(FusedDriver, "piece_lanes", lambda *_: 32)
+    monkeypatch.setattr(FusedDriver, "chunk_lanes", lambda *_: 32)
     np.testing.assert_array_equal(ucb(runs=250).regret[:64], whole.regret)
     np.testing.assert_array_equal(ucb(runs=250).regret[186:], ucb(first_run=186).regret)
 
@@ -81,9 +81,13 @@ def test_version_one_of_the_streams_is_frozen():
 
 
 @both_engines
-def test_the_trace_can_hold_each_rounds_chances(engine):
+def test_the_trace_can_hold_each_rounds_probabilities(engine):
     policy = jb.EpsilonGreedy(0.3)
-    arms, _, chances = ucb([1, 0, 0], policy, horizon=40, probabilities=True, engine=engine).trace
-    np.testing.assert_allclose(chances[:, 0], 1 / 3, 1e-6)
-    np.testing.assert_array_equal(chances[:, 2].argmax(-1), arms[:, 2])
-    np.testing.assert_allclose(chances[:, 3:], np.broadcast_to([0.8, 0.1, 0.1], (64, 37, 3)), 1e-6)
+    arms, _, probabilities = ucb(
+        [1, 0, 0], policy, horizon=40, probabilities=True, engine=engine
+    ).trace
+    np.testing.assert_allclose(probabilities[:, 0], 1 / 3, 1e-6)
+    np.testing.assert_array_equal(probabilities[:, 2].argmax(-1), arms[:, 2])
+    np.testing.assert_allclose(
+        probabilities[:, 3:], np.broadcast_to([0.8, 0.1, 0.1], (64, 37, 3)), 1e-6
+    )

@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from engine_support import both_engines
+from engine_support import both_engines, programs
 from scipy import stats
 
 import jaxbandit as jb
-from jaxbandit.engine import tracing
 from jaxbandit.families.base import broadcast_fields, one_arm
 
 DRAWS = 100_000
@@ -37,14 +36,11 @@ def test_each_value_is_drawn_in_proportion(problem):
 
 
 @pytest.mark.slow
-def test_ten_million_observations_are_held_once(monkeypatch):
-    sizes, data = [], np.arange(10**7, dtype=np.float32) / 10**7
-    monkeypatch.setattr(
-        "jaxbandit.engine.plan.footprint",
-        lambda shapes: sizes.append(tracing.footprint(shapes)) or sizes[-1],
-    )
-    out = jb.simulate(jb.Empirical([data[:100], data]), jb.Uniform(), horizon=20, runs=10_000)
-    assert max(sizes[0]) < 1000
+def test_ten_million_observations_are_held_once():
+    data = np.arange(10**7, dtype=np.float32) / 10**7
+    with programs() as found:
+        out = jb.simulate(jb.Empirical([data[:100], data]), jb.Uniform(), horizon=20, runs=10_000)
+    assert max(found[0].state_bytes, found[0].result_bytes) < 1000
     assert abs(np.mean(out.means[:, 1]) - 0.5) < 4 / np.sqrt(12 * 10**5)
 
 

@@ -61,7 +61,7 @@ def test_the_cases_have_every_kind_of_kernel(monkeypatch):
             monkeypatch.setattr(
                 cuda, "kernel_for", lambda x, noted=noted: noted(x) or kernel_for(x)
             )
-            jax.block_until_ready(case.prepare(runs=1, engine="fused")())
+            jax.block_until_ready(case.call(runs=1, engine="fused"))
     everything = [program for kernels in programs.values() for program in kernels]
     assert any(program.tables for program in everything)
     assert any(Layout(program).seat_bytes for program in everything)

@@ -10,7 +10,7 @@ from gpu.test_scan_on_a_gpu import waits
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
 import jaxbandit as jb
-from jaxbandit.engine.drivers.scan import BLOCK_ROUNDS
+from jaxbandit.engine.drivers import BLOCK_ROUNDS
 from jaxbandit.gradients import replay
 
 COINS = jb.Bernoulli([0.8, 0.3])

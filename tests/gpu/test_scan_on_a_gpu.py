@@ -9,8 +9,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 
 import jaxbandit as jb
 from jaxbandit.core.arrays import refined_quotient
-from jaxbandit.engine import choice
-from jaxbandit.engine.drivers.scan import BlockDriver
+from jaxbandit.engine import plan
+from jaxbandit.engine.drivers import BlockDriver
 from jaxbandit.environments.base import arms_at
 from jaxbandit.families.divergences import arm_by_arm
 
@@ -37,7 +37,7 @@ JOBS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_blocks_of_rounds_give_the_same_runs(job, monkeypatch):
-    monkeypatch.setattr(choice, "scan_driver", lambda device: BlockDriver())
+    monkeypatch.setattr(plan, "scan_driver", lambda device: BlockDriver())
     found, expected = (JOBS[job](runs=20, engine=engine) for engine in ("scan", "fused"))
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6)

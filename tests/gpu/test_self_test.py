@@ -10,9 +10,8 @@ from gpu.mock_driver import mock_gpu
 
 import jaxbandit as jb
 from jaxbandit import fused
-from jaxbandit.engine import machine, streaks
-from jaxbandit.fused.backend import cuda, host
-from jaxbandit.fused.backend import self_test as kernel_test
+from jaxbandit.engine import machine, steppers
+from jaxbandit.fused.backend import cuda, host, self_test as kernel_test
 
 pytestmark = pytest.mark.usefixtures("new_process")
 
@@ -81,8 +80,10 @@ KINDS = {
     "scratch": lambda **options: play(np.linspace(0, -1, 40), horizon=200, **options),
     "stopping": search,
     "data": on_data,
-    "streaks": lambda **options: play(horizon=streaks.LEAST_HORIZON, runs=2, **options),
-    "traced streaks": lambda **options: under_jit(horizon=streaks.LEAST_HORIZON, runs=2, **options),
+    "streaks": lambda **options: play(horizon=steppers.LEAST_HORIZON, runs=2, **options),
+    "traced streaks": lambda **options: under_jit(
+        horizon=steppers.LEAST_HORIZON, runs=2, **options
+    ),
 }
 
 

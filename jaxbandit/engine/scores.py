@@ -14,9 +14,9 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, as_float, float_dtype, is_traced, namespace
 from jaxbandit.core.records import with_fields
-from jaxbandit.engine.drivers.base import LANE_GROUP
+from jaxbandit.engine.drivers import LANE_GROUP
 from jaxbandit.engine.round import Lane, Run, pseudo_regret
-from jaxbandit.engine.tasks.regret import RegretTask
+from jaxbandit.engine.tasks import RegretTask
 from jaxbandit.families.base import Family
 
 _CHECKPOINTS = 24
@@ -100,17 +100,17 @@ class CausalScoreTask(RegretTask):
 
     def finish(self, state: Any, lanes: Lane, times: Array) -> Scored:
         def ended(run: Run, lane: Lane) -> Scored:
-            ending, problem = self._conclusion(run, lane), lane.problem
+            ending, problem = self.ending(run, lane), lane.problem
             slope = regret_slope(problem, ending.pulls)
             return Scored(None, ending.valid, ending.pulls, run.stats.means, slope)
 
         found = self.driver.each(ended, state.runs, lanes)
-        regret, scores = (rows[:, : len(times)] for rows in state.following.log.rows)
+        regret, scores = (rows[:, : len(times)] for rows in state.records.log.rows)
         gained = jnp.diff(regret, prepend=0, axis=1)
         gained = surprise(gained.reshape(-1, self.group, len(times)), 1).reshape(gained.shape)
         gradient = found.gradient + jnp.sum(gained[..., None] * scores, axis=1)
         return found._replace(regret=regret[:, -1], gradient=gradient)
 
-    def _row(self, t: Array, run: Run, lane: Lane) -> tuple[Array, Array]:
+    def row(self, run: Run, lane: Lane) -> tuple[Array, Array]:
         scores = score(lane.problem, run.stats.pulls, run.stats.means)
-        return super()._row(t, run, lane).regret, scores
+        return super().row(run, lane).regret, scores

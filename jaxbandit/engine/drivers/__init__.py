@@ -1,1 +1,0 @@
-"""The ways to repeat a step over many lanes."""

@@ -1,1 +1,0 @@
-"""What the engine can do with a piece of a batch."""

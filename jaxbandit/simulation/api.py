@@ -1,0 +1,246 @@
+"""`simulate` and `identify`: from a user's arguments, through the engine, to a result."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandit.core.arguments import count, count_array, require, risks, unmasked
+from jaxbandit.core.arrays import COUNT, AnyArray, is_traced, namespace
+from jaxbandit.core.errors import expecting_nans
+from jaxbandit.core.options import Options, lists_options
+from jaxbandit.core.precision import precise
+from jaxbandit.engine.batch import Batch, not_differentiable
+from jaxbandit.engine.execute import as_jax_arrays, run
+from jaxbandit.engine.machine import require_memory
+from jaxbandit.engine.round import Lane, start_run
+from jaxbandit.engine.tasks import BudgetTask, RegretTask, StoppingTask
+from jaxbandit.engine.user_code import Usage
+from jaxbandit.environments.base import Problem, checked_any_problem, last_arms
+from jaxbandit.families.base import Family, broadcast_fields, checked_problem, gaps
+from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
+from jaxbandit.policies.player import assumed_families, policies_in
+from jaxbandit.policies.policy import Policy, checked_policy
+from jaxbandit.results.lock_ins import lock_in
+from jaxbandit.results.simulated import (
+    IdentificationResult,
+    RegretResult,
+    Trace,
+    fine_gaps,
+    origin,
+    recommended_gaps,
+)
+from jaxbandit.results.warnings import require_varying_arms, warn_of_result, warn_of_ties
+from jaxbandit.solvers.questions import (
+    Question,
+    check_tolerance_under,
+    checked_tolerance,
+    question_for,
+    with_rounding,
+)
+
+
+@lists_options("simulate")
+@precise
+def simulate(problem: Problem, policy: Policy, *, horizon: int, **given: Any) -> RegretResult:
+    """Play `policy` on the arms of `problem` for `horizon` rounds, many times on each instance.
+
+    A run's regret is Σ_a (µ* − µ_a) N_a(t), for the N_a(t) pulls of arm a in the first t rounds.
+
+    >>> out = jb.simulate(jb.Gaussian([0.5, 0.0]), jb.Uniform(), horizon=100, runs=16, record=2)
+    >>> out.times.tolist(), out.mean_regret.tolist()
+    ([50, 100], [12.5, 25.0])
+    """
+    options = Options.of("simulate", given)
+    problem, policy = not_differentiable((checked_any_problem(problem), checked_policy(policy)))
+    batch = _regret_batch(problem, policy, options, horizon)
+    times = recorded_rounds(options.record, batch.horizon, batch.lanes)
+    probabilities = bool(options.probabilities)
+    traced_rounds = batch.horizon if options.trace or probabilities else 0
+    require_memory((8 + 4 * batch.arms * probabilities) * batch.lanes * traced_rounds, "the trace")
+    task = RegretTask(traced_rounds=traced_rounds, traces_probabilities=probabilities)
+    (ending, log, traced), plan = run(task, batch, times)
+    last = last_arms(batch.problem, batch.horizon)
+    result = RegretResult(
+        problem=batch.problem,
+        times=times,
+        regret=log.regret,
+        observed=log.observed,
+        trace=traced and Trace(*traced[0], traced[1]),
+        pulls=ending.pulls,
+        _means=ending.means,
+        recommended=ending.recommended,
+        valid=ending.valid,
+        variances=ending.variances,
+        _fixed_arm_regret=log.fixed_arm_regret,
+        _last_arms=last,
+        _fine_gaps=fine_gaps(last or batch.problem),
+        _lock_in=lock_in(policy, batch),
+        _origin=origin(policy, batch),
+        **plan.report(),
+    )
+    warn_of_result(result)
+    return as_jax_arrays(result)
+
+
+def _regret_batch(problem: Problem, policy: Policy, options: Options, horizon: Any) -> Batch:
+    batch = Batch(problem, policy, options, horizon=count("horizon", horizon))
+    if any(getattr(each, "needs_budget", False) for each in policies_in(policy)):
+        checked_for(policy, batch.arms, None, [batch.horizon])
+    return batch
+
+
+def recorded_rounds(record: Any, horizon: int, lanes: int = 1) -> np.ndarray:
+    if is_traced(record):
+        raise TypeError("record must be concrete: under jit, make it a static argument")
+    if np.ndim(unmasked("record", record)) == 0:
+        points = min(count("record", record), horizon)
+        require_memory((4 * lanes + 24) * points, "the result")
+        return (-(-horizon * np.arange(1, points + 1, dtype=np.int64) // points)).astype(COUNT)
+    rounds = count_array("record", record)
+    if rounds.ndim > 1:
+        raise ValueError(f"record must be a count or a list of rounds, got shape {rounds.shape}")
+    within = (rounds >= 0) & (rounds <= horizon)
+    require(within, f"record's rounds must be between 0 and the horizon {horizon}", rounds)
+    return np.union1d(rounds, [horizon]).astype(COUNT)
+
+
+@lists_options("identify")
+@precise
+def identify(
+    problem: Family,
+    strategy: Policy,
+    *,
+    delta: Any = None,
+    budget: Any = None,
+    question: Question | None = None,
+    **given: Any,
+) -> IdentificationResult:
+    """Run `strategy` on the arms of `problem` until it answers, many times on each instance.
+
+    Args:
+        delta: the risk of a wrong answer, or a list of risks. A run stops once it has proof.
+        budget: in place of `delta`, the rounds to play, or a list of them. Any policy may sample.
+        question: what to find, such as `TopArms(2)`; by default the best arm.
+
+    >>> out = jb.identify(jb.Bernoulli([0, 1]), jb.UniformSampling(), budget=10, runs=4)
+    >>> out.recommended.tolist(), float(out.error_rate)
+    ([1, 1, 1, 1], 0.0)
+    """
+    options = Options.of("identify", given)
+    problem, max_rounds = checked_problem(problem), count("max_rounds", options.max_rounds)
+    delta, budget = checked_goal(delta, budget, max_rounds)
+    question = question_for(problem, question)
+    budgets = None if budget is None else budget.reshape(-1).tolist()
+    strategy = checked_for(strategy, problem.arms, question, budgets)
+    tolerance = checked_tolerance(options.tolerance)
+    for family in (problem, *assumed_families(strategy)):
+        check_tolerance_under(family, tolerance)
+    problem, strategy, delta, question, tolerance = not_differentiable(
+        (problem, strategy, delta, question, tolerance)
+    )
+    batch_of = partial(Batch, problem, strategy, options, tolerance=tolerance, question=question)
+    if budgets is None:
+        # Either one lane meets all the risks in turn, or each risk gets lanes of its own.
+        order = namespace(delta).argsort(-delta.reshape(-1))
+        shape = (1, -1) if one_trajectory_serves_all_risks(strategy) else (-1, 1)
+        batch = batch_of(horizon=max_rounds, risks=delta.reshape(-1)[order].reshape(shape))
+        require_varying_arms(problem, strategy)
+        if tolerance is None:
+            warn_of_ties(problem, question, max_rounds)
+        found, plan = run(StoppingTask(), batch)
+        found = jax.tree.map(partial(_by_given_risk, batch, order, delta.shape), found)
+    else:
+        # Each budget is played afresh, since a policy may plan for it.
+        batch, *_ = batches = [batch_of(horizon=rounds) for rounds in budgets]
+        parts, (plan, *_) = zip(*(run(BudgetTask(), each) for each in batches))
+        found = jax.tree.map(partial(_by_budget, batch), *parts) if budget.shape else parts[0]
+
+    ending, correct = found.ending, found.correct
+    if correct is None:
+        correct = _is_best(batch.problem, ending.recommended, tolerance)
+    result = IdentificationResult(
+        problem=batch.problem,
+        question=question and broadcast_fields(question, batch.problem.batch_shape, batch.arms),
+        tolerance=tolerance,
+        delta=delta,
+        budget=budget,
+        stopping_time=found.stopping_time,
+        stopped=found.stopped,
+        correct=ending.valid & correct,
+        observed=found.observed,
+        **ending._asdict(),
+        _answer=found.answer,
+        _fine_gaps=fine_gaps(batch.problem),
+        _origin=origin(strategy, batch),
+        **plan.report(),
+    )
+    independent = not options.common_noise and batch.problem.batch_shape == problem.batch_shape
+    warn_of_result(result, independent)
+    return as_jax_arrays(result)
+
+
+def checked_goal(delta: Any, budget: Any, max_rounds: int = Options.max_rounds) -> tuple[Any, Any]:
+    """The risks and the budgets as arrays, of which exactly one is None."""
+    if delta is None and budget is None:
+        raise TypeError("identify needs delta, the risk of a wrong answer, or budget, the rounds")
+    if budget is None:
+        delta = risks(delta)
+        if delta.ndim > 1 or delta.size == 0:
+            raise ValueError(f"delta must be one risk or a list of them, got shape {delta.shape}")
+        return delta, None
+    if delta is not None:
+        raise ValueError(
+            "give delta or budget, not both: delta fixes the risk and lets the rounds vary, and "
+            "budget fixes the rounds. To cap a run at a fixed risk, use max_rounds"
+        )
+    if is_traced(budget):
+        raise TypeError("budget must be concrete: under jit, make it a static argument")
+    shape = np.shape(budget)
+    if len(shape) > 1 or shape == (0,):
+        raise ValueError(f"budget must be one number of rounds or a list, got shape {shape}")
+    budgets = [count("budget", each) for each in (budget if shape else [budget])]
+    if max_rounds != Options.max_rounds and max_rounds < max(budgets):
+        raise ValueError(f"max_rounds is below the budget of {max(budgets)}: leave it out")
+    return None, np.array(budgets, COUNT).reshape(shape)
+
+
+@expecting_nans()
+def _by_given_risk(batch: Batch, order: AnyArray, shape: tuple, x: AnyArray) -> AnyArray:
+    """The batch's risks are sorted, and `order` is what sorted them."""
+    xp, axis = namespace(x, order), len(batch.shape)
+    x = x[0] if batch.shape[0] == 1 else xp.swapaxes(x, 0, axis + 1)[0]
+    return xp.take(x, xp.argsort(order).reshape(shape), axis=axis)
+
+
+@expecting_nans()
+def _by_budget(batch: Batch, *parts: AnyArray) -> AnyArray:
+    return namespace(parts).stack(parts, axis=len(batch.shape) + 1)
+
+
+def _is_best(problem: Family, recommended: AnyArray, tolerance: AnyArray | None) -> AnyArray:
+    lost = recommended_gaps(gaps(problem), recommended)
+    if tolerance is None:
+        return lost == 0
+    best = problem.means.max(axis=-1)
+    best = best.reshape(best.shape + (1,) * (lost.ndim - best.ndim))
+    return lost <= with_rounding(tolerance, best)
+
+
+def try_first_choice(problem: Problem, policy: Policy, arguments: dict[str, Any]) -> None:
+    """Raise now what a call with these keywords would, before others take hours. It only traces."""
+    options, question = Options.among(arguments), arguments.get("question")
+    if "horizon" in arguments:
+        _regret_batch(problem, policy, options, arguments["horizon"])
+    else:
+        budgets = np.ravel(arguments["budget"]).tolist() if "budget" in arguments else None
+        checked_for(policy, problem.arms, question, budgets)
+        horizon = min(budgets or [count("max_rounds", options.max_rounds)])
+        Batch(problem, policy, options, horizon=horizon, question=question)
+
+    def choice(lane: Lane) -> tuple:
+        first = start_run(lane, options.variances)
+        return lane.player.choose(first.stats, first.memory, jax.random.key(0))
+
+    jax.eval_shape(choice, Usage.of_call(problem, policy, arguments).lane())
