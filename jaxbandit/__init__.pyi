@@ -21,9 +21,8 @@ from .gradients.expectations import (
     expected_regret as expected_regret,
     expected_stopping_time as expected_stopping_time,
 )
-from .gradients.optimisation.instances import hardest_instance as hardest_instance
-from .gradients.optimisation.tuning import tune as tune
-from .gradients.repeats import estimate_gradient as estimate_gradient
+from .gradients.optimisation import hardest_instance as hardest_instance, tune as tune
+from .gradients.standard_errors import estimate_gradient as estimate_gradient
 from .identification.confidence_bounds import KLLUCB as KLLUCB, Racing as Racing
 from .identification.evidence import (
     Evidence as Evidence,

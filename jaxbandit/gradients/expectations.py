@@ -1,53 +1,70 @@
-"""Means over runs that `jax.grad` differentiates correctly."""
+"""Means over runs, and the custom JVP that gives each field an estimator of its derivative.
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Iterator
+The rule belongs to the mean: on single runs it would give wrong gradients.
+"""
+
+import enum
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandit.core.arguments import count_array, one_of, real_array, require, risks
-from jaxbandit.core.arrays import is_traced, namespace
+from jaxbandit.core.arrays import COUNT, as_float, is_moving, is_traced
+from jaxbandit.core.errors import expecting_nans
+from jaxbandit.core.lanes import map_own
+from jaxbandit.core.options import lists_options
+from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import precise
-from jaxbandit.engine.batch import held_fixed
-from jaxbandit.environments.base import Problem, checked_any_problem
-from jaxbandit.families.base import Family, checked_problem
-from jaxbandit.gradients.differences import Differences
-from jaxbandit.gradients.methods import Methods
-from jaxbandit.gradients.objectives import Inputs, Objective, Regret, StoppingTime
-from jaxbandit.gradients.rule import expectation
-from jaxbandit.gradients.unseen import substituted
-from jaxbandit.identification.strategy import Strategy, checked_strategy
-from jaxbandit.policies.policy import Policy, checked_policy
-from jaxbandit.random.streams import seed_key
+from jaxbandit.core.records import declares
+from jaxbandit.engine.batch import differentiable_once
+from jaxbandit.engine.round import Lane, start_run
+from jaxbandit.engine.user_code import Usage
+from jaxbandit.environments.base import Environment, Problem
+from jaxbandit.families.base import Family
+from jaxbandit.gradients.differences import Status, central_differences, report
+from jaxbandit.gradients.fields import (
+    MEANS,
+    Field,
+    Moves,
+    arms_of_first_instance,
+    fields_of,
+    in_problem,
+    is_inside,
+    jumping_places,
+    paths_through,
+    with_leaves,
+)
+from jaxbandit.gradients.objectives import NOT_AVERAGED, Objective, Runs, change_along
+from jaxbandit.gradients.replay import replayed_change
+from jaxbandit.gradients.scores import changes_by_rare_rewards, scored_runs
+from jaxbandit.gradients.standard_errors import intercepted
+from jaxbandit.identification.strategy import Strategy
+from jaxbandit.policies.policy import Policy, RandomisedPolicy
 from jaxbandit.solvers.questions import Question
+from jaxbandit.user_code.compiled import jit
 
-_for_descent = contextvars.ContextVar("for_descent", default=False)
+# Of the choices that an argument beside its edge allows, in all the runs, for it to have a score.
+_FEWEST_DRAWS = 16
 
 
+@lists_options("simulate", without=NOT_AVERAGED)
 @precise
 def expected_regret(
     problem: Problem,
     policy: Policy,
     *,
     horizon: int,
-    runs: int = 1000,
-    seed: Any = 0,
     statistic: Callable[[Array], Array] | None = None,
     method: str = "score",
     policy_method: str = "differences",
     step: float = 0.1,
-    first_run: Any = 0,
-    common_noise: bool = False,
-    feedback_every: int = 1,
-    delay: Any = 0,
-    max_delay: int | None = None,
-    engine: str = "auto",
-    progress: bool = True,
+    **options: Any,
 ) -> Array:
-    """The mean regret at the horizon, [*batch], with estimated first derivatives.
+    """The mean regret of `policy` on `problem` at `horizon`, [*batch], with estimated derivatives.
 
     They reach the problem's continuous fields, the policy's continuous arguments, and the
     `parameters()` of a `RandomisedPolicy`, which always take the score of its choices.
@@ -58,28 +75,19 @@ def expected_regret(
             unbiased, or "differences", which are central and on common random numbers.
         policy_method: the same choice for the policy's arguments. Only a `RandomisedPolicy` has a
             score. Everything else takes differences, as does a field that acts through a jump.
-        step: of the differences, as a share of each number's scale: an arm's gap for its mean,
-            the smallest gap for a field that is 0 or whose name ends in "mean" or "means", and
-            otherwise the value, or its distance from an end of its range if that is less. It is
-            widened if too few runs feel it. If that does not help, the derivative is NaN, with a
-            warning.
+        step: of the differences, as a share of each number's scale, such as an arm's gap. It is
+            widened if too few runs feel it. If that fails, the derivative is NaN, with a warning.
 
-    The other arguments are those of `simulate`.
+    >>> def regret(means):  # 50 pulls of the worse arm, times its gap
+    ...     return jb.expected_regret(jb.Bernoulli(means), jb.Uniform(), horizon=100, runs=16)
+    >>> jax.grad(regret)(jnp.array([0.75, 0.25])).round().tolist()
+    [50.0, -50.0]
     """
-    fixed = {
-        "horizon": horizon,
-        "runs": runs,
-        "common_noise": common_noise,
-        "feedback_every": feedback_every,
-        "max_delay": max_delay,
-        "engine": engine,
-        "progress": progress,
-    }
-    records = checked_any_problem(problem), checked_policy(policy)
-    options = {"delay": delay, **_numbering(seed, first_run)}
-    return _mean(Regret(statistic, fixed), records, options, _methods(method, policy_method), step)
+    estimators = statistic, method, policy_method, step
+    return expectation(Objective.of(True, problem, policy, *estimators, horizon=horizon, **options))
 
 
+@lists_options("identify", without=NOT_AVERAGED)
 @precise
 def expected_stopping_time(
     problem: Family,
@@ -87,76 +95,191 @@ def expected_stopping_time(
     *,
     delta: Any,
     question: Question | None = None,
-    runs: int = 1000,
-    seed: Any = 0,
     statistic: Callable[[Array], Array] | None = None,
     method: str = "score",
     policy_method: str = "differences",
     step: float = 0.1,
-    max_rounds: int = 10**7,
-    tolerance: Any = 0,
-    first_run: Any = 0,
-    common_noise: bool = False,
-    feedback_every: int = 1,
-    delay: Any = 0,
-    max_delay: int | None = None,
-    engine: str = "auto",
-    progress: bool = True,
+    **options: Any,
 ) -> Array:
-    """The mean stopping time, [*batch] or [*batch, D], with estimated first derivatives.
+    """The mean stopping time of `strategy` on `problem`, [*batch], with estimated derivatives.
 
-    An instance with a capped run has NaN for both. The arguments are those of `expected_regret`
-    and `identify`.
+    `delta` and `question` are those of `identify`, and a list of risks adds a last axis.
+    `statistic`, `method`, `policy_method` and `step` are those of `expected_regret`. An instance
+    with a capped run has NaN for its value and its derivatives.
+
+    >>> arms, strategy = jb.Bernoulli([0.9, 0.1]), jb.UniformSampling()
+    >>> times = jb.expected_stopping_time(arms, strategy, delta=[0.1, 1e-6], runs=64)
+    >>> bool(times[0] < times[1])
+    True
     """
-    fixed = {
-        "runs": runs,
-        "max_rounds": max_rounds,
-        "common_noise": common_noise,
-        "feedback_every": feedback_every,
-        "max_delay": max_delay,
-        "engine": engine,
-        "progress": progress,
-    }
-    records = checked_problem(problem), checked_strategy(strategy)
-    delta = risks(delta)
-    targets = held_fixed({"delta": delta, "tolerance": real_array("tolerance", tolerance)})
-    options = {**targets, "question": question, "delay": delay, **_numbering(seed, first_run)}
-    mean = _mean(
-        StoppingTime(statistic, fixed), records, options, _methods(method, policy_method), step
-    )
-    return jnp.moveaxis(mean, 0, -1) if delta.ndim else mean
+    options |= {"delta": delta, "question": question}
+    estimators = statistic, method, policy_method, step
+    objective = Objective.of(False, problem, strategy, *estimators, **options)
+    mean = expectation(objective)
+    return jnp.moveaxis(mean, 0, -1) if objective.arguments["delta"].ndim else mean
 
 
-@contextlib.contextmanager
-def for_descent() -> Iterator[None]:
-    """Within this, a difference that few runs feel is the noisy number that it is, and not NaN."""
-    token = _for_descent.set(True)
-    try:
-        yield
-    finally:
-        _for_descent.reset(token)
+@intercepted
+def expectation(objective: Objective) -> Array:
+    if objective.statistic is not None and is_tracing():
+        objective = objective.closure_converted()
+    if not is_traced(inputs := objective.inputs):
+        return objective.simulated().mean
+    # JAX may keep the rule's static argument, so that must hold no tracer.
+    return _mean(objective.with_inputs(jax.tree.map(lambda _: None, inputs)), inputs)
 
 
-def _numbering(seed: Any, first_run: Any) -> dict[str, Array]:
-    words = seed_key(seed)
-    return {"seed": namespace(words).stack(words), "first_run": count_array("first_run", first_run)}
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _mean(objective: Objective, inputs: tuple) -> Array:
+    return objective.with_inputs(inputs).simulated().mean
 
 
-def _methods(method: str, policy_method: str) -> Methods:
-    one_of("method", method, ("score", "differences"))
-    one_of("policy_method", policy_method, ("score", "differences"))
-    return Methods(method == "score", policy_method == "score")
+@functools.partial(_mean.defjvp, symbolic_zeros=True)
+def _mean_jvp(objective: Objective, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    ((of_records, of_arguments, of_statistic),) = tangents
+    for name in (name for name, tangent in of_arguments.items() if _moves(tangent)):
+        raise TypeError(
+            f"there is no derivative in {name}: simulate a few values, which share their noise, "
+            "and take differences"
+        )
+    given = objective.with_inputs(primals[0])
+    # One trace of the user's code serves all of a gradient's passes.
+    with Usage.of_call(*given.records, given.arguments).followed(), expecting_nans():
+        objective = objective.with_inputs(differentiable_once(primals[0]))
+        return _estimate(objective, _moves(of_records), _moves(of_statistic))
 
 
-def _mean(objective: Objective, records: tuple, options: dict, scored: Methods, step: Any) -> Array:
-    step = real_array("step", step)
-    if is_traced(step) or step.ndim:
-        raise TypeError("step must be one concrete number")
-    require((step > 0) & (step < 1), "step must lie strictly between 0 and 1", step)
-    # Concrete options stay out of the rule's arguments, where jit would make tracers of them.
-    traced = {name: value for name, value in options.items() if is_traced(value)}
-    concrete = {name: value for name, value in options.items() if name not in traced}
-    objective = type(objective)(objective.statistic, objective.options | concrete, float(step))
-    inputs = Inputs(records[0], records[1], traced)
-    how = Differences(float(step), _for_descent.get())
-    return substituted(objective, inputs, lambda: expectation(objective, inputs, scored, how))
+def _moves(tangents: Any) -> Moves:
+    return {place: x for place, x in enumerate(jax.tree.leaves(tangents)) if is_moving(x)}
+
+
+class _Estimator(enum.Enum):
+    TOTALS = "the score of each arm's rewards, from their sum"
+    REPLAY = "the score of each round's choice or reward, from a second pass"
+    DIFFERENCES = "central differences"
+    NONE = "NaN, for parameters that act through a jump"
+
+
+def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[Array, Array]:
+    """The mean outcome, and its change along the moves."""
+    records, fields = objective.records, fields_of(objective.records)
+    served: dict[_Estimator, Moves] = {estimator: {} for estimator in _Estimator}
+    choice = functools.cache(lambda: paths_through(_first_choice, objective.batch(1).chunk(0, 1)))
+    for place, move in moves.items():
+        if in_problem(records, place):
+            served[_for_problem(objective, place, fields[place])][place] = move
+        else:
+            served[_for_policy(objective, place, fields[place], choice)][place] = move
+
+    slopes = {}
+    if served[_Estimator.TOTALS]:
+        runs, slopes[MEANS] = scored_runs(objective)
+    else:
+        runs = objective.simulated()
+    if places := list(served[_Estimator.DIFFERENCES]):
+        slopes |= central_differences(objective, runs, places)
+    value = runs.mean
+    changes = [change_along(value, x, fields[p].flat(moves[p])) for p, x in slopes.items()]
+    if replayed := served[_Estimator.REPLAY]:
+        of_problem = {p: move for p, move in replayed.items() if in_problem(records, p)}
+        for place in (p for p in replayed if p not in of_problem and fields[p].axes is not None):
+            replayed[place] *= jnp.where(_has_score(objective, runs, place), 1, jnp.nan)
+        changes.append(replayed_change(objective, runs, replayed))
+        changes += changes_by_rare_rewards(objective, runs, of_problem)
+    for place, move in served[_Estimator.NONE].items():
+        report(objective, [fields[place].name], np.array([Status.JUMPS]))
+        changes.append(change_along(value, jnp.full(move.size, jnp.nan), move.reshape(-1)))
+    if of_statistic:
+        changes += objective.changes_in_statistic(runs, of_statistic)
+    return value, sum(changes[1:], changes[0]) if changes else jnp.zeros_like(value)
+
+
+def _has_score(objective: Objective, runs: Runs, place: int) -> Array:
+    """At or beside an edge, such as ε = 0, a move gives weight to arms that no run has drawn."""
+    choices = as_float(runs.pulls).sum(axis=(-2, -1)).min()
+    inside = is_inside(objective.records, place, jnp.minimum(_FEWEST_DRAWS / choices, 2.0**-7))
+    name = fields_of(objective.records)[place].name
+    report(objective, [name], jnp.where(inside, Status.SOUND, Status.AT_EDGE))
+    return inside
+
+
+def _for_problem(objective: Objective, place: int, field: Field) -> _Estimator:
+    problem, is_parameter = objective.problem, field.axes is None
+    wants_score = objective.method == "score" or is_parameter
+    if field.is_data:
+        raise TypeError(
+            "there is no derivative in an Empirical's data or means: its means follow from data "
+            "that it only resamples, and these have no score. Fit a family, such as Gaussian, and "
+            "differentiate that"
+        )
+    if wants_score and isinstance(problem, Environment):
+        if place in jumping_places(problem):  # no score sees a jump
+            return _Estimator.NONE if is_parameter else _Estimator.DIFFERENCES
+        if _moves_only_scored_means(problem, place, field.value):
+            return _Estimator.REPLAY
+    elif wants_score and place == MEANS and declares(problem, "exponential_family"):
+        return _Estimator.TOTALS
+    if is_parameter:
+        raise TypeError(
+            f"{type(problem).__name__}'s {field.name} has no gradient: a problem's parameters() "
+            "have one only in an Environment, and if they move nothing but the means of an "
+            "exponential family. A numeric field has one by differences"
+        )
+    return _Estimator.DIFFERENCES
+
+
+def _moves_only_scored_means(problem: Environment, place: int, value: Array) -> bool:
+    """A policy is told the arms' other fields, so no reward's score covers those."""
+
+    def others(x: Array) -> list[Array]:
+        arms = arms_of_first_instance(with_leaves(problem, {place: x}), COUNT(0))
+        return [leaf for leaf in jax.tree.leaves(arms.family) if leaf.dtype == x.dtype]
+
+    moved = paths_through(lambda x, move: jax.jvp(others, (x,), (move,))[1], value, value)
+    return 1 not in moved.smooth and declares(problem._outline(), "exponential_family")
+
+
+def _for_policy(objective: Objective, place: int, field: Field, choice: Callable) -> _Estimator:
+    """`choice()` gives the paths from the fields to the log-probability of a choice."""
+    is_parameter, name = field.axes is None, type(objective.policy).__name__
+    if not is_parameter and objective.policy_method != "score":
+        return _Estimator.DIFFERENCES
+    prefix = _randomised_part(objective.policy)
+    if prefix is not None and field.name.startswith(prefix):
+        if not is_parameter:
+            return _Estimator.DIFFERENCES if place in choice().jumping else _Estimator.REPLAY
+        # Networks compare for many harmless reasons, so a smooth path is taken on trust.
+        return _Estimator.NONE if place in choice().jumping - choice().smooth else _Estimator.REPLAY
+    if is_parameter:
+        raise TypeError(
+            f"{name}'s {field.name} has no gradient: one in parameters() comes from the "
+            "probabilities of the policy's choices, and a deterministic choice has none. Subclass "
+            "RandomisedPolicy, give the index over a temperature as its log_weights, and leave "
+            "choose as it is. Of wrappers, only SlidingWindow, Discounted, Floor and Strategy pass "
+            "those probabilities on"
+        )
+    if prefix is None:
+        raise TypeError(
+            f"{name}'s choices have no score, which takes a RandomisedPolicy whose weights move "
+            'smoothly and that leaves choose as it is: use policy_method="differences"'
+        )
+    return _Estimator.DIFFERENCES  # a wrapper's argument, or a stopping rule's
+
+
+@jit
+def _first_choice(lanes: Lane) -> Array:
+    lane = map_own(lambda x: x[0], lanes)
+    run = start_run(lane)
+    return lane.player.log_probability(run.known, run.memory, COUNT(0)).log
+
+
+def _randomised_part(policy: Policy) -> str | None:
+    """What starts the names of the fields that act only through known probabilities, if any do."""
+    if getattr(policy, "log_probability", None) is None or not policy.shares_stats:
+        return None
+    if isinstance(policy, RandomisedPolicy):
+        return None if policy.smooth is False else ""  # a user's field may have this name
+    for name, inner in vars(policy).items():
+        if isinstance(inner, Policy) and (prefix := _randomised_part(inner)) is not None:
+            return f"{name}.{prefix}"
+    return None

@@ -2,22 +2,19 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from jaxbandit.families.base import Family
+from jaxbandit.results.quantities import Quantity, Result
 from jaxbandit.results.text import counted, figure, with_error
-from jaxbandit.version import __version__
-
-if TYPE_CHECKING:
-    import xarray
 
 _ROWS_SHOWN = 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RareEstimate:
+class RareEstimate(Result):
     """Estimates in float64. Each array is [*batch], or [*batch, L] for a list of L levels.
 
     Read `reliable` first: where it is false, `value` and `stderr` may be off by any factor.
@@ -73,25 +70,23 @@ class RareEstimate:
         return self.levels if self.axis == "above" else None
 
     @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return np.shape(self.problem.means)[:-1]
+    def task(self) -> str:
+        return self.quantity
 
-    def to_xarray(self) -> "xarray.Dataset":
-        """A labelled copy. Under the name of its quantity, an unreliable value is NaN."""
-        import xarray
+    def _measure(self, quantity: Quantity) -> np.ndarray:
+        """Under the name of the function, an unreliable value is NaN."""
+        if quantity.name == self.quantity:
+            return np.where(self.reliable, self.value, np.nan)
+        return super()._measure(quantity)
 
-        dims = [f"batch_{axis}" for axis in range(len(self.batch_shape))]
-        dims += [str(self.axis)] * (np.ndim(self.log_value) - len(dims))
-        return xarray.Dataset(
-            {name: (dims, x) for name, x in labelled_arrays(self).items()},
-            coords={} if self.axis is None else {self.axis: self.levels},
-            attrs={
-                "family": type(self.problem).__name__,
-                "runs": self.runs,
-                "jaxbandit_version": __version__,
-                **self._asked,
-            },
-        )
+    def _coords(self) -> dict[str, Any]:
+        return {} if self.axis is None else {self.axis: self.levels}
+
+    def _attributes(self) -> dict[str, Any]:
+        return super()._attributes() | {"runs": self.runs, **self._asked}
+
+    def _repr_html_(self) -> None:
+        """The text says why an estimate is unreliable, which a table would not."""
 
     def __repr__(self) -> str:
         batch = f", batch {self.batch_shape}" if self.batch_shape else ""

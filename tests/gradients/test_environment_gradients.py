@@ -110,7 +110,7 @@ class Noisier(jb.Environment):
         (lambda x: regret(Noisier(x), jb.Uniform()), "nothing but the means"),
         (
             lambda x: regret(Seasonal(), jb.Uniform(), delay=jb.Poisson(x), max_delay=3),
-            "no derivative in the delay",
+            "no derivative in delay",
         ),
         (
             lambda x: jb.expected_stopping_time(Seasonal(x[0]), jb.TrackAndStop(), delta=0.1),

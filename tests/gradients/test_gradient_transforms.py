@@ -152,6 +152,7 @@ def test_a_function_that_drops_its_seed_is_warned_of():
         ({"statistic": 3}, "statistic must be a function"),
         ({"statistic": lambda r: jnp.stack([r, r])}, "one number"),
         ({"horizon": 0}, "horizon"),
+        ({"record": 5}, "expected_regret.. got an unexpected keyword argument 'record'"),
     ],
 )
 def test_bad_arguments(options, message):

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binom
 
 import jaxbandit as jb
-from jaxbandit.gradients.jumps import paths_through
+from jaxbandit.gradients.fields import paths_through
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -119,6 +119,15 @@ def test_a_statistic_with_dense_jumps_has_its_trend():
     found = jb.estimate_gradient(chance, [1.0, 50.5], repeats=8)
     density = binom.pmf([49, 50], 100, 0.5).mean()  # of the 50 or 51 pulls that the steps pass
     assert np.all(abs(found.gradient - density * np.array([50.5, -1])) < 4 * found.stderr)
+
+
+def test_a_level_has_its_trend_when_nothing_else_is_traced():
+    def tail(level):
+        return jb.expected_regret(
+            jb.Gaussian([0, -1]), Evenly(), horizon=100, runs=1024, statistic=lambda x: x > level
+        )
+
+    assert jax.grad(tail)(50.0) == pytest.approx((tail(55.0) - tail(45.0)) / 10)
 
 
 def test_the_starts_of_segments_have_no_derivative():

@@ -10,7 +10,7 @@ import pytest
 from scipy.stats import norm
 
 import jaxbandit as jb
-from jaxbandit.gradients.optimisation.descent import descend
+from jaxbandit.gradients.optimisation import descend
 
 ARMS = jb.Gaussian([0.0, -0.5])
 

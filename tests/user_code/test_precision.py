@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.gradients.optimisation.descent import descend
+from jaxbandit.gradients.optimisation import descend
 
 SETTING = jb.Setting(2, jb.Bernoulli())
 FULL, LEAST = "precision = [HIGHEST, HIGHEST]", "precision = [DEFAULT, DEFAULT]"

@@ -1,0 +1,473 @@
+"""Stochastic optimisation of regret or a stopping time: `tune` and `hardest_instance`."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from tqdm import tqdm
+
+from jaxbandit.core.arguments import broadcast_named, count, flag, one_of, real_array, require
+from jaxbandit.core.arrays import choose_tree, strongly_typed
+from jaxbandit.core.errors import warn
+from jaxbandit.core.lanes import is_array_part
+from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.precision import precise
+from jaxbandit.core.records import Record, numeric_fields, parameter_fields
+from jaxbandit.environments.base import Environment, Problem, checked_any_problem
+from jaxbandit.environments.empirical import Empirical
+from jaxbandit.families.base import Family, checked_problem
+from jaxbandit.gradients.differences import is_location, means_in, sampled_rounds, smallest_gap
+from jaxbandit.gradients.expectations import expectation
+from jaxbandit.gradients.fields import (
+    Records,
+    coordinates_at,
+    fields_of,
+    is_inside,
+    suits_problem,
+    with_leaves,
+)
+from jaxbandit.gradients.objectives import Objective
+from jaxbandit.gradients.standard_errors import lock_in_error
+from jaxbandit.policies.policy import Policy, checked_policy
+from jaxbandit.policies.setting import as_family
+from jaxbandit.random.samplers import uniform
+from jaxbandit.random.streams import derived_seed
+from jaxbandit.results.estimate import Estimate, at_least, average
+from jaxbandit.solvers.questions import as_question, asks_best_arm, checked_question, has_ties
+from jaxbandit.user_code.compiled import jit
+
+Point = dict[str, Any]
+
+_ARGUMENTS_RATE, _PARAMETERS_RATE, _MEANS_RATE = 0.1, 0.02, 0.05
+# Of fresh batches for the final figure: enough for its standard error, and few enough to be quick.
+_LEAST_DRAWS, _MOST_DRAWS = 32, 256
+_LEAST_SHARE = 2.0**-10  # of a step that would leave the range
+_MARGIN = 1e-3  # the share of its interval by which a mean stays clear of an end with no gradient
+
+
+def _adam(rate: float, steps: Any) -> optax.GradientTransformation:
+    """Adam ignores the scale of regret, and the decay averages the noise away."""
+    return optax.adam(optax.cosine_decay_schedule(rate, count("steps", steps)), b2=0.95)
+
+
+class Step(NamedTuple):
+    point: Any  # before the step
+    gradient: Any
+    loss: np.ndarray
+
+
+@full_precision()
+def descend(
+    loss: Callable[[Any, Array, Any], Array],
+    start: Any,
+    confine: Callable[[Any, Any], Any],
+    optimiser: Any,
+    steps: Any,
+    seed: Any,
+    progress: bool,
+    *,
+    data: Callable[[Array], Any] = lambda _: None,
+    noted: Callable[[Step], Any],
+    several: bool = False,
+) -> tuple[Any, Any]:
+    """Minimise `loss(point, key, data(key))`, with a fresh key at each step.
+
+    `confine(point, proposal)` gives the next point. Returns the last one, and what was `noted` of
+    each step, as [steps, ...]. With `several`, points have a first axis of starts.
+    """
+    if not (hasattr(optimiser, "init") and hasattr(optimiser, "update")):
+        raise TypeError(f"optimiser must be one such as optax.adam(0.1), got {optimiser!r}")
+    optimiser = optax.with_extra_args_support(optimiser)
+
+    def update(point: Any, state: Any, *arguments: Any) -> tuple:
+        value, gradient = jax.value_and_grad(loss)(point, *arguments)
+        extras = {"value": value, "grad": gradient, "value_fn": lambda x: loss(x, *arguments)}
+        updates, state = optimiser.update(gradient, state, point, **extras)
+        return confine(point, optax.apply_updates(point, updates)), state, gradient, value
+
+    take_step = jax.jit(jax.vmap(update, (0, 0, None, None)) if several else update)
+    # A weakly typed number loses that in the first step, and the second would compile again.
+    point, history = jax.tree.map(strongly_typed, start), []
+    state = (jax.vmap(optimiser.init) if several else optimiser.init)(point)
+    bar = tqdm(range(count("steps", steps)), disable=not flag("progress", progress), leave=False)
+    with bar:
+        for number in bar:
+            visited, key = point, derived_seed(seed, number)
+            point, state, *found = take_step(point, state, key, data(key))
+            step = Step(*jax.device_get((visited, *found)))
+            if not np.isfinite(step.loss).all():
+                raise ValueError(
+                    f"the objective is not finite at step {number}: a run was invalid or reached "
+                    "max_rounds, or the policy refused the point"
+                )
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(step.gradient)):
+                raise ValueError(
+                    f"there is no gradient at step {number}: an argument is at the edge of its "
+                    "range, the weights have a NaN slope, or an arm is constant, which needs "
+                    'method="differences"'
+                )
+            history.append(noted(step))
+            bar.set_postfix(value=f"{abs(step.loss.min()):.4g}", refresh=False)
+    return point, jax.tree.map(lambda *rows: np.stack(rows), *history)
+
+
+def _goal(horizon: Any, delta: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of `Objective.of`."""
+    if (horizon is None) == (delta is None):
+        raise TypeError("give either horizon, for regret, or delta, for stopping times")
+    if np.ndim(delta):
+        raise ValueError(f"delta must be one risk, got {delta!r}")
+    return options | ({"horizon": horizon} if delta is None else {"delta": delta})
+
+
+@precise
+def _loss(problem: Problem, policy: Policy, **goal: Any) -> Array:
+    objective = Objective.of("horizon" in goal, problem, policy, **goal)
+    return jnp.mean(expectation(objective.replace(for_descent=True)))
+
+
+def _measure(records: Records, trial: int, seed: Any, **goal: Any) -> tuple[Estimate, Callable]:
+    """The mean over the batch, on a seed that no step and no other trial has used.
+
+    Also gives the least error that lock-ins allow, as a function of the runs on each instance.
+    """
+    seed = derived_seed(seed, -1 - trial)
+    objective = Objective.of("horizon" in goal, *records, seed=seed, **goal)
+    outcomes = objective.simulated().outcomes
+    found = average(outcomes.reshape(-1, outcomes.shape[-1]).mean(axis=0), True, 0)
+    return found, functools.partial(lock_in_error, objective, found.value, pooled=True)
+
+
+class TunedPolicy(NamedTuple):
+    policy: Policy
+    value: Array  # the mean over instances, on seeds that the search has not seen
+    stderr: Array
+    history: dict[str, Any]  # "value": [steps]; "arguments": each one's values, [steps, ...]
+
+
+@precise
+def tune(
+    problem: Problem | Callable[[Array], Problem],
+    policy: Policy,
+    *,
+    horizon: int | None = None,
+    delta: float | None = None,
+    arguments: str | Sequence[str] | None = None,
+    steps: int = 100,
+    runs: int = 1024,
+    final_runs: int = 8192,
+    optimiser: Any = None,
+    seed: Any = 0,
+    progress: bool = True,
+    **options: Any,
+) -> TunedPolicy:
+    """Lower the mean over `problem`'s batch of regret at `horizon`, or of the time at `delta`.
+
+    If the search ends worse than it began, on fresh runs, the answer is `policy` itself.
+
+    Args:
+        problem: a batch of instances, or a function of a key that draws one for each step.
+        policy: its arguments and `parameters()` are the starting point.
+        arguments: the names of those to tune; by default all that are continuous.
+        steps, runs: each step has so many runs on each instance, on its own seed from `seed`.
+        final_runs: on each instance of a batch; with a function, in all, on fresh instances.
+        optimiser: any of optax's. It sees a dict by name: parameters as they are, a location in
+            units of the smallest gap, and another argument by its log-odds between the ends of its
+            range, or its log-distance from the only one. A step out of the range is shortened.
+        progress: show a bar.
+        options: for `expected_regret` or `expected_stopping_time`.
+
+    >>> arms, policy = jb.Bernoulli([0.9, 0.1]), jb.EpsilonGreedy(0.8)
+    >>> found = jb.tune(arms, policy, horizon=20, steps=10, runs=256, final_runs=256)
+    >>> bool(found.policy.epsilon < 0.8)
+    True
+    """
+    goal, policy = _goal(horizon, delta, options), checked_policy(policy)
+    final_runs = count("final_runs", final_runs)
+    checked = checked_problem if horizon is None else checked_any_problem
+    draw = problem if callable(problem) and not isinstance(problem, type | Record) else None
+    fixed = None if draw else checked(problem)
+
+    def instances(key: Array) -> Any:
+        # A key of their own, since the runs' noise comes from this one.
+        return checked(draw(derived_seed(key, 0))) if draw else fixed
+
+    first = instances(derived_seed(seed, 0))
+    rounds = sampled_rounds(1 if horizon is None else count("horizon", horizon))
+    variables = _Variables(first, policy, arguments, smallest_gap(means_in(first, rounds)).mean())
+
+    def measure(policy: Policy, runs: int, trial: int) -> Estimate:
+        if not draw:
+            found, least = _measure((first, policy), trial, seed, runs=runs, **goal)
+            return at_least(found, least(runs))
+        # The error is that among whole draws, since the instances of one need not be independent.
+        size, values, errors = math.prod(first.batch_shape), [], []
+        draws = int(np.clip(math.ceil(runs / size), _LEAST_DRAWS, _MOST_DRAWS))
+        each = math.ceil(runs / (draws * size))
+        for i in range(draws):
+            records = instances(derived_seed(seed, -1 - i)), policy
+            found, least = _measure(records, trial + i, seed, runs=each, **goal)
+            values.append(found.value)
+            errors.append(least(each * draws))
+        return at_least(average(np.array(values), True, 0), np.mean(errors))
+
+    def noted(step: Step) -> tuple:
+        felt = {name: any(map(np.any, jax.tree.leaves(x))) for name, x in step.gradient.items()}
+        return {name: step.point[name] for name in variables.arguments}, felt, step.loss
+
+    def loss(point: Point, key: Array, problem: Problem) -> Array:
+        return _loss(problem, variables.policy_at(point), runs=runs, seed=key, **goal)
+
+    optimiser = variables.default_optimiser(steps) if optimiser is None else optimiser
+    search = variables.start, variables.confined, optimiser, steps, seed, progress
+    end, (points, felt, losses) = descend(loss, *search, data=instances, noted=noted)
+    if unfelt := [name for name, by_step in felt.items() if by_step.mean() < 0.5]:
+        message = (
+            f"at most steps no run felt a change in {', '.join(unfelt)}, so the search there was "
+            "blind: start from another value, or raise runs"
+        )
+        warn(RuntimeWarning(message))
+    tuned = checked_policy(variables.policy_at(end))
+    history = {"arguments": jax.device_get(variables.arguments_at(points)), "value": losses}
+    # On runs of their own, since the luck that wins a comparison would flatter the final figure.
+    before, after = (measure(x, max(final_runs, runs), _MOST_DRAWS).value for x in (policy, tuned))
+    best = tuned if after <= before else policy
+    return TunedPolicy(best, *measure(best, final_runs, 0), history)
+
+
+class _Variables:
+    """A policy's fields by name: `parameters()` as they are, and arguments on even scales.
+
+    In a tree of parameters, None stands for each leaf that is no array of floats.
+    """
+
+    def __init__(self, problem: Problem, policy: Policy, names: Any, gap: Array) -> None:
+        kind, self.problem, self.policy, self.gap = type(policy).__name__, problem, policy, gap
+        if policy.batch_shape:
+            raise ValueError(f"tune takes one policy, but {kind} has batch {policy.batch_shape}")
+        arguments = {name: leaf for name, leaf, _ in numeric_fields(policy) if _is_float(leaf)}
+        start: Point = {name: jnp.zeros_like(value) for name, value in arguments.items()}
+        for name, tree in parameter_fields(policy):
+            floats = jax.tree.map(lambda x: jnp.asarray(x) if _is_float(x) else None, tree)
+            start |= {name: floats} if jax.tree.leaves(floats) else {}
+        if not start:
+            raise ValueError(
+                f"{policy!r} has no continuous argument to tune: give a starting value, as in "
+                "UCB(sigma=...). Whole numbers have no gradient, so sweep them"
+            )
+        names = [names] if isinstance(names, str) else list(start if names is None else names)
+        if not names:
+            raise ValueError("arguments is empty, so there is nothing to tune")
+        for name in names:
+            one_of(f"continuous argument of {kind}", name, start)
+        self.start = {name: x for name, x in start.items() if name in names}
+        self.arguments = {name: x for name, x in arguments.items() if name in names}
+        # The policy's fields come last, and so take the names that it shares with the problem.
+        self.places = {x.name: place for place, x in enumerate(fields_of((problem, policy)))}
+        self.room = {name: _room((problem, policy), self.places[name]) for name in self.arguments}
+
+    def default_optimiser(self, steps: Any) -> optax.GradientTransformation:
+        rates = {
+            x: _ARGUMENTS_RATE if x in self.arguments else _PARAMETERS_RATE for x in self.start
+        }
+        optimisers: dict = {name: _adam(rate, steps) for name, rate in rates.items()}
+        return optax.partition(optimisers, {name: name for name in rates})
+
+    def arguments_at(self, point: Point) -> dict[str, Array]:
+        return {
+            name: value + point[name] * self.gap
+            if is_location(name)
+            else _moved(value, point[name], *self.room[name])
+            for name, value in self.arguments.items()
+        }
+
+    def policy_at(self, point: Point) -> Policy:
+        fields, changed = fields_of([self.policy]), {}
+        for name, tree in (point | self.arguments_at(point)).items():
+            places = [
+                place
+                for place, field in enumerate(fields)
+                if f"{field.name}.".startswith(f"{name}.") and _is_float(field.value)
+            ]
+            changed |= dict(zip(places, jax.tree.leaves(tree), strict=True))
+        return with_leaves(self.policy, changed)
+
+    def confined(self, point: Point, proposal: Point) -> Point:
+        """The step is halved until the policy is valid, and each argument can move both ways."""
+
+        def part(share: Array) -> Point:
+            return jax.tree.map(lambda old, new: new + (1 - share) * (old - new), point, proposal)
+
+        def is_too_long(share: Array) -> Array:
+            records = self.problem, self.policy_at(part(share))
+            inside = [is_inside(records, self.places[name]).all() for name in self.arguments]
+            return (share > _LEAST_SHARE) & ~jnp.array(
+                [suits_problem(*records).all(), *inside]
+            ).all()
+
+        share = jax.lax.while_loop(is_too_long, lambda share: share / 2, jnp.asarray(1.0))
+        return choose_tree(share > _LEAST_SHARE, part(share), point)
+
+
+@functools.partial(jit, static_argnames="place")
+def _room(records: Records, place: int) -> tuple[Array, Array]:
+    """How far an argument may rise and fall. A positive one stays so."""
+    value = fields_of(records)[place].value
+    found = jax.vmap(lambda x: x.distances_to_ends(records))(coordinates_at(records, (place,)))
+    above, below = found.reshape(value.size, 2, -1).min(axis=-1).T.reshape(2, *value.shape)
+    return above, jnp.where((value > 0) & (below > 0.99 * value), value, below)
+
+
+def _moved(value: Array, x: Array, above: Array, below: Array) -> Array:
+    """x moves the log-odds between the two ends, or the log-distance from the only one."""
+    is_free = jnp.isinf(above) & jnp.isinf(below)
+    # In the lower half of its range it starts as fast as its logarithm would move it.
+    log = x * jnp.where(is_free, 0, 1 + jnp.minimum(below / above, 1))
+    slowness = jnp.where(is_free, 1, 1 / below + jnp.exp(log) / above)
+    moved = value + jnp.where(is_free, x, jnp.expm1(log) / slowness)
+    # This form keeps its digits on the way to 0.
+    return jnp.where(below == value, jnp.exp(log) * (1 + value / above) / slowness, moved)
+
+
+def _is_float(leaf: Any) -> bool:
+    return is_array_part(leaf) and jnp.issubdtype(leaf.dtype, np.floating)
+
+
+class HardestInstance(NamedTuple):
+    problem: Family  # the hardest of the candidates
+    value: Array  # on seeds that neither the search nor the choice has seen
+    stderr: Array
+    candidates: Array  # [starts, K]: where each start ended, or began if that is harder
+    candidate_values: Array  # [starts]
+    history: dict[str, np.ndarray]  # "means": [steps, starts, K]; "value": [steps, starts]
+
+
+def hardest_instance(
+    family: Any,
+    policy: Policy | Callable[[Array], Policy],
+    *,
+    lower: Any,
+    upper: Any,
+    horizon: int | None = None,
+    delta: float | None = None,
+    starts: int = 8,
+    steps: int = 100,
+    runs: int = 512,
+    final_runs: int = 8192,
+    optimiser: Any = None,
+    seed: Any = 0,
+    progress: bool = True,
+    **options: Any,
+) -> HardestInstance:
+    """Climb to the means that give the most regret at `horizon`, or the longest time at `delta`.
+
+    `steps`, `runs`, `final_runs`, `seed`, `progress` and `options` are those of `tune`.
+
+    Args:
+        family: the kind of arms, as `Bernoulli` or `Gaussian(sigma=2)`.
+        policy: a policy, or a function of the means that gives one.
+        lower, upper: bounds on each arm's mean. Equal bounds fix it.
+        starts: how many climbs to make at once.
+        optimiser: any of optax's. It sees each mean as a share of its interval, from 0 to 1.
+
+    >>> sizes = {"horizon": 20, "starts": 1, "steps": 40, "runs": 16, "final_runs": 16}
+    >>> found = jb.hardest_instance(jb.Gaussian, jb.Uniform(), lower=[0, -1], upper=0, **sizes)
+    >>> found.problem.means.tolist(), float(found.value)
+    ([0.0, -1.0], 10.0)
+    """
+    goal, family = _goal(horizon, delta, options), _searchable(family)
+    lower, upper = _checked_bounds(family, lower, upper)
+    count("final_runs", final_runs)
+    if horizon is None and not options.get("tolerance"):
+        _require_one_answer(lower, upper, options.get("question"))
+    free, edges = np.flatnonzero(upper > lower), family.reward_range
+    least = np.where(np.isin(lower[free], edges), _MARGIN, 0)
+    most = np.where(np.isin(upper[free], edges), 1 - _MARGIN, 1)
+
+    def means_at(shares: Array) -> Array:
+        # A line search may look outside the bounds, where the slope stays that of the edge.
+        fixed = jax.lax.stop_gradient(shares)
+        shares = jnp.clip(fixed, least, most) + (shares - fixed)
+        moved = jnp.asarray(lower).at[free].add(shares * (upper - lower)[free])
+        return moved + jax.lax.stop_gradient(jnp.minimum(moved, upper) - moved)
+
+    def experiment(means: Any) -> tuple[Family, Policy]:
+        make: Any = policy if callable(policy) and not isinstance(policy, Policy | type) else None
+        return family.replace(means=means), checked_policy(make(means) if make else policy)
+
+    def loss(shares: Array, key: Array, _: None) -> Array:
+        return -_loss(*experiment(means_at(shares)), runs=runs, seed=key, **goal)
+
+    def measure(means: Array, trial: int) -> tuple[Estimate, Callable]:
+        return _measure(experiment(means), trial, seed, runs=final_runs, **goal)
+
+    experiment((lower + upper) / 2)  # bad arguments raise here: traced, they would only give NaN
+    # A Latin hypercube: along each mean, one start in the middle of each of as many slices.
+    lots = uniform(derived_seed(seed, -3), (count("starts", starts), len(free)))
+    start = (jnp.argsort(lots, axis=0) + 0.5) / len(lots)
+    optimiser = _adam(_MEANS_RATE, steps) if optimiser is None else optimiser
+    search = start, lambda _, x: jnp.clip(x, least, most), optimiser, steps, seed, progress
+    ends, (visited, _, losses) = descend(loss, *search, noted=tuple, several=True)
+    all_means = jnp.vectorize(means_at, signature="(f)->(k)")
+    # A climb that has gone downhill, by more than noise explains, gives way to its start.
+    both = all_means(jnp.stack([ends, visited[0]]))
+    values, errors = np.moveaxis(np.array([[measure(m, 0)[0] for m in row] for row in both]), -1, 0)
+    is_worse = values[0] + np.nan_to_num(errors[0]) < values[1]
+    candidates = jnp.where(is_worse[:, None], both[1], both[0])
+    values = jnp.where(is_worse, values[1], values[0])
+    final, least_error = measure(hardest := candidates[jnp.argmax(values)], 1)
+    final = at_least(final, least_error(final_runs))
+    history = {"means": np.asarray(all_means(visited)), "value": -losses}
+    return HardestInstance(family.replace(means=hardest), *final, candidates, values, history)
+
+
+def _searchable(family: Any) -> Family:
+    kind = family if isinstance(family, type) else type(family)
+    if issubclass(kind, Empirical):
+        raise TypeError(
+            "hardest_instance moves the means, but an Empirical's follow from its data: search a "
+            "family such as Gaussian"
+        )
+    if issubclass(kind, Environment):
+        raise TypeError(
+            "hardest_instance searches arms that never change: for an environment, climb jax.grad "
+            "of expected_regret in its fields"
+        )
+    return as_family(family)
+
+
+def _checked_bounds(family: Family, lower: Any, upper: Any) -> tuple[np.ndarray, np.ndarray]:
+    lower, upper = real_array("lower", lower), real_array("upper", upper)
+    shape = broadcast_named({"lower": lower.shape, "upper": upper.shape})
+    if len(shape) != 1 or family.batch_shape:
+        raise ValueError("lower and upper must list a bound for each arm of one instance")
+    lower, upper = np.broadcast_arrays(lower, upper)
+    for name, bound in (("lower", lower), ("upper", upper)):
+        within = family.admits(bound) | (np.isin(bound, family.reward_range) & np.isfinite(bound))
+        require(within, f"{name} must hold means of {type(family).__name__} arms", bound)
+    require(lower <= upper, "lower must not exceed upper", lower)
+    require(np.any(lower < upper), "lower equals upper, so there is nothing to search")
+    return lower, upper
+
+
+def _require_one_answer(lower: np.ndarray, upper: np.ndarray, question: Any) -> None:
+    """The search would climb to a tie, in compiled steps of up to max_rounds rounds each."""
+    question = checked_question(question, len(lower))
+    if question is not None and question.batch_shape:
+        raise ValueError(f"hardest_instance takes one question, got a batch: {question!r}")
+    # Each pair comes closest in a corner where one arm goes one way, and the rest the other.
+    alone = np.eye(len(lower), dtype=bool)
+    corners = jnp.where(np.concatenate([alone, ~alone]), lower, upper)
+    answers = jax.vmap(as_question(question).answer)(corners)
+    if (answers != answers[0]).any() or jax.vmap(lambda x: has_ties(question, x))(corners).any():
+        tied = "the best arms" if asks_best_arm(question) else f"means that {question!r} must part"
+        raise ValueError(
+            f"lower and upper let {tied} tie, where the stopping time is infinite: keep their "
+            "bounds apart, or give a tolerance"
+        )
