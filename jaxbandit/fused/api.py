@@ -1,8 +1,11 @@
-"""The compiler as JAX sees it."""
+"""The compiler as JAX sees it, and the self-test of a kernel's first launches."""
 
+import collections
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +14,16 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from jaxbandit.core.platforms import inner_jaxprs
 
-from .arrays import is_key
-from .backend.self_test import SelfTest
-from .program import Program, lower
-from .tracing import trace, trace_once
+from .backend.host import HostKernel
+from .program import Program, lower, lower_once
+from .rules.context import is_key
 
 Step = Callable[..., Any]
 OnFailure = Callable[[Exception], None]
 
-_TARGETS = "cpu", "one-lane", "cuda"
-
-
-class _Options(NamedTuple):
-    target: str
-    threads: int
-    on_failure: OnFailure | None
+_TESTED_RUNS = 4  # at each end; the last ones fill no whole vector, and may wait for scratch
+_TEST_SECONDS = 0.1  # that testing one kernel may cost
+_seconds_tested: dict[Hashable, float] = collections.defaultdict(float)
 
 
 def check(
@@ -35,15 +33,12 @@ def check(
 
     The leaves of `state` and `inputs` give the shapes and dtypes of one lane.
     """
-    _require_target(target)
-    return lower(trace(step, running, state, inputs, shared), target).operations
+    return lower(step, running, state, inputs, shared, target).operations
 
 
 def ptx(step: Step, running: Step, state: Any, inputs: Any, *, shared: Any = None) -> str:
     """The GPU kernel's text, for the shapes and dtypes of one lane."""
-    from .backend import cuda
-
-    return cuda.kernel_for(lower(trace(step, running, state, inputs, shared), "cuda")).ptx
+    return _kernel(lower(step, running, state, inputs, shared, "cuda"), 1, 1).ptx
 
 
 def repeat(
@@ -67,11 +62,10 @@ def repeat(
     With `on_failure`, the kernel's first launches take a self-test. It is given any error in
     compiling or launching, which XLA passes on only as text.
     """
-    _require_target(target)
     state, inputs, shared = jax.tree.map(jnp.asarray, (state, inputs, shared))
     one_state, one_input = _one_lane((state, inputs))
-    program = lower(trace(step, running, one_state, one_input, shared), target)
-    return _run(program, _Options(target, threads, on_failure), state, inputs, shared)
+    program = lower(step, running, one_state, one_input, shared, target)
+    return _run(program, threads, on_failure, state, inputs, shared)
 
 
 def each(
@@ -87,10 +81,10 @@ def each(
     Such a kernel compiles in a small part of the time that XLA needs for the same function.
     """
     inputs, shared = jax.tree.map(jnp.asarray, (inputs, shared))
-    traced = trace_once(function, _one_lane(inputs), shared)
+    program, result = lower_once(function, _one_lane(inputs), shared)
     lanes = len(jax.tree.leaves(inputs)[0])
-    results = jax.tree.map(lambda x: jax.ShapeDtypeStruct((lanes, *x.shape), x.dtype), traced.state)
-    return _run(lower(traced), _Options("one-lane", threads, on_failure), results, inputs, shared)
+    results = jax.tree.map(lambda x: jax.ShapeDtypeStruct((lanes, *x.shape), x.dtype), result)
+    return _run(program, threads, on_failure, results, inputs, shared)
 
 
 def kernels_in(jaxpr: Any) -> Iterator[Any]:
@@ -108,13 +102,14 @@ def _one_lane(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), tree)
 
 
-def _run(program: Program, options: _Options, state: Any, inputs: Any, shared: Any) -> Any:
+def _run(program: Program, threads: int, on_failure: OnFailure | None, *trees: Any) -> Any:
     """The new state. Of the old one, a program that runs once needs only the shapes."""
+    state, inputs, shared = trees
     rows = [_row(leaf) for leaf in jax.tree.leaves(state) if leaf.size]
     own = _buffers(inputs if program.once else (state, inputs))
     # A GPU gets constants from XLA: as bytes, since JAX may be unable to hold their dtype.
-    tables = [jnp.asarray(x.numbers.view("u1")) for x in program.tables if options.target == "cuda"]
-    launch = _launcher(program, options, rows)
+    tables = [jnp.asarray(x.numbers.view("u1")) for x in program.tables if program.target == "cuda"]
+    launch = _launcher(partial(_Callback, program, threads, on_failure), rows)
     new = iter(launch(own, _buffers(shared) + tables) if rows else ())
 
     def restore(leaf: jax.Array) -> jax.Array:
@@ -125,11 +120,6 @@ def _run(program: Program, options: _Options, state: Any, inputs: Any, shared: A
         return jax.random.wrap_key_data(data, impl="threefry2x32") if is_key(leaf) else data
 
     return jax.tree.map(restore, state)
-
-
-def _require_target(target: str) -> None:
-    if target not in _TARGETS:
-        raise ValueError(f"target must be one of {list(_TARGETS)}, not {target!r}")
 
 
 def _data(leaf: jax.Array) -> jax.Array:
@@ -146,50 +136,55 @@ def _row(leaf: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape[1:], dtype)
 
 
-def _kernel(program: Program, target: str, runs: int, threads: int) -> Any:
-    """A back end is imported when it is first used."""
-    if target == "cuda":
-        from .backend import cuda
+def _kernel(program: Program, runs: int, threads: int) -> Any:
+    if program.target != "cuda":
+        return HostKernel(program, runs, threads, vectors=program.target == "cpu")
+    from .backend import cuda  # only a GPU needs it
 
-        return cuda.kernel_for(program)
-    from .backend import host
-
-    return host.Job(program, runs, threads, vectors=target == "cpu")
+    return cuda.kernel_for(program)
 
 
 class _Callback:
     """What XLA calls. The results are the state, and then any scratch."""
 
-    def __init__(self, program: Program, options: _Options, runs: int) -> None:
-        self.aliased = 0 if program.once else program.state
-        self._state, self._options, self._runs, self._test = program.state, options, runs, None
+    def __init__(
+        self, program: Program, threads: int, on_failure: OnFailure | None, runs: int
+    ) -> None:
+        self._program, self._threads, self._on_failure, self._runs = (
+            program,
+            threads,
+            on_failure,
+            runs,
+        )
+        self.aliased, self._test = 0 if program.once else program.state, None
         with self._reporting():
-            self.kernel = _kernel(program, options.target, runs, options.threads)
-            if options.on_failure and options.target != "one-lane":
-                self._test = SelfTest(program, _kernel(program, "one-lane", runs, 1))
+            self.kernel = _kernel(program, runs, threads)
+            if on_failure and program.target != "one-lane":
+                self._test = partial(_self_test, program, HostKernel(program, runs, 1, False))
 
     def __call__(self, context: Any, results: list, *operands: Any) -> None:
-        buffers = [*results[: self._state], *operands[self.aliased :], *results[self._state :]]
+        state = self._program.state
+        buffers = [*results[:state], *operands[self.aliased :], *results[state:]]
         with self._reporting():
-            self.kernel.launch(context, buffers, self._runs, self._options.threads, self._test)
+            self.kernel.launch(context, buffers, self._runs, self._threads, self._test)
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # whatever LLVM or a driver may throw
-            if self._options.on_failure:
-                self._options.on_failure(error)
+            if self._on_failure:
+                self._on_failure(error)
             raise
 
 
-def _launcher(program: Program, options: _Options, rows: list) -> Callable:
+def _launcher(callback_for: Callable[[int], _Callback], rows: list) -> Callable:
     """The kernel as a JAX function of buffers, for which `vmap` only adds lanes."""
 
     @jax.custom_batching.custom_vmap
     def launch(own: list, shared: list) -> list[jax.Array]:
         runs = len(own[0])
-        callback = _Callback(program, options, runs)
+        callback = callback_for(runs)
         shapes = [jax.ShapeDtypeStruct((runs, *row.shape), row.dtype) for row in rows]
         if scratch := callback.kernel.scratch_bytes(runs):
             shapes.append(jax.ShapeDtypeStruct((scratch,), jnp.uint8))
@@ -199,8 +194,10 @@ def _launcher(program: Program, options: _Options, rows: list) -> Callable:
         return call(*own, *shared)[: len(rows)]
 
     @launch.def_vmap
-    def fold(size: int, batched: list, own: list, shared: list) -> tuple[list, list[bool]]:
-        marks = [True] * len(rows)
+    def batched_launch(
+        size: int, batched: list, own: list, shared: list
+    ) -> tuple[list, list[bool]]:
+        has_batch = [True] * len(rows)
         if any(batched[1]):  # these lanes share nothing, so each batch is a launch
 
             def one(i: jax.Array) -> list[jax.Array]:
@@ -209,12 +206,55 @@ def _launcher(program: Program, options: _Options, rows: list) -> Callable:
 
                 return launch(*jax.tree.map(pick, [own, shared], list(batched)))
 
-            return jax.lax.map(one, jnp.arange(size)), marks
+            return jax.lax.map(one, jnp.arange(size)), has_batch
 
         def merge(x: jax.Array, has_axis: bool) -> jax.Array:
             return jax.lax.collapse(x if has_axis else jax.lax.broadcast(x, [size]), 0, 2)
 
         results = launch(jax.tree.map(merge, own, batched[0]), shared)
-        return [x.reshape(size, -1, *x.shape[1:]) for x in results], marks
+        return [x.reshape(size, -1, *x.shape[1:]) for x in results], has_batch
 
     return launch
+
+
+def _self_test(
+    program: Program,
+    reference: HostKernel,
+    launch: Callable,
+    kernel: Hashable,
+    buffers: Sequence,
+    read: Callable,
+) -> None:
+    """Launch, and play some runs again in scalar code on the CPU, which must give the same bits.
+
+    `read(buffer, rows)` copies some rows to the host, or all of them for None.
+    """
+    if _seconds_tested[kernel] >= _TEST_SECONDS:
+        return launch()
+    runs = buffers[0].shape[0]
+    first = range(min(runs, _TESTED_RUNS))
+    ends = first, range(max(len(first), runs - _TESTED_RUNS), runs)
+
+    def sample(buffer: Any) -> np.ndarray:
+        return np.concatenate([read(buffer, rows) for rows in ends if rows])
+
+    began = time.thread_time()
+    expected = [*map(sample, buffers[: program.own])]
+    expected += [read(buffer, None) for buffer in buffers[program.own : program.leaves]]
+    reference.launch(None, expected, len(expected[0]), 1, None)
+    seconds = time.thread_time() - began
+    launch()
+    for found, right in zip(map(sample, buffers[: program.state]), expected):
+        if not _same(found, right):
+            raise RuntimeError(
+                "the kernel disagrees with its scalar code on the CPU, in an array of "
+                f"{found.dtype}{list(found.shape[1:])}"
+            )
+    _seconds_tested[kernel] += seconds
+
+
+def _same(found: np.ndarray, right: np.ndarray) -> bool:
+    if found.dtype.kind != "f":
+        return np.array_equal(found, right)
+    # A GPU keeps the denormal doubles that a CPU flushes.
+    return np.allclose(found, right, rtol=0, atol=np.finfo(found.dtype).tiny, equal_nan=True)

@@ -1,30 +1,28 @@
-"""Lower the jaxprs of `step` and `running` into the graph of one lane's whole loop."""
+"""Trace a kernel's functions for one lane, and lower them to the graph of its whole loop."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from .arrays import AnyArray, array, carried, element_type, is_key, unflatten
-from .graph import BOOL, Graph, Value
-from .limits import (
-    MAX_ELEMENTS,
-    MAX_LEAVES,
-    MAX_OPERATIONS,
-    MAX_UNROLLED,
-    require_at_most,
-)
-from .long.array import Long, is_long
-from .long.memory import Buffer, Table
-from .rules import Site, keys
+from jaxbandit.core.platforms import in_kernel, lowered_jaxpr
+
+from .arrays import MAX_ELEMENTS, AnyArray, Long, array, carried, element_type, is_long, unflatten
+from .graph import BOOL, MAX_OPERATIONS, UINT32, Graph, Unsupported, Value, require_at_most
+from .memory import MAX_UNROLLED, Buffer, Table
+from .rules import control, elementwise, indexing, reductions  # noqa: F401 (they fill the table)
+from .rules.context import Context, is_key
 from .schedule import Schedule
-from .tracing import Traced
+
+_TARGETS = "cpu", "one-lane", "cuda"
+_MAX_LEAVES = 500  # each is a pointer, and a CUDA kernel takes 4096 bytes of arguments
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """Where a scalar lives in memory: at `buffer[run * stride + offset]`."""
 
     buffer: int
@@ -35,6 +33,7 @@ class Place:
 
 @dataclass(eq=False)
 class Program:
+    target: str
     # The buffers, one for each leaf that is not empty, are the state's, the inputs' and the shared.
     state: int
     own: int  # the first two kinds, which have a row for each run
@@ -42,7 +41,7 @@ class Program:
     tables: list[Table]  # the buffers after those
     entry: Schedule  # whether a run is running, from memory
     main: Schedule  # whether it still runs when the loop ends, then the state
-    stores: list[Place]  # of the state's scalars
+    stores: list[Location]  # of the state's scalars
     operations: int  # in one step; those of an inner loop or a sweep count once
     once: bool  # whether each run takes exactly one step
 
@@ -51,57 +50,95 @@ class Program:
         return self.leaves + len(self.tables)
 
 
+def lower(
+    step: Callable, running: Callable, state: Any, inputs: Any, shared: Any, target: str
+) -> Program:
+    """`while running(state, inputs): state = step(state, inputs)`, given shapes and dtypes."""
+    if target not in _TARGETS:
+        raise ValueError(f"target must be one of {list(_TARGETS)}, not {target!r}")
+    shapes = _shapes((state, inputs, shared))
+    arguments = shapes[:2] if shared is None else shapes
+    stepper = _trace("step", step, arguments, shapes[0])[0]
+    tester = _trace("running", running, arguments, jax.ShapeDtypeStruct((), BOOL))[0]
+    return _lower(stepper, tester, shapes, target)
+
+
+def lower_once(function: Callable, inputs: Any, shared: Any) -> tuple[Program, Any]:
+    """`state = function(inputs, shared)`, and the shapes of that state."""
+    arguments = _shapes((inputs, shared))
+    jaxpr, state = _trace("function", function, arguments)
+    return _lower(jaxpr, None, (_shapes(state), *arguments), "one-lane"), state
+
+
+def _shapes(tree: Any) -> Any:
+    require_at_most(_MAX_LEAVES, len(jax.tree.leaves(tree)), "arrays in the state and inputs")
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+
+
+def _described(tree: Any) -> tuple:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, [f"{leaf.dtype}{list(leaf.shape)}" for leaf in leaves]
+
+
+def _trace(name: str, function: Callable, arguments: tuple, expected: Any = ...) -> tuple[Any, Any]:
+    with in_kernel(True):
+        traced = jax.jit(function).trace(*arguments)
+        jaxpr, result = lowered_jaxpr(traced), traced.out_info
+    if len(jaxpr.in_avals) > len(jax.tree.leaves(arguments)):
+        raise Unsupported(f"the fused engine's {name} closes over a traced value; make it an input")
+    if expected is not ... and _described(result) != _described(expected):
+        raise TypeError(f"{name} must return {_described(expected)}, not {_described(result)}")
+    return jaxpr, result
+
+
 @np.errstate(all="ignore")  # constants fold to infinities and NaN as they should
-def lower(traced: Traced, target: str = "cpu") -> Program:
-    state, inputs, shared = map(jax.tree.leaves, (traced.state, traced.inputs, traced.shared))
-    avals, count, once = [*state, *inputs, *shared], len(state), traced.running is None
-    # A loop needs scratch, which on a GPU is far slower than registers.
-    site = Site(Graph(unrolls_all=target == "cuda").constant(True, BOOL))
-    loads = _loads(site.graph, avals, count + len(inputs))
+def _lower(step: Any, running: Any, shapes: tuple, target: str) -> Program:
+    """Without `running`, the step is taken once, and does not read the state."""
+    state, inputs, shared = map(jax.tree.leaves, shapes)
+    avals, count, once = [*state, *inputs, *shared], len(state), running is None
+    # A rolled loop needs scratch, which on a GPU is far slower than registers.
+    ctx = Context(Graph(always_unrolls=target == "cuda").constant(True, BOOL))
+    loads = _loads(ctx.graph, avals, count + len(inputs))
     scalars = sum(aval.size for aval, x in zip(avals, loads) if not isinstance(x, Long))
     require_at_most(MAX_ELEMENTS, scalars, "elements in the state's and inputs' short arrays")
 
+    def converted(rule: Callable, x: AnyArray, aval: Any) -> AnyArray:
+        """The loop holds a short array of keys as their halves."""
+        return rule(ctx, x) if is_key(aval) and not isinstance(x, Long) else x
+
     def call(jaxpr: Any, current: Sequence[AnyArray]) -> list[Any]:
         stored = [*zip([*current, *loads[count:]], avals)][count if once else 0 :]
-        results = site.call(jaxpr, *(keys.wrap(site, x) if _split(x, a) else x for x, a in stored))
-        typed = zip(results, jaxpr.out_avals)
-        return [keys.unwrap(site, x) if _split(x, aval) else x for x, aval in typed]
+        results = ctx.call(jaxpr, *(converted(elementwise.wrap, *pair) for pair in stored))
+        return [converted(elementwise.unwrap, *pair) for pair in zip(results, jaxpr.out_avals)]
 
     def runs(current: Sequence[AnyArray], first: bool) -> Value:
-        return site.active.like(first) if once else call(traced.running, current)[0].item()
+        return ctx.active.like(first) if once else call(running, current)[0].item()
 
     def body(variables: list[Value]) -> list[Value]:
-        new = call(traced.step, unflatten(variables[1:], loads[:count]))
-        return [runs(new, False), *carried(new, site.active, variables[1:])]
-
-    def buffers(leaves: Sequence[Any]) -> int:
-        return sum(aval.size > 0 for aval in leaves)
+        new = call(step, unflatten(variables[1:], loads[:count]))
+        return [runs(new, False), *carried(new, ctx.active, variables[1:])]
 
     entry = Schedule([runs(loads[:count], True)])
-    starts = carried(loads[:count], site.active)
+    starts = carried(loads[:count], ctx.active)
     unread = [x.like(0) if once and not x.size else x for x in starts]
-    results = site.graph.loop([site.active, *unread], body)
+    results = ctx.graph.loop([ctx.active, *unread], body)
     main = Schedule(results, results[0].args[0].detail)
     require_at_most(MAX_OPERATIONS, main.operations(), "scalar operations in a step")
     sources = dict.fromkeys(slot.source for x in (entry, main) for slot in x.slots.values())
     program = Program(
-        buffers(state),
-        buffers([*state, *inputs]),
-        buffers(avals),
-        [source for source in sources if isinstance(source, Table)],
-        entry,
-        main,
-        [x.detail for x in starts if not x.size],
-        main.operations(hoisted=False),
-        once,
+        target=target,
+        state=sum(aval.size > 0 for aval in state),
+        own=sum(aval.size > 0 for aval in state + inputs),
+        leaves=sum(aval.size > 0 for aval in avals),
+        tables=[source for source in sources if isinstance(source, Table)],
+        entry=entry,
+        main=main,
+        stores=[x.detail for x in starts if not x.size],
+        operations=main.operations(hoisted=False),
+        once=once,
     )
-    require_at_most(MAX_LEAVES, program.buffers, "arrays in the state, inputs and constants")
+    require_at_most(_MAX_LEAVES, program.buffers, "arrays in the state, inputs and constants")
     return program
-
-
-def _split(x: AnyArray, aval: Any) -> bool:
-    """Whether the loop holds an array of keys as their words."""
-    return is_key(aval) and not isinstance(x, Long)
 
 
 def _loads(graph: Graph, avals: Sequence[Any], own: int) -> list[AnyArray]:
@@ -115,9 +152,11 @@ def _loads(graph: Graph, avals: Sequence[Any], own: int) -> list[AnyArray]:
             loads.append(Long.of(memory, shape))
         else:
             if is_key(aval):
-                dtype, shape = keys.WORD, (*shape, 2)
-            size = int(np.prod(shape))
-            places = [Place(buffer, 0 if shared else size, k, dtype) for k in range(size)]
-            loads.append(array([graph.node("load", dtype, (), place) for place in places], shape))
+                dtype, shape = UINT32, (*shape, 2)
+            size = math.prod(shape)
+            locations = [Location(buffer, 0 if shared else size, k, dtype) for k in range(size)]
+            loads.append(
+                array([graph.node("load", dtype, (), location) for location in locations], shape)
+            )
         buffer += aval.size > 0
     return loads

@@ -230,8 +230,8 @@ def control(n, v):
     }
 
 
-def keys(words, n):
-    key, fixed = random.wrap_key_data(words), random.key(5)
+def keys(data, n):
+    key, fixed = random.wrap_key_data(data), random.key(5)
     carried = lax.while_loop(
         lambda s: s[0] < n % 3, lambda s: (s[0] + 1, random.split(s[1])[1]), (0, key)
     )
@@ -245,12 +245,12 @@ def keys(words, n):
     widths = (1, 4, 8) if jax.config.jax_enable_x64 else (1, 2, 4)
     return jax.tree.map(random.key_data, derived) | {
         "bits": [random.bits(key, (2,), f"u{width}") for width in widths],
-        "raw": threefry2x32_p.bind(*words, *words[::-1]),
+        "raw": threefry2x32_p.bind(*data, *data[::-1]),
     }
 
 
-def samplers(words, p):
-    key = random.wrap_key_data(words)
+def samplers(data, p):
+    key = random.wrap_key_data(data)
     return {
         "reals": [draw(key, (2,)) for draw in (random.uniform, random.normal, random.gumbel)],
         "exponential": random.exponential(key),

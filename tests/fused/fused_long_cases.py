@@ -102,8 +102,8 @@ def control(v, n):
     }
 
 
-def keys(words, n):
-    key = random.wrap_key_data(words)
+def keys(data, n):
+    key = random.wrap_key_data(data)
     many = random.split(key, N)
     derived = {
         "split": many,
@@ -115,7 +115,7 @@ def keys(words, n):
     }
     counts = jnp.arange(N, dtype="u4")
     return jax.tree.map(random.key_data, derived) | {
-        "raw": threefry2x32_p.bind(*(word + counts for word in (*words, *words)))
+        "raw": threefry2x32_p.bind(*(half + counts for half in (*data, *data)))
     }
 
 

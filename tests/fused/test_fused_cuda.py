@@ -13,9 +13,8 @@ from fused_harness import as_loop, one_lane, pairs
 
 from jaxbandit import fused
 from jaxbandit.core.platforms import enable_x64
-from jaxbandit.fused.backend import cuda, cuda_driver
+from jaxbandit.fused.backend import cuda
 from jaxbandit.fused.program import lower
-from jaxbandit.fused.tracing import trace
 
 SHORT = "booleans", "float64", "int8", "uint64", "control", "samplers"
 LONG = "long indexing", "long control", "long 64-bit"
@@ -96,11 +95,11 @@ class Driver:
 
 
 def launch(monkeypatch, driver, streams, runs=130):
-    monkeypatch.setattr(cuda_driver, "library", lambda: driver)
+    monkeypatch.setattr(cuda, "library", lambda: driver)
     monkeypatch.setattr(cuda, "_compiled", cuda.Kernel)
     scalar = one_lane(np.ones(1, "i4"))
     kernel = cuda.kernel_for(
-        lower(trace(lambda x, _: x + 1, lambda x, end: x < end, scalar, scalar))
+        lower(lambda x, _: x + 1, lambda x, end: x < end, scalar, scalar, None, "cuda")
     )
     buffers = [
         SimpleNamespace(

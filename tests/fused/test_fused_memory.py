@@ -15,10 +15,9 @@ from jax import lax, random
 
 from jaxbandit import fused
 from jaxbandit.fused.backend import cuda, host
+from jaxbandit.fused.backend.access import Layout
 from jaxbandit.fused.backend.instructions import Lanes
-from jaxbandit.fused.backend.layout import Layout
 from jaxbandit.fused.program import lower
-from jaxbandit.fused.tracing import trace
 
 ENDS = np.random.default_rng(0).integers(-3, 90, 21, dtype="i4")  # a vector, and twins in the next
 
@@ -121,7 +120,7 @@ def test_the_masks_of_other_processors(name, lanes, monkeypatch):
 
 
 def test_a_gpu_thread_takes_several_runs_when_scratch_is_short(monkeypatch):
-    monkeypatch.setattr(cuda, "_MOST_SCRATCH", 4 * Layout(lowered(sweep)).seat_bytes)
+    monkeypatch.setattr(cuda, "_MOST_SCRATCH", 4 * Layout(lowered(sweep)).column_bytes)
     with mock_gpu() as driver:
         assert_same_state(repeat(sweep, *problem(), "cuda"), in_jax(sweep, *problem()))
     assert [launch.blocks * launch.threads for launch in driver.launches] == [4]
@@ -129,13 +128,13 @@ def test_a_gpu_thread_takes_several_runs_when_scratch_is_short(monkeypatch):
 
 def lowered(step, length=40):
     state, inputs, shared = problem(length, ENDS[:1])
-    return lower(trace(step, running, *one_lane((state, inputs)), shared))
+    return lower(step, running, *one_lane((state, inputs)), shared, "cpu")
 
 
 def test_a_write_copies_nothing():
     program = lowered(touch, 10**4)
     assert not list(program.main.sweeps())
-    assert not Layout(program).seat_bytes
+    assert not Layout(program).column_bytes
 
 
 def test_the_code_does_not_grow_with_the_arrays():
@@ -153,9 +152,10 @@ def test_the_sweeps_of_a_branch_stay_inside_it():
         logs = jnp.log(x)
         return lax.cond(x[0] > 0, lambda: logs / logs.sum(), lambda: x)
 
-    main = lower(trace(step, lambda x, _: x[1] > 0, jax.ShapeDtypeStruct((99,), "f4"), ())).main
+    state = jax.ShapeDtypeStruct((99,), "f4")
+    main = lower(step, lambda x, _: x[1] > 0, state, (), None, "cpu").main
     assert list(main.sweeps())
-    assert not any(sweep in main.bodies[main.repeated.level] for sweep in main.sweeps())
+    assert not any(sweep in main.bodies[main.main_loop.level] for sweep in main.sweeps())
 
 
 def test_running_may_sweep():

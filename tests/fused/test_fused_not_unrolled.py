@@ -13,12 +13,12 @@ from jaxbandit.random import samplers
 
 def arguments(*shape):
     rng = np.random.default_rng(0)
-    words = rng.integers(2**32, size=(37, 2), dtype="u4")
-    return words, *rng.gamma(1, 3, (2, 37, *shape)).astype("f4")
+    bits = rng.integers(2**32, size=(37, 2), dtype="u4")
+    return bits, *rng.gamma(1, 3, (2, 37, *shape)).astype("f4")
 
 
-def beta(words, a, b):
-    return samplers.beta(jax.random.wrap_key_data(words), a, b)
+def beta(bits, a, b):
+    return samplers.beta(jax.random.wrap_key_data(bits), a, b)
 
 
 def operations(arms, target):
@@ -42,15 +42,13 @@ def test_the_loop_gives_the_bits_of_the_unrolled_code(name, monkeypatch):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda words, a, b: beta(words, a[0], 2.0),
-        lambda words, a, b: beta(words, a, b[0]),
-        lambda words, a, b: jax.vmap(beta, (None, 0, 0))(words, a, b),
-        lambda words, a, b: jax.grad(lambda a: beta(words, a + 1, b[0] + 1).sum())(a[0]),
-        lambda words, a, b: jax.lax.cond(
-            a[0, 0] > 2, lambda: beta(words, a[0], b[0]), lambda: b[1]
-        ),
-        lambda words, a, b: jax.lax.fori_loop(
-            0, (words[0] % 3).astype(int), lambda _, x: beta(words, x + 1, b[0]), jnp.ones(4)
+        lambda bits, a, b: beta(bits, a[0], 2.0),
+        lambda bits, a, b: beta(bits, a, b[0]),
+        lambda bits, a, b: jax.vmap(beta, (None, 0, 0))(bits, a, b),
+        lambda bits, a, b: jax.grad(lambda a: beta(bits, a + 1, b[0] + 1).sum())(a[0]),
+        lambda bits, a, b: jax.lax.cond(a[0, 0] > 2, lambda: beta(bits, a[0], b[0]), lambda: b[1]),
+        lambda bits, a, b: jax.lax.fori_loop(
+            0, (bits[0] % 3).astype(int), lambda _, x: beta(bits, x + 1, b[0]), jnp.ones(4)
         ),
     ],
     ids=["broadcast", "matrix", "vmap", "grad", "branch", "loop"],

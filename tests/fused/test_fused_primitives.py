@@ -21,7 +21,7 @@ from jax.extend.core import primitives
 
 from jaxbandit import fused
 from jaxbandit.core.platforms import enable_x64
-from jaxbandit.fused.rules import LONG_RULES, RULES
+from jaxbandit.fused.rules.context import MIXED, RULES
 
 
 @pytest.mark.slow
@@ -60,20 +60,17 @@ def test_the_branch_for_a_cpu_is_the_only_one_lowered():
 
 
 def test_the_cases_use_every_rule(monkeypatch):
-    used = set()
+    used = {False: set(), True: set()}  # on short arrays, and on long ones
 
     def spy(name, rule):
-        def noted(*operands, **params):
-            used.add(name)
-            return rule(*operands, **params)
+        def noted(ctx, *operands, **params):
+            used[ctx.is_long].add(name)
+            return rule(ctx, *operands, **params)
 
         return noted
 
-    own = {name: rule for name, rule in LONG_RULES.items() if rule is not RULES[name]}
     for name, rule in RULES.items():
         monkeypatch.setitem(RULES, name, spy(name, rule))
-    for name, rule in own.items():
-        monkeypatch.setitem(LONG_RULES, name, spy(rule, rule))
     for case in [*CASES.values(), Case(maths, pairs("f4"))]:
         if not case.x64:
             step, running, state, inputs = as_loop(case.function, *case.arguments)
@@ -83,5 +80,7 @@ def test_the_cases_use_every_rule(monkeypatch):
     absent = {name for name in newer.split() if not hasattr(lax, name)}
     absent |= {"closed_call", "eval_jaxpr"} - {primitives.closed_call_p.name}
     absent.add("reshard")  # appears on several devices only, which tests/engine covers
-    assert set(RULES) - used == absent
-    assert {name for name, rule in own.items() if rule not in used} <= absent
+    assert set(RULES) - used[False] == absent
+    # The others have code of their own for long arrays.
+    aliases = {"copy", "name", "random_clone", "stop_gradient"}  # of reshape
+    assert set(RULES) - used[True] - MIXED - aliases <= absent

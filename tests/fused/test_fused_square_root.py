@@ -10,7 +10,6 @@ from fused_harness import evaluate
 from jaxbandit.fused.backend import host
 from jaxbandit.fused.backend.instructions import Lanes
 from jaxbandit.fused.program import lower
-from jaxbandit.fused.tracing import trace
 
 pytestmark = pytest.mark.skipif(
     not llvm.get_host_cpu_features().get("avx512f"), reason="needs AVX-512"
@@ -28,13 +27,13 @@ def assert_rounded_correctly(bits):
 
 @pytest.mark.parametrize("count", [16, 32])
 def test_every_sign_and_exponent(count, monkeypatch):
-    monkeypatch.setattr(host, "lanes_for", lambda *_: Lanes(count, spares_divider=True))
+    monkeypatch.setattr(host, "lanes_for", lambda *_: Lanes(count, emulates_sqrt=True))
     fractions = [0, 1, 2**22, 2**23 - 1, *np.random.default_rng(0).integers(2**23, size=200)]
     assert_rounded_correctly((np.arange(2**9)[:, None] << 23 | np.array(fractions)).ravel())
 
 
 def test_every_number_from_one_to_four(monkeypatch):
-    monkeypatch.setattr(host, "lanes_for", lambda *_: Lanes(32, spares_divider=True))
+    monkeypatch.setattr(host, "lanes_for", lambda *_: Lanes(32, emulates_sqrt=True))
     assert_rounded_correctly(np.arange(127 << 23, 129 << 23, dtype=np.uint32))
 
 
@@ -48,5 +47,5 @@ def test_every_number_from_one_to_four(monkeypatch):
 )
 def test_it_is_taken_only_where_roots_are_the_limit(step, spares):
     state = jax.ShapeDtypeStruct((4,), jnp.float32)
-    program = lower(trace(lambda x, _: step(x), lambda x, _: x[0] > 2, state, ()))
-    assert host.lanes_for(program).spares_divider == spares
+    program = lower(lambda x, _: step(x), lambda x, _: x[0] > 2, state, (), None, "cpu")
+    assert host.lanes_for(program).emulates_sqrt == spares

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxbandit import fused
-from jaxbandit.fused.backend import host, system
+from jaxbandit.fused.backend import host
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +20,8 @@ def _asked_afresh():
 
 
 def pretend(monkeypatch, name, machine, bits=64):
-    monkeypatch.setattr(system, "sys", SimpleNamespace(platform=name, maxsize=2 ** (bits - 1) - 1))
-    monkeypatch.setattr(system, "platform", SimpleNamespace(machine=lambda: machine))
+    monkeypatch.setattr(host, "sys", SimpleNamespace(platform=name, maxsize=2 ** (bits - 1) - 1))
+    monkeypatch.setattr(host, "platform", SimpleNamespace(machine=lambda: machine))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_which_hosts_are_tested_and_which_are_safe(monkeypatch, host, tested, tr
 
 def test_windows_needs_its_stack_probe_and_elf_objects(monkeypatch):
     pretend(monkeypatch, "win32", "AMD64")
-    assert system.code_model()["codemodel"] == "jitdefault"
+    assert host._code_model()["codemodel"] == "jitdefault"
     assert "__chkstk" in fused.host_trouble()
     monkeypatch.setattr(ctypes, "CDLL", lambda name: {"__chkstk": ctypes.c_void_p(4096)})
     fused.host_trouble.cache_clear()
@@ -58,8 +58,8 @@ def count_to(end):
 def test_the_code_model_of_windows_runs_here_too(monkeypatch):
     with monkeypatch.context() as patch:
         pretend(patch, "win32", "AMD64")
-        model = system.code_model()
-    monkeypatch.setattr(system, "code_model", lambda: model)
+        model = host._code_model()
+    monkeypatch.setattr(host, "_code_model", lambda: model)
     assert count_to(71.5).tolist() == [77] * 3
 
 

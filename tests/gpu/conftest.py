@@ -1,7 +1,7 @@
 import pytest
 
 from jaxbandit.engine import machine, plan
-from jaxbandit.fused.backend import self_test as kernel_test
+from jaxbandit.fused import api as kernel_test
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def new_process(monkeypatch):
         machine._failures.clear()
         machine._warn_once.cache_clear()
         plan._program.cache_clear()
-        kernel_test._spent.clear()
+        kernel_test._seconds_tested.clear()
 
     monkeypatch.delenv("JAXBANDIT_ENGINE", raising=False)
     forget()

@@ -15,7 +15,7 @@ import pytest
 from gpu.ptx_to_c import C_COMPILER, build
 
 from jaxbandit.engine import machine
-from jaxbandit.fused.backend import cuda, cuda_driver
+from jaxbandit.fused.backend import cuda
 
 SUCCESS, INVALID_VALUE, INVALID_DEVICE, INVALID_CONTEXT = 0, 1, 101, 201
 INVALID_HANDLE, NOT_FOUND, UNKNOWN = 400, 500, 999
@@ -225,7 +225,7 @@ def mock_gpu(*, failing=None, status=UNKNOWN, corrupt=False):
 
     try:
         with (
-            mock.patch.object(cuda_driver, "library", lambda: driver.library),
+            mock.patch.object(cuda, "library", lambda: driver.library),
             mock.patch.object(cuda.Kernel, "launch", launch_on_the_mock),
             mock.patch.object(machine, "kernel_target", lambda device: "cuda"),
         ):

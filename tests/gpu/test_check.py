@@ -9,7 +9,7 @@ from gpu.mock_driver import mock_gpu
 
 from jaxbandit.cli import main
 from jaxbandit.fused.backend import cuda
-from jaxbandit.fused.backend.layout import Layout
+from jaxbandit.fused.backend.access import Layout
 from jaxbandit.simulation import check
 
 CASES = {case.name: case for case in check.cases()}
@@ -64,7 +64,7 @@ def test_the_cases_have_every_kind_of_kernel(monkeypatch):
             jax.block_until_ready(case.call(runs=1, engine="fused"))
     everything = [program for kernels in programs.values() for program in kernels]
     assert any(program.tables for program in everything)
-    assert any(Layout(program).seat_bytes for program in everything)
+    assert any(Layout(program).column_bytes for program in everything)
     assert any(load.dtype == np.float64 for x in everything for load in x.main.loads())
     assert len(programs["UCB's regret at a long horizon"]) == 2  # with the kernel of streaks
 

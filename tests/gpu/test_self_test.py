@@ -31,7 +31,7 @@ def test_the_test_is_of_the_jobs_own_kernel_and_compiles_no_other_program(monkey
     with mock_gpu() as driver, warnings.catch_warnings(action="error"), compilations() as compiled:
         assert play(record=7).engine == "fused"
         assert "cuMemcpyDtoH_v2" in driver.calls
-        monkeypatch.setattr(kernel_test, "_SECONDS", 1e-9)  # so it has had its time
+        monkeypatch.setattr(kernel_test, "_TEST_SECONDS", 1e-9)  # so it has had its time
         driver.calls.clear()
         play(record=7)
     assert len(compiled) == 3 and len({launch.ptx for launch in driver.launches}) == 1
@@ -101,7 +101,7 @@ def test_a_kernel_of_another_kind_is_not_trusted_for_one_that_passed(kind):
 
 
 def test_an_error_after_the_self_test_falls_back_or_is_named(monkeypatch):
-    monkeypatch.setattr(kernel_test, "_SECONDS", 0)
+    monkeypatch.setattr(kernel_test, "_TEST_SECONDS", 0)
     with mock_gpu() as driver:
         right = play()
         driver.failing, driver.status = "cuLaunchKernel", 702
@@ -135,7 +135,7 @@ def test_the_rewards_after_a_commitment_are_right_on_a_gpu_that_fails():
 
 def test_an_untested_cpu_is_tested_too_unless_that_could_abort(monkeypatch):
     monkeypatch.setattr(fused, "host_is_tested", lambda: False)
-    assert play().engine == "fused" and kernel_test._spent
+    assert play().engine == "fused" and kernel_test._seconds_tested
     monkeypatch.setattr(fused, "host_trouble", lambda: "it could abort")
     with pytest.warns(RuntimeWarning, match="it could abort"):
         assert play().engine == "scan"

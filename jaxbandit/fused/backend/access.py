@@ -1,4 +1,9 @@
-"""Reads and writes of memory. This is the only place where a computed address is followed.
+"""Where memories lie, and their reads and writes. Nothing else follows a computed address.
+
+Scratch has a column for each run in progress, and an element's columns lie side by side. So a sweep
+reads whole vectors, across runs or with one column along the array, and a GPU's threads read
+neighbouring words. A run's own arrays move there if they are swept in many steps. The others stay
+in their buffers, where a step costs only what it touches.
 
 A read outside a slot is moved inside it, and a write there is dropped. Only vectors along an array
 go past its ends, and then into the padding of its own slot.
@@ -10,12 +15,110 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..graph import UINT32
+from ..memory import Table
+from ..program import Program
 from ..schedule import Slot
-from .function import Function
-from .instructions import SCALAR, Lanes
-from .layout import BLOCK, Layout, padded
+from .instructions import SCALAR, Function, Lanes
 
-_UNSIGNED, _WORD = np.dtype("uint32"), np.dtype("uint64")
+BLOCK = 16  # elements in a vector along an array, and in the padding on either side of a slot
+_SWEPT_SHARE = 32  # an array is swept if a sweep visits one in this many of its elements
+CACHE_LINE = 64  # bytes
+UNALIGNED = ", align 1"
+_UINT64 = np.dtype("uint64")
+
+
+class Layout:
+    """Which slots lie in scratch, and where."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self.column_bytes = program, 0
+        self._offsets: dict[Slot, int] = {}
+        self.partial_sums: dict[object, Slot] = {}
+        swept = set()
+        for schedule in (program.entry, program.main):
+            for sweep in schedule.sweeps():
+                reads = (value.args[0] for value in sweep.body if value.op == "read")
+                for memory in (*reads, *(root for root in sweep.roots if root.size)):
+                    slot = schedule.slots[memory]
+                    if schedule is program.main and _SWEPT_SHARE * sweep.length >= slot.size:
+                        swept.add(slot)
+                for root in sweep.roots:
+                    if root.op == "fold" and root.dtype.kind == "f":
+                        self.partial_sums[root] = Slot(root.dtype, BLOCK)
+                self._allocate(*sweep.saved.values())
+            self._allocate(*(slot for slot in schedule.slots.values() if slot.source is None))
+        given = () if program.once else dict.fromkeys(program.main.slots.values())
+        self.moved = [slot for slot in given if slot in swept and slot.source and not slot.shared]
+        self._allocate(*self.moved, *self.partial_sums.values())
+
+    def _allocate(self, *slots: Slot) -> None:
+        for slot in slots:
+            if slot not in self._offsets:
+                self._offsets[slot] = self.column_bytes + BLOCK * slot.dtype.itemsize
+                size = (padded(slot.size) + 2 * BLOCK) * slot.dtype.itemsize
+                self.column_bytes += padded(size, CACHE_LINE)
+
+    def in_scratch(self, slot: Slot) -> bool:
+        return slot in self._offsets
+
+    def base(self, code: Function, slot: Slot, columns: object) -> str:
+        """A pointer to the slot's start, for the first column or run."""
+        if not self.in_scratch(slot):
+            return self._buffer(code, slot)
+        offset = code.let(f"mul i64 {self._offsets[slot]}, {columns}")
+        return code.pointer("%scratch", offset, code.stored(slot.dtype))
+
+    def element(
+        self,
+        code: Function,
+        slot: Slot,
+        address: str,
+        columns: object,
+        column: str,
+        run: str = "%run",
+    ) -> str:
+        """A pointer to an element. The address has 64 bits, and is inside."""
+        if self.in_scratch(slot):
+            address = code.let(f"add i64 {code.let(f'mul i64 {address}, {columns}')}, {column}")
+            return code.element_at(self.base(code, slot, columns), address)
+        return self._in_buffer(code, slot, address, run)
+
+    def _buffer(self, code: Function, slot: Slot) -> str:
+        source, program = slot.source, self._program
+        assert source is not None
+        if isinstance(source, Table):
+            number = program.leaves + program.tables.index(source)
+        else:
+            number = source.number
+        return code.pointer(f"%buffer{number}", 0, code.stored(slot.dtype))
+
+    def _in_buffer(self, code: Function, slot: Slot, address: str, run: str = "%run") -> str:
+        if not slot.shared:
+            address = code.let(f"add i64 {code.let(f'mul i64 {run}, {slot.size}')}, {address}")
+        return code.element_at(self._buffer(code, slot), address)
+
+    def move(self, code: Function, columns: object, back: bool) -> None:
+        """Copy the swept arrays of `%run` to `%column`, or those that have changed `back`."""
+        main = self._program.main
+        changed = {main.slots[root] for root in main.roots if root.size and root.op == "result"}
+        for slot in self.moved:
+
+            def copy(i: str, slot: Slot = slot) -> list[str]:
+                ends = (
+                    self._in_buffer(code, slot, i),
+                    self.element(code, slot, i, columns, "%column"),
+                )
+                following = code.let(f"add i64 {i}, 1")
+                code.store(code.load(ends[back]), ends[not back])
+                return [code.let(f"icmp ult i64 {following}, {slot.size}"), following]
+
+            if not back or slot in changed:
+                code.repeat([("i64", "0")], copy)
+
+
+def padded(size: int, multiple: int = BLOCK) -> int:
+    return -(-size // multiple) * multiple
 
 
 class Address(NamedTuple):
@@ -42,17 +145,15 @@ class Access:
     layout: Layout
     lanes: Lanes
     along: bool
-    seats: object
+    columns: object
 
-    def read(self, slot: Slot, at: Address, wide: bool) -> str:
+    def read(self, slot: Slot, at: Address, is_vector: bool) -> str:
         code = self.code
-        if not wide:
+        if not is_vector:
             pointer = self._element(slot, self._clamped(slot, at))
-            loaded = code.let(f"load {code.stored(slot.dtype)}, {pointer}")
-            return code.using(SCALAR).unpacked(slot.dtype, loaded)
-        kind = self.lanes.of(code.stored(slot.dtype))
+            return code.using(SCALAR).unpacked(slot.dtype, code.load(pointer))
         if whole := self._whole_vector(slot, at):
-            loaded = code.let(f"load {kind}, {whole}, align 1")
+            loaded = code.load(whole, UNALIGNED)
         elif self.along and at.scalar:
             pointer, inside = self._vector_at(slot, at.scalar).split()[-1], self._inside(slot, at)
             loaded = code.using(self.lanes).masked("load", code.stored(slot.dtype), pointer, inside)
@@ -60,27 +161,27 @@ class Access:
             loaded = self._gather(slot, at)
         return code.using(self.lanes).unpacked(slot.dtype, loaded)
 
-    def write(self, slot: Slot, at: Address, value: str, mask: str | None, wide: bool) -> None:
+    def write(self, slot: Slot, at: Address, value: str, mask: str | None, is_vector: bool) -> None:
         """Without a mask, in all lanes."""
-        code = self.code.using(self.lanes if wide else SCALAR)
+        code = self.code.using(self.lanes if is_vector else SCALAR)
         kind, value = code.lanes.of(code.stored(slot.dtype)), code.packed(slot.dtype, value)
         bits, allowed = code.lanes.of("i1"), mask and code.condition(mask)
         if not at.inside(slot):
-            inside = self._inside(slot, at, wide)
+            inside = self._inside(slot, at, is_vector)
             allowed = code.let(f"and {bits} {allowed}, {inside}") if allowed else inside
-        if not wide:
-            with code.only_if(allowed) if allowed else nullcontext():
-                code.lines.append(f"store {kind} {value}, {self._element(slot, at.scalar)}")
+        if not is_vector:
+            with code.if_then(allowed) if allowed else nullcontext():
+                code.store(value, self._element(slot, at.scalar))
         elif pointer := self._whole_vector(slot, at):
             if allowed:
-                old = code.let(f"load {kind}, {pointer}, align 1")
+                old = code.load(pointer, UNALIGNED)
                 value = code.let(f"select {bits} {allowed}, {kind} {value}, {kind} {old}")
-            code.lines.append(f"store {kind} {value}, {pointer}, align 1")
+            code.store(value, pointer, UNALIGNED)
         else:
-            self._lane_by_lane(slot, at, value, allowed or self.lanes.splat("i1", "true"))
+            self._scatter(slot, at, value, allowed or self.lanes.splat("i1", "true"))
 
-    def _inside(self, slot: Slot, at: Address, wide: bool = True) -> str:
-        lanes, address = (self.lanes, at.vector) if wide else (SCALAR, at.scalar)
+    def _inside(self, slot: Slot, at: Address, is_vector: bool = True) -> str:
+        lanes, address = (self.lanes, at.vector) if is_vector else (SCALAR, at.scalar)
         size = lanes.splat("i32", slot.size)
         return self.code.let(f"icmp ult {lanes.of('i32')} {address}, {size}")
 
@@ -89,12 +190,12 @@ class Access:
 
     def _at_most(self, lanes: Lanes, address: str | None, slot: Slot) -> str:
         last = lanes.splat("i32", slot.size - 1)
-        return self.code.using(lanes).operation("min", _UNSIGNED, _UNSIGNED, [str(address), last])
+        return self.code.using(lanes).operation("min", UINT32, UINT32, [str(address), last])
 
-    def _element(self, slot: Slot, address: str | None, seat: str = "", run: str = "%run") -> str:
-        wide = self.code.let(f"sext i32 {address} to i64")
-        seat = seat or ("%seat" if self.lanes.count == 1 else "0")
-        return self.layout.element(self.code, slot, wide, self.seats, seat, run)
+    def _element(self, slot: Slot, address: str | None, column: str = "", run: str = "%run") -> str:
+        offset = self.code.let(f"sext i32 {address} to i64")
+        column = column or ("%column" if self.lanes.count == 1 else "0")
+        return self.layout.element(self.code, slot, offset, self.columns, column, run)
 
     def _vector_at(self, slot: Slot, address: str | None) -> str:
         kind = self.lanes.of(self.code.stored(slot.dtype))
@@ -112,50 +213,44 @@ class Access:
         code, lanes, scratch = self.code, self.lanes, self.layout.in_scratch(slot)
         own = not (scratch or slot.shared)
         element = "i64" if own or slot.size * lanes.count >= 2**31 else "i32"
-        kind, places = lanes.of(element), self._at_most(lanes, at.vector, slot)
+        kind, offsets = lanes.of(element), self._at_most(lanes, at.vector, slot)
         if element == "i64":
-            places = code.let(f"zext {lanes.of('i32')} {places} to {kind}")
+            offsets = code.let(f"zext {lanes.of('i32')} {offsets} to {kind}")
         if self.along:
             base = self._element(slot, "0")
         else:
-            base = self.layout.base(code, slot, self.seats)
+            base = self.layout.base(code, slot, self.columns)
             if scratch:
-                row = code.let(f"mul {kind} {places}, {lanes.splat(element, lanes.count)}")
-                places = code.let(f"add {kind} {row}, {lanes.counting(element)}")
+                row = code.let(f"mul {kind} {offsets}, {lanes.splat(element, lanes.count)}")
+                offsets = code.let(f"add {kind} {row}, {lanes.iota(element)}")
             elif own:
                 row = code.let(f"mul {kind} %runs_held, {lanes.splat(element, slot.size)}")
-                places = code.let(f"add {kind} {row}, {places}")
+                offsets = code.let(f"add {kind} {row}, {offsets}")
         stored = code.stored(slot.dtype)
-        pointers = code.let(f"getelementptr {stored}, {base}, {kind} {places}")
+        pointers = code.let(f"getelementptr {stored}, {base}, {kind} {offsets}")
         return code.using(lanes).masked("gather", stored, pointers, lanes.splat("i1", "true"))
 
-    def _lane_by_lane(self, slot: Slot, at: Address, value: str, allowed: str) -> None:
+    def _scatter(self, slot: Slot, at: Address, value: str, allowed: str) -> None:
         """A loop over the lanes that write, which is short code and costs nothing if none does."""
         code, count, stored = self.code, self.lanes.count, self.code.stored(slot.dtype)
         bits = code.let(f"bitcast {self.lanes.of('i1')} {allowed} to i{count}")
         pending = code.let(f"zext i{count} {bits} to i64")
 
-        def spilled(purpose: str, element: str, vector: str | None) -> str:
+        def spilled(purpose: str, element: str, vector: str) -> str:
             kind = self.lanes.of(element)
-            place = code.on_stack(purpose, kind)
-            code.lines.append(f"store {kind} {vector}, {kind}* {place}")
-            return code.let(f"bitcast {kind}* {place} to {element}*")
+            pointer = f"{kind}* {code.on_stack(purpose, kind)}"
+            code.store(vector, pointer)
+            return f"{element}* {code.let(f'bitcast {pointer} to {element}*')}"
 
-        def turn(pending: str) -> list[str]:
-            def of_lane(element: str, start: str) -> str:
-                place = code.let(f"getelementptr {element}, {element}* {start}, i64 {lane}")
-                return code.let(f"load {element}, {element}* {place}")
-
-            lane = code.using(SCALAR).operation("cttz", _WORD, _WORD, [pending])
-            whose = () if self.along else (lane, of_lane("i64", "%held"))
-            pointer = self._element(slot, of_lane("i32", addresses), *whose)
-            code.lines.append(f"store {stored} {of_lane(stored, values)}, {pointer}")
+        def body(pending: str) -> list[str]:
+            lane = code.using(SCALAR).operation("cttz", _UINT64, _UINT64, [pending])
+            whose = () if self.along else (lane, code.load(code.element_at("i64* %held", lane)))
+            pointer = self._element(slot, code.load(code.element_at(addresses, lane)), *whose)
+            code.store(code.load(code.element_at(values, lane)), pointer)
             rest = code.let(f"and i64 {pending}, {code.let(f'sub i64 {pending}, 1')}")
             return [code.let(f"icmp ne i64 {rest}, 0"), rest]
 
-        with code.only_if(code.let(f"icmp ne i64 {pending}, 0")):
-            addresses, values = (
-                spilled("address", "i32", at.vector),
-                spilled("value", stored, value),
-            )
-            code.repeat([("i64", pending)], turn)
+        with code.if_then(code.let(f"icmp ne i64 {pending}, 0")):
+            addresses = spilled("address", "i32", str(at.vector))
+            values = spilled("value", stored, value)
+            code.repeat([("i64", pending)], body)

@@ -1,108 +1,183 @@
-"""Calls and loops. Lanes that have left a loop are masked."""
+"""Calls, loops and branches. Lanes that have left a loop, or skip a branch, are masked."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from jaxbandit.core.platforms import not_unrolled
 
-from ..arrays import AnyArray, array, as_long, carried, conformed, unflatten
-from ..graph import INDEX, Value, select
-from ..limits import MAX_UNROLLED
-from ..long.array import Long, view
-from ..long.memory import tabulated
-from .indexing import read, write
-from .long_indexing import updated
-from .site import Site, lowers
+from .. import arrays
+from ..arrays import AnyArray, Long, as_long, canonical, carried, each, reshape, unflatten, view
+from ..graph import INDEX, Unsupported, Value, clamp, select
+from ..memory import MAX_UNROLLED, alloc, ancestors, tabulate
+from .context import Context, lowers
+from .elementwise import select_n
+from .indexing import read_window, write_window
 
 _UNROLLED_SCAN = 400  # a scan of fewer operations in all has no loop
 _FEWEST_IN_A_LOOP = 4  # elements; fewer run faster unrolled
+_SKIPPED_BRANCH = 100  # a branch of more operations, or of any on long arrays, is jumped over
 
 
-@lowers("jit", "remat2", long_too=True)
-def _call(site: Site, *operands: AnyArray, jaxpr: Any, name: str = "", **_: Any) -> list[AnyArray]:
-    graph, shapes = site.graph, {aval.shape for aval in site.results}
-    is_marked = name == not_unrolled.__name__ and len(shapes) == 1 and len(site.shape) == 1
-    if not is_marked or graph.unrolls_all or site.shape[0] < _FEWEST_IN_A_LOOP:
-        return site.call(jaxpr, *operands)
-    outer, graph.looped = graph.looped, site.shape
-    results = site.call(jaxpr, *(conformed(graph, x, x.shape) for x in operands))
-    graph.looped = outer
-    return [Long.of(tabulated(x.element, *x.indices), x.shape) for x in results]
-
-
-@lowers("closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call", long_too=True)
-def _primal_call(site: Site, *operands: AnyArray, call_jaxpr: Any, **_: Any) -> list[AnyArray]:
-    return site.call(call_jaxpr, *operands)
-
-
-@lowers("while", long_too=True)
-def _while(
-    site: Site,
-    *operands: AnyArray,
-    cond_jaxpr: Any,
-    body_jaxpr: Any,
-    cond_nconsts: int,
-    body_nconsts: int,
+@lowers("jit", "remat2", mixed=True)
+def _call(
+    ctx: Context, *operands: AnyArray, jaxpr: Any, name: str = "", **_: Any
 ) -> list[AnyArray]:
-    fixed = cond_nconsts + body_nconsts
-    start = [conformed(site.graph, x, x.shape) for x in operands[fixed:]]
+    graph, shapes = ctx.graph, {aval.shape for aval in ctx.results}
+    is_marked = name == not_unrolled.__name__ and len(shapes) == 1 and len(ctx.shape) == 1
+    if not is_marked or graph.always_unrolls or ctx.shape[0] < _FEWEST_IN_A_LOOP:
+        return ctx.call(jaxpr, *operands)
+    outer, graph.rolled_shape = graph.rolled_shape, ctx.shape
+    results = ctx.call(jaxpr, *(canonical(graph, x, x.shape) for x in operands))
+    graph.rolled_shape = outer
+    return [Long.of(tabulate(x.element, *x.indices), x.shape) for x in results]
 
-    def goes_on(active: Value, carry: Sequence[AnyArray]) -> Value:
-        return active & Site(active).call(cond_jaxpr, *operands[:cond_nconsts], *carry)[0].item()
+
+@lowers("closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call", mixed=True)
+def _primal_call(ctx: Context, *operands: AnyArray, call_jaxpr: Any, **_: Any) -> list[AnyArray]:
+    return ctx.call(call_jaxpr, *operands)
+
+
+@lowers("while", mixed=True)
+def _while(ctx: Context, *operands: Any, cond_jaxpr: Any, body_jaxpr: Any, **params: Any) -> list:
+    cond_nconsts, body_nconsts = params["cond_nconsts"], params["body_nconsts"]
+    consts = cond_nconsts + body_nconsts
+    start = [canonical(ctx.graph, x, x.shape) for x in operands[consts:]]
+
+    def continues(active: Value, carry: Sequence[AnyArray]) -> Value:
+        return active & Context(active).call(cond_jaxpr, *operands[:cond_nconsts], *carry)[0].item()
 
     def body(variables: list[Value]) -> list[Value]:
         active, *old = variables
-        new = Site(active).call(body_jaxpr, *operands[cond_nconsts:fixed], *unflatten(old, start))
-        again, updates = goes_on(active, new), zip(carried(new, active, old), old)
+        new = Context(active).call(
+            body_jaxpr, *operands[cond_nconsts:consts], *unflatten(old, start)
+        )
+        again, updates = continues(active, new), zip(carried(new, active, old), old)
         return [again, *(a if a.size else select(active, a, b) for a, b in updates)]
 
-    final = site.graph.loop([goes_on(site.active, start), *carried(start, site.active)], body)
+    final = ctx.graph.loop([continues(ctx.active, start), *carried(start, ctx.active)], body)
     return unflatten(final[1:], start)
 
 
-@lowers("scan", long_too=True)
-def _scan(
-    site: Site, *operands: AnyArray, jaxpr: Any, length: int, reverse: bool, **params: Any
-) -> list[AnyArray]:
+@lowers("scan", mixed=True)
+def _scan(ctx: Context, *operands: AnyArray, jaxpr: Any, length: int, **params: Any) -> list:
     if "ft_in" in params:  # newer JAX describes the operands as a tree
-        fixed, kept, _ = map(len, params["ft_in"].unpack())
+        consts, carries, _ = map(len, params["ft_in"].unpack())
     else:
-        fixed, kept = params["num_consts"], params["num_carry"]
-    graph = site.graph
-    carry = [conformed(graph, x, x.shape) for x in operands[fixed : fixed + kept]]
-    start = [*carry, *site.zeros()[kept:]]
-    sources = [x.settled() if isinstance(x, Long) else x for x in operands[fixed + kept :]]
+        consts, carries = params["num_consts"], params["num_carry"]
+    graph = ctx.graph
+    carry = [canonical(graph, x, x.shape) for x in operands[consts : consts + carries]]
+    start = [*carry, *ctx.zeros()[carries:]]
+    sources = [x.materialized() if isinstance(x, Long) else x for x in operands[consts + carries :]]
 
-    def advance(turn: Value, state: list[AnyArray]) -> list[AnyArray]:
+    def advance(i: Value, state: list[AnyArray]) -> list[AnyArray]:
         """The state is the carry, followed by the stacked outputs."""
-        at = length - 1 - turn if reverse else turn
+        at = length - 1 - i if params["reverse"] else i
         items = [_item(xs, at) for xs in sources]
-        results = site.call(jaxpr, *operands[:fixed], *state[:kept], *items)
-        stacked = zip(state[kept:], results[kept:])
-        return results[:kept] + [_with_item(ys, at, y) for ys, y in stacked]
+        results = ctx.call(jaxpr, *operands[:consts], *state[:carries], *items)
+        stacked = zip(state[carries:], results[carries:])
+        return results[:carries] + [_with_item(ys, at, y) for ys, y in stacked]
 
-    def body(turn: Value, old: list[Value]) -> list[Value]:
-        return carried(advance(turn, unflatten(old, start)), site.active, old)
+    def body(i: Value, old: list[Value]) -> list[Value]:
+        return carried(advance(i, unflatten(old, start)), ctx.active, old)
 
     size, long_operations, state = graph.size, graph.long_operations, start
-    for turn in range(length):
-        state = advance(graph.constant(turn, INDEX), state)
-        operations = max(1, (graph.size - size) / (turn + 1)) * length
-        stacks_long = length > MAX_UNROLLED and len(start) > kept
+    for i in range(length):
+        state = advance(graph.constant(i, INDEX), state)
+        operations = max(1, (graph.size - size) / (i + 1)) * length
+        stacks_long = length > MAX_UNROLLED and len(start) > carries
         large = operations > _UNROLLED_SCAN or graph.long_operations > long_operations
-        if turn + 1 < length and (large or stacks_long):
-            return unflatten(graph.count(length, carried(start, site.active), body), start)
+        if i + 1 < length and (large or stacks_long):
+            return unflatten(graph.fori(length, carried(start, ctx.active), body), start)
     return state
 
 
 def _item(xs: AnyArray, at: Value) -> AnyArray:
     if isinstance(xs, Long):
         item = view(xs, xs.shape[1:], lambda place: [at, *place])
-        return conformed(at.graph, item, item.shape)
-    return read(xs, {0: at}, (1, *xs.shape[1:]))[0, ...]
+        return canonical(at.graph, item, item.shape)
+    return reshape(read_window(xs, {0: at}, (1, *xs.shape[1:])), xs.shape[1:])
 
 
 def _with_item(ys: AnyArray, at: Value, y: Any) -> AnyArray:
-    if isinstance(ys, Long):
-        return updated(ys, {0: at}, Long((1, *y.shape), as_long(at.graph, y).element))
-    return write(ys, {0: at}, array(y[None])) if ys.size else ys
+    y = as_long(at.graph, y) if isinstance(ys, Long) else y
+    return write_window(ys, {0: at}, reshape(y, (1, *y.shape))) if ys.size else ys
+
+
+@lowers("platform_index", mixed=True)
+def _platform(ctx: Context, *, platforms: Sequence[Sequence[str] | None]) -> Value:
+    """Code for a CPU suits both targets, since kernels round correctly and loop freely."""
+    for wanted in ("cpu", "default"):
+        for i, names in enumerate(platforms):
+            if wanted in (names or ["default"]):
+                return ctx.constant(i)
+    raise Unsupported("the fused engine needs a 'cpu' or default branch of platform_dependent")
+
+
+@lowers("cond", mixed=True)
+def _cond(ctx: Context, index: Any, *operands: AnyArray, branches: Any, **_: Any) -> list:
+    graph, which = ctx.graph, clamp(0, index.item(), len(branches) - 1)
+    if which.op == "constant":
+        return ctx.call(branches[which.detail], *operands)
+    contexts = [Context(ctx.active & which.equals(i), ctx.results) for i in range(len(branches))]
+    results, skipped, older = [], [], graph.size
+    for i, (inner, branch) in enumerate(zip(contexts, branches)):
+        size, long_operations = graph.size, graph.long_operations
+        results.append(inner.call(branch, *operands))
+        if graph.size - size >= _SKIPPED_BRANCH or graph.long_operations > long_operations:
+            skipped.append(i)
+    # Each branch writes in its own lanes only, so all can change the same memories in turn.
+    memories = bases = _bases(results, older)
+    for i in skipped:
+        results[i], memories = _skippable(contexts[i], branches[i], operands, bases, memories)
+    for i, outputs in enumerate(results):
+        for k, memory in memories.items():
+            if i in skipped:
+                outputs[k] = Long.of(memory, outputs[k].shape)
+            else:
+                outputs[k] = outputs[k].substituted({bases[k]: memory})
+    return [select_n(ctx, index, *cases) for cases in zip(*results)]
+
+
+def _bases(results: Sequence[list], older: int) -> dict[int, Value]:
+    """For each long result, the memory from before the branches in which to make it."""
+    bases: dict[int, Value] = {}
+    for k, cases in enumerate(zip(*results)):
+        if isinstance(cases[0], Long):
+            chains = (ancestors(base) for base in map(arrays.base_of, cases) if base)
+            free = (next((x for x in chain if x.serial <= older), None) for chain in chains)
+            element = cases[0].element
+            new = alloc(element.graph, element.dtype, cases[0].size)
+            bases[k] = next((x for x in free if x and x not in bases.values()), new)
+    return bases
+
+
+def _skippable(
+    ctx: Context, jaxpr: Any, operands: Sequence[AnyArray], bases: dict, memories: dict
+) -> tuple[list, dict[int, Value]]:
+    """A branch's results, and what it makes of the `memories` that stand for the `bases`.
+
+    It is a loop that runs at most once, so it is skipped if no lane takes it.
+    """
+    # Operands enter as the loop's variables, which keeps the work inside.
+    scalars = arrays.flatten(x for x in operands if not isinstance(x, Long))
+    varying = list(dict.fromkeys(value for value in scalars if value.loops))
+    templates, count = ctx.zeros(), 1 + len(varying)
+    starts = arrays.flatten(arrays.array(memories.get(k, x)) for k, x in enumerate(templates))
+
+    def once(variables: list[Value]) -> list[Value]:
+        taken, passed, outputs = variables[0], variables[1:count], variables[count:]
+        made = unflatten(outputs, templates)
+        inner = dict(zip([*varying, *bases.values()], [*passed, *(made[k].memory for k in bases)]))
+
+        def renamed(value: Value) -> Value:
+            return inner.get(value, value)
+
+        inside = (
+            x.substituted(inner) if isinstance(x, Long) else each(renamed, x) for x in operands
+        )
+        results = Context(taken).call(jaxpr, *inside)
+        return [taken.like(False), *passed, *carried(results, taken, outputs)]
+
+    final = ctx.graph.loop([ctx.active, *varying, *starts], once, once=True)
+    results = unflatten(final[count:], templates)
+    return results, {k: results[k].memory for k in memories}

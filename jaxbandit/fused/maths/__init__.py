@@ -1,1 +1,0 @@
-"""Maths functions made of arithmetic alone, so that kernels call no library."""
