@@ -13,7 +13,7 @@ from jaxbandit.core.arrays import COUNT, FEW_ARMS
 from jaxbandit.core.lanes import each_lane, separated
 from jaxbandit.engine import machine
 from jaxbandit.engine.layout import map_last
-from jaxbandit.user_code.traces import code_version
+from jaxbandit.user_code.digests import code_version
 
 Step = Callable[[Any, Any], Any]
 

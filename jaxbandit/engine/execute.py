@@ -17,7 +17,7 @@ from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.plan import Plan, Program, make_plan
 from jaxbandit.engine.tasks import Task
-from jaxbandit.user_code.traces import code_version
+from jaxbandit.user_code.digests import code_version
 
 # Long enough to hide the cost of a call, short enough that Ctrl-C feels immediate.
 _LAUNCH_SECONDS = 0.15

@@ -20,7 +20,7 @@ from jaxbandit.engine.batch import Batch, check_closed_over
 from jaxbandit.engine.drivers import BLOCK_ROUNDS, LARGE_STATE, Driver, FusedDriver, scan_driver
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.tasks import Task
-from jaxbandit.user_code.traces import code_version
+from jaxbandit.user_code.digests import code_version
 
 ENGINES = ("auto", "scan", "fused")
 ENGINE_VARIABLE = "JAXBANDIT_ENGINE"

@@ -16,9 +16,14 @@ from jaxbandit.policies.policy import IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import from_raw_key
 from jaxbandit.solvers.questions import asks_best_arm, checked_tolerance
-from jaxbandit.user_code.compiled import following
-from jaxbandit.user_code.methods import is_called, one_instance, trace_of_code, users_code
-from jaxbandit.user_code.traces import Trace
+from jaxbandit.user_code.compiled import (
+    following,
+    is_called,
+    one_instance,
+    trace_of_code,
+    users_code,
+)
+from jaxbandit.user_code.digests import Trace
 
 
 class Usage(NamedTuple):
@@ -79,7 +84,8 @@ class Usage(NamedTuple):
         rules = {"threshold": lane.risks, "stopping": lane.risks, "recommendation": key[None]}
         if is_built_in(policy):
             rules = rules if is_strategy else {}
-            if not is_called(users_code(x for n, x in vars(policy).items() if n not in rules)):
+            fields = [x for name, x in vars(policy).items() if name not in rules]
+            if not is_called(users_code([self.problem, self.question, *fields])):
                 return outputs + [
                     rule(setting, stats, last[0])
                     for name, last in rules.items()

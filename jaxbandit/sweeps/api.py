@@ -23,7 +23,6 @@ from jaxbandit.sweeps.dataset import Collector, warn_of_failed_runs
 from jaxbandit.sweeps.jobs import Job, Jobs, run_job, run_on_cluster, worker_count
 from jaxbandit.sweeps.request import Request, chosen_task, noting
 from jaxbandit.sweeps.store import Store
-from jaxbandit.user_code.origin import loose_modules
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -129,9 +128,7 @@ def compute_missing(
         own_bars = bar and len(jobs) < _JOBS_FOR_ONE_BAR
         finished = ((job, run_job(job, own_bars)) for job in starting())
     else:
-        finished = run_on_cluster(
-            client, starting(), loose_modules() if any(cells.codes) else set()
-        )
+        finished = run_on_cluster(client, starting(), has_users_code=any(cells.codes))
     with (
         contextlib.closing(store) if store else contextlib.nullcontext(),
         contextlib.closing(finished),

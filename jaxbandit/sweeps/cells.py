@@ -23,15 +23,14 @@ from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.base import checked_any_problem
 from jaxbandit.families.base import checked_problem
 from jaxbandit.identification.strategy import checked_strategy
-from jaxbandit.policies.policy import checked_policy
+from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.random import streams
 from jaxbandit.solvers.questions import BeatsControl, question_for
 from jaxbandit.sweeps.dataset import KEY
 from jaxbandit.sweeps.request import Request, Source, at_point, noting, require_single
 from jaxbandit.sweeps.revisions import cell_revisions, record_revisions
-from jaxbandit.user_code.fingerprint import fingerprint
-from jaxbandit.user_code.methods import users_code
-from jaxbandit.user_code.records import record_parts, without_later_defaults
+from jaxbandit.user_code.compiled import users_code
+from jaxbandit.user_code.digests import fingerprint, parts_of, without_later_defaults
 
 # The arguments of which a Dataset's attributes say too little to tell a change.
 DIGESTED = ("record", "delay", "question")
@@ -80,8 +79,8 @@ class Table:
     `parameters()` fields, are held once.
     """
 
-    def __init__(self, checked: Callable[[Any], Any], what: str) -> None:
-        self._checked, self._what = checked, what
+    def __init__(self, checked: Callable[[Any], Any]) -> None:
+        self._checked = checked
         self.forms: list[Form] = []
         self._data: list[list] = []
         self._form_numbers: dict[tuple, int] = {}
@@ -112,7 +111,7 @@ class Table:
         form = self._form_numbers.setdefault(layout, len(self.forms))
         if form == len(self.forms):
             example = self._checked(joined(own, self._data[data]))
-            require_single(example, self._what)
+            require_single(example, "policy" if isinstance(example, Policy) else "problem")
             structure = fingerprint(jax.tree.map(lambda _: 0, keyed))
             in_keys = _digest([structure, _row_type(keyed).descr, *revisions])
             row = _row_type(record)
@@ -148,20 +147,16 @@ class Cells:
     """Calls the user's functions, once for each combination of the axes that they name.
 
     Cells are numbered over the policies and then the grid. `problem_of`, `policy_of` and `call_of`
-    give each one's entries in `problems`, `policies` and `calls`. Cells of one kind, in `kind_of`,
-    have the same forms of all three, so they run the same code.
+    give each one's entries in `problems`, `policies` and `calls`. `pair_of` numbers the pairs of
+    a problem's form and a policy's. Cells of one kind, in `kind_of`, also have one form of call, so
+    they run the same code.
     """
 
     def __init__(self, request: Request) -> None:
         self.request, size = request, request.task.size
-        self.problems = Table(
-            checked_any_problem if size == "horizon" else checked_problem, "problem"
-        )
-        self.policies = (
-            Table(checked_strategy, "strategy")
-            if size == "delta"
-            else Table(checked_policy, "policy")
-        )
+        problem_check = checked_any_problem if size == "horizon" else checked_problem
+        self.problems = Table(problem_check)
+        self.policies = Table(checked_strategy if size == "delta" else checked_policy)
         self._shown: dict[Source, str] = {}  # the first record of each
         is_wide: list[bool] = []  # of each problem: whether it runs in float64
 
@@ -182,15 +177,16 @@ class Cells:
         self.calls = [*request.calls, *map(in_float64, request.calls * has_wide)]
         self.call_of = self._by_cell(request.call_of) + wide * COUNT(len(request.calls))
         self.instance_of = self.risk_of = self._by_cell(0)
-        if not request.shared.get("common_noise", True) and (
-            named := request.axes_of(request.problem)
-        ):
-            self.instance_of = self._by_cell(self._over(named, _instance_number))
+        if not request.shared.get("common_noise", True) and request.problem.axes:
+            self.instance_of = self._by_cell(self._over(request.problem.axes, _instance_number))
         if request.deltas is not None:
             risks = np.arange(len(request.deltas)).reshape(request.shape_over(["delta"]))
             self.risk_of = self._by_cell(risks)
 
-        firsts, self.kind_of = self._kinds()
+        self.pair_of = np.take(self.policies.form_of, self.policy_of) * len(self.problems.forms)
+        self.pair_of += np.take(self.problems.form_of, self.problem_of)
+        kinds = self.pair_of * len(self.calls) + _call_forms(self.calls)[self.call_of]
+        _, firsts, self.kind_of = np.unique(kinds, return_index=True, return_inverse=True)
         examples = [self.example(cell) for cell in firsts]
         self.codes = [code_of(*example) for example in examples]
         self._revisions = [cell_revisions(request.task, *example[:2]) for example in examples]
@@ -290,9 +286,9 @@ class Cells:
         if isinstance(request.seed, int | np.integer):
             fixed["seed"] = request.seed
         for name, source in request.sources.items():
-            if (axes := request.axes_of(source)) and name not in request.dims:
+            if source.axes and name not in request.dims:
                 first = f", first {fixed[name]!r}" if name in fixed else ""
-                fixed[name] = f"a function of {' and '.join(axes)}{first}"
+                fixed[name] = f"a function of {' and '.join(source.axes)}{first}"
         fixed["engine_requested"] = fixed.pop("engine")
         families = {type(form.example).__name__ for form in self.problems.forms}
         labelled = zip(request.policy_axis.labels.tolist(), request.policies)
@@ -322,18 +318,6 @@ class Cells:
                 del dims[axis]
         return {"arm_names": {"dims": [*dims, "arm"], "values": values.tolist()}}
 
-    def _kinds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The first cell of each kind, and each cell's kind."""
-        least_budget, numbers = min(x.get("budget", 0) for x in self.calls), dict[tuple, int]()
-        calls = [numbers.setdefault(_form(x, least_budget), len(numbers)) for x in self.calls]
-        forms = (
-            np.take(self.policies.form_of, self.policy_of),
-            np.take(self.problems.form_of, self.problem_of),
-            np.take(calls, self.call_of),
-        )
-        kinds = np.ravel_multi_index(forms, [form.max() + 1 for form in forms])
-        return np.unique(kinds, return_index=True, return_inverse=True)[1:]
-
     def _build(self, source: Source, add: Callable[[Any], int]) -> np.ndarray:
         """A table's entries over the grid."""
 
@@ -344,7 +328,7 @@ class Cells:
                 self._shown[source] = f"{record!r}{at_point(point)}"
             return number
 
-        return self._over(self.request.axes_of(source), entry)
+        return self._over(source.axes, entry)
 
     def _over(self, axes: list[str], function: Callable[[dict], int]) -> np.ndarray:
         found = np.fromiter(map(function, self.request.points(axes)), COUNT)
@@ -354,12 +338,15 @@ class Cells:
         return np.broadcast_to(over_grid, self.request.shape).astype(COUNT).ravel()
 
 
-def _form(call: dict[str, Any], least_budget: int) -> tuple:
+def _call_forms(calls: list[dict[str, Any]]) -> np.ndarray:
     """Calls of one form give the user's code one trace, and suit the same policies."""
-    leaves, structure = jax.tree.flatten([x for x in call.values() if isinstance(x, Record)])
-    is_late = call["feedback_every"] > 1, "delay" in call
-    is_short = call.get("budget") == least_budget
-    return (bool(call.get("tolerance")), is_late, is_short, structure, *map(jax.typeof, leaves))
+    least_budget, numbers, forms = min(x.get("budget", 0) for x in calls), dict[tuple, int](), []
+    for call in calls:
+        leaves, structure = jax.tree.flatten([x for x in call.values() if isinstance(x, Record)])
+        is_late = call["feedback_every"] > 1, "delay" in call
+        form = (is_late, bool(call.get("tolerance")), call.get("budget") == least_budget, structure)
+        forms.append(numbers.setdefault((*form, *map(jax.typeof, leaves)), len(numbers)))
+    return np.array(forms)
 
 
 def _keyed(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -367,7 +354,7 @@ def _keyed(arguments: dict[str, Any]) -> dict[str, Any]:
     keyed = dict(arguments)
     for name, value in arguments.items():
         if isinstance(value, Record):
-            keyed[name] = fingerprint((*record_parts(value), *record_revisions(value)))
+            keyed[name] = fingerprint((*parts_of(value), *record_revisions(value)))
         elif value is None or callable(value):
             keyed[name] = fingerprint(value)
     return keyed

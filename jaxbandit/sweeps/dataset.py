@@ -6,28 +6,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxbandit.core.errors import ResultWarning, warn
-from jaxbandit.results.quantities import FEW_COMMITMENTS, FEW_LOCK_INS, LEAST_STDERR
-from jaxbandit.sweeps.variables import headline
+from jaxbandit.results.quantities import ZERO_IF_ABSENT, Summary, Variable, headline
 
 if TYPE_CHECKING:
     import xarray
 
 KEY = np.dtype("S32")  # 128 bits, in hexadecimal
-# As a flag, NaN would be true.
-_ZERO_IF_ABSENT = ("reliable", FEW_LOCK_INS, FEW_COMMITMENTS, LEAST_STDERR)
 
 
 class Block(NamedTuple):
     """Some finished cells: what one call computes, and what one file of a store holds."""
 
     keys: np.ndarray  # [cells]
-    # Each one's dimensions after the cell's, and its values, [cells, ...].
-    variables: dict[str, tuple[tuple[str, ...], np.ndarray]]
+    variables: Summary  # [cells, ...]
     times: np.ndarray | None
     provenance: dict[str, Any]  # the engine and the versions that computed it
 
     def only(self, rows: np.ndarray) -> "Block":
-        variables = {name: (dims, x[rows]) for name, (dims, x) in self.variables.items()}
+        variables = {name: Variable(dims, x[rows]) for name, (dims, x) in self.variables.items()}
         return self._replace(keys=self.keys[rows], variables=variables)
 
 
@@ -40,7 +36,7 @@ class Collector:
         self.done = np.zeros(len(keys), bool)
         self.block_sizes = np.zeros(len(keys), np.int32)  # of the block that gave each cell
         self._order = np.argsort(keys)
-        self._variables: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
+        self._variables: Summary = {}
         self._given = collections.defaultdict[str, np.ndarray](lambda: np.zeros(len(keys), bool))
         self._provenance = collections.defaultdict[str, set](set)
 
@@ -76,7 +72,7 @@ class Collector:
         variables = {}
         for name, (own, values) in (self._variables or self._nothing_yet()).items():
             absent = ~(self._given[name] & self.done)
-            if absent.any() and name not in _ZERO_IF_ABSENT:
+            if absent.any() and name not in ZERO_IF_ABSENT:
                 values = _holding_nan(values)
                 values[absent] = np.nan
             variables[name] = (dims + own, values.reshape(shape + values.shape[1:]))
@@ -94,11 +90,11 @@ class Collector:
             data["mean_fixed_arm_regret"] = data["mean_fixed_arm_regret"].fillna(data.mean_regret)
         return data
 
-    def _nothing_yet(self) -> dict[str, tuple[tuple[str, ...], np.ndarray]]:
-        times, task = self.description["times"], self.attributes["task"]
+    def _nothing_yet(self) -> Summary:
+        times, quantity = self.description["times"], headline(self.attributes["task"])
         dims, shape = ((), ()) if times is None else (("time",), (len(times),))
-        names = [headline(task)] + ["stderr"] * (task != "budget")
-        return {name: (dims, np.empty((len(self.keys), *shape))) for name in names}
+        names = [quantity.name, *quantity.errors * (not quantity.has_interval)]
+        return {name: Variable(dims, np.empty((len(self.keys), *shape))) for name in names}
 
     def _on_time_axis(self, dims: tuple, values: np.ndarray, recorded: Any) -> tuple:
         """A block may have recorded only some of the sweep's rounds."""
@@ -114,9 +110,8 @@ class Collector:
         return dims, spread
 
     def _put(self, name: str, places: np.ndarray, dims: tuple, part: np.ndarray) -> None:
-        if name not in self._variables:
-            self._variables[name] = dims, np.zeros((len(self.keys), *part.shape[1:]), part.dtype)
-        known_dims, whole = self._variables[name]
+        empty = None if name in self._variables else (len(self.keys), *part.shape[1:])
+        known_dims, whole = (dims, np.zeros(empty, part.dtype)) if empty else self._variables[name]
         if dims != known_dims:
             raise ValueError(
                 f"{name} has dimensions {known_dims} in one cell and {dims} in another: sweep "
@@ -127,7 +122,7 @@ class Collector:
         whole, part = _padded(whole, shape), _padded(part, shape)
         whole = whole.astype(np.result_type(whole, part), copy=False)
         whole[places] = part
-        self._variables[name] = dims, whole
+        self._variables[name] = Variable(dims, whole)
         self._given[name][places] = True
 
 

@@ -10,6 +10,8 @@ import math
 import os
 import pickle
 import sys
+import sysconfig
+import types
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -21,12 +23,13 @@ from jaxbandit.core.lanes import separated
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.core.records import described_fields
 from jaxbandit.engine import machine
+from jaxbandit.results.quantities import LEVEL, Variable
 from jaxbandit.results.warnings import result_warnings
 from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.cells import Cells, Code, code_of, numerics
 from jaxbandit.sweeps.dataset import Block, Collector
 from jaxbandit.sweeps.request import Task, noting
-from jaxbandit.sweeps.variables import cell_variables
+from jaxbandit.user_code.digests import is_library
 from jaxbandit.version import __version__
 
 _MOST_INSTANCES = 256
@@ -72,10 +75,18 @@ def run_job(job: Job, progress: bool = False) -> Outcome:
             )
         result = jax.device_get(task.run(problem, policy, **arguments, progress=progress))
     risks = np.size(arguments.get("delta", 0))
-    variables = cell_variables(result, job.keep_runs, risks)
+    found = result.variables(job.keep_runs)
     if "_places" in arguments:
-        variables["instance"] = (), np.repeat(arguments["_places"], risks)
-    variables = {name: (dims, x[: len(job.keys)]) for name, (dims, x) in variables.items()}
+        found["instance"] = Variable((), np.reshape(arguments["_places"], result.batch_shape))
+    variables = {}
+    for name, (dims, values) in found.items():  # each instance makes a cell for each risk
+        values = values if result.batch_shape else values[None]
+        if LEVEL in dims:
+            values = np.moveaxis(values, 1 + dims.index(LEVEL), 1)
+            values = values.reshape(len(values) * risks, *values.shape[2:])
+        elif risks > 1:
+            values = np.repeat(values, risks, 0)
+        variables[name] = Variable(tuple(x for x in dims if x != LEVEL), values[: len(job.keys)])
     provenance = (
         {} if task.is_rare else {n: getattr(result, n) for n in ("engine", "engine_reason")}
     )
@@ -88,24 +99,14 @@ class Jobs:
     """Those that a collector lacks. `workers` is the size of the cluster, or 0."""
 
     def __init__(self, cells: Cells, collector: Collector, workers: int, stores: bool) -> None:
-        self._cells, self._keys, self._workers, self._stores = (
-            cells,
-            collector.keys,
-            workers,
-            stores,
-        )
+        self._cells, self._keys = cells, collector.keys
+        self._workers, self._stores = workers, stores
         self._risks = 1 if cells.request.deltas is None else len(cells.request.deltas)
-        self._forms = np.column_stack(
-            [
-                np.take(cells.policies.form_of, cells.policy_of),
-                np.take(cells.problems.form_of, cells.problem_of),
-            ]
-        )
         # The last width of each pair of forms, for which this process has probably compiled. A
         # sweep that resumes starts from the widest blocks that it found.
-        found = np.column_stack([self._forms, collector.block_sizes // self._risks])
+        found = np.column_stack([cells.pair_of, collector.block_sizes // self._risks])
         rows = np.unique(found[collector.done], axis=0).tolist()
-        self._widths = {(policy, problem, self._risks): width for policy, problem, width in rows}
+        self._widths = {(pair, self._risks): width for pair, width in rows}
         # Cells with one key are computed once.
         missing = np.flatnonzero(~collector.done)
         missing = np.sort(missing[np.unique(self._keys[missing], return_index=True)[1]])
@@ -152,15 +153,10 @@ class Jobs:
         )
         by_risk, first = np.full((len(firsts), self._risks), -1), missing[firsts]
         by_risk[instance_of.ravel(), cells.risk_of[missing]] = missing
-        traits = np.column_stack(
-            [
-                self._forms[first],
-                cells.call_of[first],
-                np.take(cells.policies.data_of, cells.policy_of[first]),
-                np.take(cells.problems.data_of, cells.problem_of[first]),
-                by_risk >= 0,
-            ]
-        )
+        policy_data = np.take(cells.policies.data_of, cells.policy_of[first])
+        problem_data = np.take(cells.problems.data_of, cells.problem_of[first])
+        common = cells.pair_of[first], cells.call_of[first], policy_data, problem_data
+        traits = np.column_stack([*common, by_risk >= 0])
         _, group_of, sizes = np.unique(traits, axis=0, return_inverse=True, return_counts=True)
         order = np.argsort(group_of.ravel(), kind="stable")
         for group in np.split(by_risk[order], sizes.cumsum()[:-1]):
@@ -184,7 +180,7 @@ class Jobs:
         jobs = math.ceil(instances / min(most, math.ceil(share)))
         width = math.ceil(instances / jobs)
 
-        forms = (*self._forms[group[0, 0]].tolist(), risks)
+        forms = (self._cells.pair_of[group[0, 0]], risks)
         if (known := self._widths.get(forms)) and known <= most:
             padding = -instances % known
             is_cheap = padding <= instances / 8 or padding * runs * arms * rounds <= _JOB_WORK / 4
@@ -219,7 +215,7 @@ def worker_count(client: Any) -> int:
 
 
 def run_on_cluster(
-    client: Any, jobs: Iterable[Job], modules: set[str]
+    client: Any, jobs: Iterable[Job], has_users_code: bool
 ) -> Generator[tuple[Job, Outcome], None, None]:
     """Yields jobs as they finish. Dask gives a dead worker's jobs to the others.
 
@@ -228,7 +224,7 @@ def run_on_cluster(
     import dask
     import distributed
 
-    jobs = iter(jobs)
+    jobs, modules = iter(jobs), _loose_modules() if has_users_code else set()
     waiting: dict[Any, Job] = {}
     sent: dict[tuple, bytes] = {}
     data: dict[int, tuple] = {}  # by the array's id: the array, and its future
@@ -272,6 +268,17 @@ def run_on_cluster(
         client.cancel([*waiting, *(future for _, future in data.values())])
         for pickled in sent.values():
             _originals.pop(pickled, None)
+
+
+def _loose_modules() -> set[str]:
+    """The user's modules that were imported from files that no package has installed."""
+    installed = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+    return {
+        name
+        for name, module in list(sys.modules.items())
+        if type(module) is types.ModuleType and module.__name__ == name and not is_library(name)
+        if not (vars(module).get("__file__") or installed[0]).startswith(installed)
+    }
 
 
 def _pickled(code: tuple, modules: set[str]) -> bytes:

@@ -20,14 +20,16 @@ from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.plan import ENGINES
 from jaxbandit.families.base import Family
 from jaxbandit.random.streams import seed_key
+from jaxbandit.results.quantities import summary_names
+from jaxbandit.results.simulated import RUN_NAMES
 from jaxbandit.simulation.api import identify, recorded_rounds, simulate
 from jaxbandit.solvers.questions import BestArm, Question
-from jaxbandit.sweeps.variables import reserved_names
 
 # The arguments whose values are whole numbers, and the least of each.
 COUNTS = {"horizon": 1, "budget": 1, "feedback_every": 1, "delay": 0}
 # What a cell takes besides its curves and runs: its key, its labels and its single numbers.
 _CELL_BYTES = 256
+_DATASET_NAMES = ("policy", "arm", "arm_name", "done", "instance", "true_means", "true_sigma")
 _KEEP_RUNS = ("keep_runs", "observe", "trace", "probabilities")
 _NOT_FOR_RARE_EVENTS = (*_KEEP_RUNS, "first_run", "common_noise", "variances", "record")
 
@@ -176,6 +178,7 @@ class Source:
         listed = inspect.signature(given).parameters.values() if self._is_function else ()
         self.takes_all = any(x.kind is x.VAR_KEYWORD for x in listed)
         self.named = {x.name: x for x in listed if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)}
+        self.axes: list[str] = []  # those that it receives, once the request has its axes
 
     def at(self, point: dict[str, Any]) -> Any:
         return self._given(**point) if self._is_function else self._given
@@ -240,14 +243,16 @@ class Request:
         self.problem = Source("the problem", problem)
         self.policies = [Source(f"policy {label!r}", x) for label, x in zip(labels, listed)]
         self.sources = {n: x for n in ("delay", "question") if (x := _take_source(n, given))}
-        self._make_axes(grid, given)
+        functions = [self.problem, *self.policies, *self.sources.values()]
+        self._make_axes(grid, given, functions)
         self.dims = [name for name, axis in self.axes.items() if axis.labels.ndim]
+        self._give_axes(functions)
         self.shape = (len(self.policies), *self.shape_over(self.dims))
 
         # One call of `identify` takes all the risks. Every other argument has one value a call.
         self.deltas = _risks(self.axes["delta"].values) if task.name == "identification" else None
         over = {n for n in self.axes if n not in self._own and (n != "delta" or task.is_rare)}
-        over = over.union(*map(self.axes_of, self.sources.values()))
+        over = over.union(*(source.axes for source in self.sources.values()))
         is_final = "horizon" in self.dims and "record" not in given
         given = _defaults() | given | ({"record": 1} if is_final else {})
         self.calls = [self._call(given, point) for point in self.points(over)]
@@ -256,7 +261,6 @@ class Request:
         if task.name == "regret" and not is_final:
             self.times = np.unique(np.concatenate([call["record"] for call in self.calls]))
         self._require_room()
-        self._require_used()
 
     def shape_over(self, names: Collection[str]) -> tuple[int, ...]:
         """The shape over the grid of something that varies only along these axes."""
@@ -268,25 +272,14 @@ class Request:
         for values in itertools.product(*(self.axes[name].values for name in ordered)):
             yield dict(zip(ordered, values))
 
-    def axes_of(self, source: Source) -> list[str]:
-        """The axes that a function receives."""
-        for name, parameter in source.named.items():
-            if name not in self.axes and parameter.default is parameter.empty:
-                raise ValueError(
-                    f"{source.title} takes {name!r}, which is not an axis"
-                    f"{suggestion(name, self.axes)}"
-                )
-        named = [name for name in source.named if name in self.axes]
-        return [*named, *self._own, *self.dims] if source.takes_all else named
-
-    def _make_axes(self, grid: dict, given: dict[str, Any]) -> None:
+    def _make_axes(self, grid: dict, given: dict[str, Any], functions: list[Source]) -> None:
         """Those of the grid, and then those of the arguments that may vary."""
-        functions = [self.problem, *self.policies, *self.sources.values()]
         is_named = any("delay" in x.named for x in functions)
         # An axis called question is the functions' own, and so is one called delay if they take it.
         theirs = {"question", *["delay"] * (is_named or any(x.takes_all for x in functions))}
         varying = [name for name in self.task.varying if name in given or name not in theirs]
-        reserved = reserved_names(self.task, self.keep_runs, "variances" in self.shared)
+        reserved = {*summary_names(self.task.name), *_DATASET_NAMES, *[*RUN_NAMES] * self.keep_runs}
+        reserved |= {"time"} if self.task.name == "regret" else set()
         for name in grid:
             if not isinstance(name, str) or not name:
                 raise TypeError(f"an axis needs a name in text, got {name!r}")
@@ -309,11 +302,29 @@ class Request:
             )
             warn(UserWarning(message))
 
+    def _give_axes(self, functions: list[Source]) -> None:
+        """Each function receives the axes that it names, and each axis must change something."""
+        for source in functions:
+            for name, parameter in source.named.items():
+                if name in self.axes:
+                    source.axes.append(name)
+                elif parameter.default is parameter.empty:
+                    advice = suggestion(name, self.axes)
+                    raise ValueError(f"{source.title} takes {name!r}, which is not an axis{advice}")
+            source.axes += [*self._own, *self.dims] * source.takes_all
+        for name in (name for name in self._own if not any(name in x.axes for x in functions)):
+            if name in Options.fields() and self.task.takes(name):
+                raise ValueError(f"{name} cannot be an axis: pass one {name}= to each sweep")
+            raise ValueError(
+                f"no function takes the axis {name!r}, so it would change nothing: name it, as in "
+                f"`lambda {name}: ...`, or leave it out"
+            )
+
     def _call(self, given: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
         """The arguments in which calls may differ. As in `_shared_arguments`, all enter keys."""
         task, given = self.task, given | {n: x for n, x in point.items() if n not in self._own}
         for name, source in self.sources.items():
-            own = {axis: point[axis] for axis in self.axes_of(source)}
+            own = {axis: point[axis] for axis in source.axes}
             with noting(source.title + at_point(own)):
                 given[name] = source.at(own)
         call = {"feedback_every": given["feedback_every"], **_delay(given)}
@@ -339,17 +350,6 @@ class Request:
             run_bytes += 8 * max(self.axes["horizon"].values)
         cell_bytes = _CELL_BYTES + 8 * points + self.keep_runs * self.shared["runs"] * run_bytes
         require_memory(math.prod(self.shape) * cell_bytes, "the sweep's result")
-
-    def _require_used(self) -> None:
-        functions = [self.problem, *self.policies, *self.sources.values()]
-        used = {name for function in functions for name in self.axes_of(function)}
-        for name in (name for name in self._own if name not in used):
-            if name in Options.fields() and self.task.takes(name):
-                raise ValueError(f"{name} cannot be an axis: pass one {name}= to each sweep")
-            raise ValueError(
-                f"no function takes the axis {name!r}, so it would change nothing: name it, as in "
-                f"`lambda {name}: ...`, or leave it out"
-            )
 
 
 def _shared_arguments(task: Task, given: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax
 from jaxbandit.policies.thompson import Thompson
 from jaxbandit.results.lock_ins import Seen, least_error, lock_in
-from jaxbandit.results.quantities import FEW_COMMITMENTS, LEAST_STDERR
+from jaxbandit.results.quantities import FEW_COMMITMENTS, LEAST_STDERR, Variable
 from jaxbandit.sweeps.dataset import Block
 from jaxbandit.sweeps.request import Task
 
@@ -100,11 +100,12 @@ def upgraded(block: Block, runs: int, call: tuple[Any, Any, dict[str, Any]] | No
     `call` is their stacked problem, policy and arguments. Without it, as in `load_sweep`, all the
     cells are kept, with a warning if their numbers show that some are wrong.
     """
-    variables, found = dict(block.variables), {n: x for n, (_, x) in block.variables.items()}
+    variables = dict(block.variables)
+    found: dict[str, Any] = {name: values for name, (_, values) in variables.items()}
     is_wrong = np.zeros(len(block.keys), bool)
     if "capped_runs" in found:
         rate = np.where(found["invalid_runs"] == 0, 1 - found["capped_runs"] / runs, np.nan)
-        variables["stop_rate"] = (), rate.astype(found["error_rate"].dtype)
+        variables["stop_rate"] = Variable((), rate.astype(found["error_rate"].dtype))
         is_wrong = (found["capped_runs"] > 0) & (found["error_rate"] > 0)
     if call is None:
         if np.any(is_wrong | found.get(FEW_COMMITMENTS, False)):
@@ -120,11 +121,11 @@ def upgraded(block: Block, runs: int, call: tuple[Any, Any, dict[str, Any]] | No
         least = _least_errors(*call, Seen(*(found[name] for name in Seen._fields)))
         is_wrong = np.any(least > found["stderr"], -1)
         if "regret" in found and least.any():  # the runs are kept
-            variables[LEAST_STDERR] = ("time",), least
+            variables[LEAST_STDERR] = Variable(("time",), least)
     return block._replace(variables=variables).only(~is_wrong)
 
 
-def _least_errors(problem: Any, policy: Any, arguments: dict[str, Any], seen: Seen) -> np.ndarray:
+def _least_errors(problem: Any, policy: Any, arguments: dict[str, Any], seen: Seen) -> Any:
     batch = Batch(problem, policy, Options.among(arguments), horizon=arguments["horizon"])
     if (way := lock_in(policy, batch)) is None:
         return np.zeros_like(seen.mean_regret)

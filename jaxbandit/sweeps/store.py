@@ -13,13 +13,14 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from urllib.parse import quote, unquote
 
 import numpy as np
 
 from jaxbandit.core.errors import warn
 from jaxbandit.core.system import write_whole
+from jaxbandit.results.quantities import Variable
 from jaxbandit.sweeps import revisions
 from jaxbandit.sweeps.cells import DIGESTED, Cells, Code
 from jaxbandit.sweeps.dataset import KEY, Block, Collector
@@ -102,7 +103,7 @@ class Store:
         for block in earlier:  # last, since a cell that was computed again has the same key
             places, rows = collector.places(block.keys)
             if len(rows):
-                call, runs = cells and cells.stacked(places), collector.attributes["runs"]
+                call, runs = cells.stacked(places) if cells else None, collector.attributes["runs"]
                 collector.add(revisions.upgraded(block.only(rows), runs, call))
 
     def save(self, block: Block, notes: dict[str, Any]) -> None:
@@ -253,7 +254,7 @@ def _encode(block: Block, notes: dict[str, Any]) -> bytes:
 
 
 def _read(
-    stream: IO[bytes], checksum: str, collector: Collector
+    stream: io.BufferedReader, checksum: str, collector: Collector
 ) -> tuple[np.ndarray, int, Block | None] | None:
     """A file's keys, its summary version, and its cells if any is wanted. None if it is damaged."""
     import h5netcdf
@@ -284,7 +285,7 @@ def _read(
         for name, x in file.variables.items():
             if name not in ("key", "time") and (collector.keep_runs or "run" not in x.dimensions):
                 values = x[...].astype(x.attrs.get("dtype", x.dtype), copy=False)
-                variables[unquote(name)] = tuple(map(unquote, x.dimensions[1:])), values
+                variables[unquote(name)] = Variable(tuple(map(unquote, x.dimensions[1:])), values)
         times = file.variables["time"][...] if "time" in file.variables else None
         return keys, version, Block(keys, variables, times, json.loads(file.attrs["provenance"]))
 

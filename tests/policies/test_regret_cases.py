@@ -7,7 +7,7 @@ import pytest
 from regret_support import THREE, assert_mean, fed, final_regrets, simulated, stderr
 
 import jaxbandit as jb
-from jaxbandit.user_code.traces import Inspection, code_version
+from jaxbandit.user_code.digests import Inspection, code_version
 
 COINS = jb.Setting(2, jb.Bernoulli())
 KEY = jax.random.key(0)

@@ -30,7 +30,7 @@ class Favouring(jb.IndexPolicy):
 
 
 def test_equal_data_are_held_once():
-    table = Table(checked_any_problem, "problem")
+    table = Table(checked_any_problem)
     entries = [table.add(jb.Empirical([[0, high], [1]])) for high in (3, 4, 3)]
     first, other, again = (table.stacked(np.array([entry] * 5)) for entry in entries)
     assert len(table.forms) == 1 and first.means.shape == (5, 2)

@@ -41,7 +41,10 @@ IDENTIFY = {"horizon": None, "record": None, "policies": jb.TrackAndStop()}
         ({"grid": {"gap": GAPS, "seed": [1, 2]}}, "seed cannot be an axis"),
         ({"grid": {"gap": GAPS, "time": [1]}}, "has its own 'time'"),
         ({"grid": {"gap": GAPS, "horizon": [10]}}, "both an argument and an axis"),
-        ({"grid": {name: range(10**4) for name in ("gap", "a", "b")}}, "too large for memory"),
+        (
+            {"problem": lambda **_: 1 / 0, "grid": dict.fromkeys("abc", range(10**4))},
+            "too large for memory",
+        ),
         ({"policies": {}}, "'policy' is empty"),
         ({"policies": {"UCB": jb.UCB}}, r"UCB\(\)"),
         ({"policies": {"UCB": "ucb"}}, "policy"),

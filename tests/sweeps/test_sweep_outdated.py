@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbandit as jb
-from jaxbandit.sweeps import revisions, summary
+from jaxbandit.results import quantities
+from jaxbandit.sweeps import revisions
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -32,12 +33,10 @@ def test_only_cells_that_counted_capped_errors_are_computed_again(tmp_path, monk
         sizes = {"delta": 0.05, "max_rounds": 100, "runs": 64}
         return jb.sweep(arms, jb.UniformSampling(), grid=grid, store=store, **sizes)
 
-    def without_stop_rate(*arguments, today=summary._stopping_times):
-        return {name: x for name, x in today(*arguments).items() if name != "stop_rate"}
-
     with monkeypatch.context() as earlier:
         earlier.setattr(revisions, "SUMMARY_VERSION", 1)
-        earlier.setattr(summary, "_stopping_times", without_stop_rate)
+        earlier.setattr(quantities, "QUANTITIES", dict(quantities.QUANTITIES))
+        del quantities.QUANTITIES["stop_rate"]
         earlier.setattr(jb.IdentificationResult, "_wrong", property(lambda x: ~np.array(x.correct)))
         stored = sweep(tmp_path)
     with pytest.warns(UserWarning, match="counts capped runs"):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sweep_support import GAPS, HORIZONS, SIZE, assert_same_cells, small_sweep, two_arms
 
 import jaxbandit as jb
-from jaxbandit.user_code.traces import Inspection, code_version
+from jaxbandit.user_code.digests import Inspection, code_version
 
 
 def assert_cell_is(cell, alone, names):

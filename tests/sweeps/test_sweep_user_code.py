@@ -100,6 +100,35 @@ def test_a_change_anywhere_is_seen_and_a_repeat_is_not(place):
     assert first == again != changed
 
 
+FAMILY = """
+C = @@
+class Arms(jb.Bernoulli):
+    def posterior(self, stats):
+        return lambda key: stats.means + C * jax.random.normal(key, stats.means.shape)
+class Changing(jb.Environment):
+    def at(self, t):
+        return Arms(jnp.array([0.5, 0.4]))
+"""
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Arms([0.5, 0.4]), jb.Thompson()",
+        "jb.Bernoulli([0.5, 0.4]), jb.Thompson(family=Arms())",
+        "jb.Piecewise(Arms([[0.5, 0.4], [0.4, 0.5]]), [0, 5]), jb.Thompson()",
+        "Changing(), jb.Thompson()",
+    ],
+)
+def test_a_familys_method_that_only_a_policy_can_call_is_followed(call):
+    def digest(number):
+        notebook = run_cell(PRELUDE + FAMILY.replace("@@", str(number)))
+        code = code_of(*eval(call, notebook), {})
+        return code.is_whole and code.digest
+
+    assert digest(1) == digest(1) != digest(2)
+
+
 def test_comments_and_unrelated_names_are_not_changes():
     source = source_of("helper", 1)
     assert digest_of(source) == digest_of(f"# a note\n\nunrelated = 5\n{source}")

@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import jaxbandit as jb
 from jaxbandit.user_code.compiled import jit
-from jaxbandit.user_code.traces import Inspection, code_version
+from jaxbandit.user_code.digests import Inspection, code_version
 
 PRELUDE = """
 import collections, dataclasses, functools, os, types

@@ -1,11 +1,20 @@
-"""A digest of what a function computes: its jaxpr and its constants, the same in every process."""
+"""Digests that are the same in every process: of a value, and of what a function computes.
+
+`fingerprint` reads records and arrays. Stored keys rest on it, so a built-in's never changes, even
+if its class moves or gains fields. What the user's own code does is read by `trace_of`.
+"""
 
 import contextlib
+import copyreg
 import dataclasses
 import functools
 import hashlib
+import inspect
+import os
+import sys
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -13,22 +22,134 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.errors import silenced
 from jaxbandit.core.platforms import full_precision
-from jaxbandit.user_code.fingerprint import PLAIN, fingerprint
-from jaxbandit.user_code.origin import is_users_file, library_name
+from jaxbandit.core.records import R, Record, with_fields
+
+# What these export is known by its name. So is the standard library.
+_LIBRARIES = {
+    *("jaxbandit", "jax", "jaxlib", "ml_dtypes", "numpy", "scipy", "chex", "optax"),
+    *("pandas", "xarray", "matplotlib", "tqdm", "distributed", "IPython"),
+}
+_LIBRARY_FOLDERS = (f"{Path(jax.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
+_PLAIN = frozenset([type(None), bool, int, float, complex, str, bytes, type(...)])
+# The built-ins' fields in the first release. Any other counts only away from its default, so never
+# add to these.
+_FIRST_FIELDS = """
+    Family.means Gaussian.sigma Policy.family ExploreThenCommit.pulls_per_arm AdaptiveETC.sigma
+    SequentialETC.gap SequentialETC.sigma EpsilonGreedy.epsilon Softmax.temperature Thompson.alpha
+    Thompson.beta UCB.sigma MOSS.sigma KLUCB.level KLUCB.c KnownGap.best_mean KnownGap.gap
+    Potential.best_mean Potential.epsilon Potential.potential IdentifyThenCommit.strategy
+    IdentifyThenCommit.delta Strategy.sampling Strategy.stopping Strategy.recommendation
+    Strategy.threshold TopTwo.variant TopTwo.beta TrackAndStop.exploration TrackAndStop.tracking
+    BestChallenger.exploration LikelihoodStopping.threshold ConfidenceStopping.threshold
+""".split()  # noqa: SIM905
+
+
+def is_ours(kind: Any) -> bool:
+    """Whether a class or a function is jaxbandit's."""
+    return str(getattr(kind, "__module__", "")).startswith("jaxbandit.")
+
+
+@functools.cache
+def is_library(module: str) -> bool:
+    top = module.partition(".")[0]
+    if top in sys.stdlib_module_names:  # unless a file of the user's has taken the name
+        file = getattr(sys.modules.get(top), "__file__", None)
+        return file is None or file.startswith(os.path.dirname(os.__file__))
+    return top in _LIBRARIES
+
+
+def library_name(value: Any) -> str | None:
+    """The name under which a library exports this very object."""
+    module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
+    if not (isinstance(module, str) and isinstance(name, str) and is_library(module)):
+        return None
+    is_compiled_type = isinstance(value, type) and "__module__" not in vars(value)
+    if is_compiled_type or getattr(sys.modules.get(module), name, None) is value:
+        # Moving a class within jaxbandit must not orphan the cells that it computed.
+        return f"jaxbandit.{name}" if is_ours(value) else f"{module}.{name}"
+    return None
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(_digest(value)).hexdigest()
+
+
+def _digest(value: Any) -> bytes:
+    if type(value) in _PLAIN:
+        return hashlib.sha256(ascii(value).encode()).digest()
+    return hashlib.sha256(b"".join([b"tuple", *map(_digest, parts_of(value))])).digest()
+
+
+def parts_of(value: Any) -> tuple:
+    """The tuple that has the same fingerprint."""
+    kind: Any = type(value)
+    if kind is tuple:
+        return value
+    if kind in (list, dict):
+        return (kind.__name__, *(value.items() if kind is dict else value))
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        with jax.ensure_compile_time_eval():
+            return ("key", str(value.dtype), jax.random.key_data(value))
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        array = np.asarray(value)
+        return ("array", str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).digest())
+    if name := library_name(value):
+        return ("library", name)
+    if isinstance(value, type):
+        return ("class", value.__name__, value.__bases__)
+    if not isinstance(value, Record):
+        return ("traced",)
+    record, later = without_later_defaults(value), _later_defaults(kind)
+    counted = {"_leaf_names", *record._leaf_names, *(kind.__dataclass_fields__.keys() - later)}
+    counted |= {n for n in later.keys() - counted - {"names"} if vars(record)[n] != later[n]}
+    state = {name: field for name, field in vars(record).items() if name in counted}
+    # The first release took this layout from `__reduce_ex__`.
+    return ("object", kind, vars(copyreg)["__newobj__"], (kind,), state, [], [])
+
+
+def without_later_defaults(record: R) -> R:
+    """A later numeric field that holds its default leaves the tree."""
+    kind: Any = type(record)
+    defaults, changes = _later_defaults(kind), dict[str, Any]()
+    for name in record._leaf_names:
+        value = vars(record)[name]
+        if name in defaults and _holds(value, defaults[name]):
+            changes[name] = None
+        elif isinstance(value, Record) and (inner := without_later_defaults(value)) is not value:
+            changes[name] = inner
+    if changes:
+        record = with_fields(record, **changes)
+        vars(record).update({name: defaults[name] for name in changes if changes[name] is None})
+    return record
+
+
+@functools.lru_cache(maxsize=256)
+def _later_defaults(kind: Any) -> dict[str, Any]:
+    """Of the fields that are neither the user's own nor among the first release's."""
+
+    def always_counts(name: str, base: type) -> bool:
+        if is_ours(base):
+            return f"{base.__name__}.{name}" in _FIRST_FIELDS
+        return "__dataclass_fields__" in vars(base) and name in inspect.get_annotations(base)
+
+    fields, bases = dataclasses.fields(kind), kind.__mro__
+    return {f.name: f.default for f in fields if not any(always_counts(f.name, x) for x in bases)}
+
+
+def _holds(value: Any, default: Any) -> bool:
+    if isinstance(value, Record):
+        leaves, forms = zip(*map(jax.tree.flatten, (value, default)))
+        return forms[0] == forms[1] and all(map(_holds, *leaves))
+    if not (isinstance(default, int | float | np.ndarray) and hasattr(value, "dtype")):
+        return False
+    return not is_traced(value) and np.array_equal(value, np.asarray(default).astype(value.dtype))
+
 
 # Under a new value of this, JAX traces again. It is None where no user's code runs.
 code_version = jax.make_user_context()
-
-_WITH_RULES = ("custom_jvp", "custom_vjp")
-
-
-class Trace(NamedTuple):
-    digest: str | None  # None if the function raises an error
-    # These have no digest, and can be compared only within a process.
-    tracers: tuple = ()
-    callbacks: tuple = ()
 
 
 class Inspection:
@@ -36,6 +157,13 @@ class Inspection:
 
 
 _USUAL = Inspection()
+
+
+class Trace(NamedTuple):
+    digest: str | None  # None if the function raises an error
+    # These have no digest, and can be compared only within a process.
+    tracers: tuple = ()
+    callbacks: tuple = ()
 
 
 def trace_of(function: Callable, *arguments: Any) -> Trace:
@@ -48,13 +176,13 @@ def trace_of(function: Callable, *arguments: Any) -> Trace:
     with contextlib.suppress(Exception):  # a kept trace may hold a tracer that has expired
         first = _Reader(function, arguments, _USUAL)
         if not (first.users_parts or first.met_copies):
-            return first.trace()
+            return first.trace
         second = _Reader(function, arguments, _USUAL)
         if not first.users_parts.keys() & second.users_parts.keys():
-            return second.trace()
+            return second.trace
     try:
-        return _Reader(function, arguments, Inspection()).trace()
-    except Exception:  # the call that follows gives it, in the library's words
+        return _Reader(function, arguments, Inspection()).trace
+    except Exception:  # the call that follows gives it, with the library's explanation
         return Trace(None, callbacks=(object(),))
 
 
@@ -94,13 +222,11 @@ class _Reader:
         # Known by their places in the tree, so that a new field that nothing reads is no change.
         paths = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(arguments))
         body = self._jaxpr(closed.jaxpr, dict(zip(closed.jaxpr.invars, paths)))
-        self.digest = _hashed(self._read((outputs, closed.consts)) + body)
-
-    def trace(self) -> Trace:
-        return Trace(self.digest, tuple(self._tracers), tuple(self._callbacks))
+        self.digest = fingerprint(self._read((outputs, closed.consts)) + body)
+        self.trace = Trace(self.digest, tuple(self._tracers), tuple(self._callbacks))
 
     def _read(self, value: Any) -> str:
-        if type(value) in PLAIN:
+        if type(value) in _PLAIN:
             return ascii(value)
         if isinstance(value, tuple | list) and not hasattr(value, "tag"):  # a PRNG has a tag
             return f"({','.join(map(self._read, value))})"
@@ -138,7 +264,7 @@ class _Reader:
         for equation in jaxpr.eqns:
             lines += (equation.primitive.name, *map(variable, equation.invars))
             lines += (self._parameters(jaxpr, equation), *map(variable, equation.outvars))
-        digest = _hashed(" ".join([*lines, "return", *map(variable, jaxpr.outvars)]))
+        digest = fingerprint(" ".join([*lines, "return", *map(variable, jaxpr.outvars)]))
         if _is_users(jaxpr):
             self.users_parts[id(jaxpr)] = jaxpr
         elif self._found() == before:
@@ -147,7 +273,7 @@ class _Reader:
 
     def _parameters(self, jaxpr: Any, equation: Any) -> str:
         name, parameters = equation.primitive.name, equation.params
-        has_rule = name.startswith(_WITH_RULES)
+        has_rule = name.startswith(("custom_jvp", "custom_vjp"))
         # These functions alter no value: rules, a choice of what to recompute, and printers.
         skips_functions = has_rule or "policy" in parameters or not equation.outvars
         items = [x for x in sorted(parameters.items()) if not (skips_functions and _runs(x[1]))]
@@ -211,7 +337,7 @@ def _forget_copy(constant: Any) -> bool:
 
 def _callback(value: Any) -> Any:
     """Equal for two callbacks if a program may call either. Each trace makes its lambdas anew."""
-    if type(value) in PLAIN:
+    if type(value) in _PLAIN:
         return ascii(value)
     if isinstance(value, functools.partial):
         parts: Any = (value.func, value.args, value.keywords)
@@ -237,7 +363,7 @@ def _runs(value: Any) -> bool:
 
 
 def _is_users(jaxpr: Any) -> bool:
-    return is_users_file(jaxpr.debug_info.func_filename)
+    return not (jaxpr.debug_info.func_filename or "").startswith(_LIBRARY_FOLDERS)
 
 
 def _is_jaxs(value: Any) -> bool:
@@ -246,7 +372,3 @@ def _is_jaxs(value: Any) -> bool:
 
 def _is_tracer(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
-
-
-def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()

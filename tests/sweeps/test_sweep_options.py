@@ -1,0 +1,94 @@
+"""A sweep takes its options from `Options`, and so do the command's single cells."""
+
+import dataclasses
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sweep_support import SIZE, assert_same_cells, small_sweep, two_arms
+
+import jaxbandit as jb
+from jaxbandit.core.options import Options, option
+from jaxbandit.sweeps import request
+from jaxbandit.sweeps.api import single_cells
+
+
+@pytest.fixture
+def received(monkeypatch):
+    """Gives `simulate` two new options, and lists the values that its calls receive."""
+    added = {"stride": option(1.0, "A number."), "eager": option(False, "A flag.", only="simulate")}
+    for name, field in added.items():
+        field.name = name
+    fields, found = dataclasses.fields, []
+
+    def with_added(record):
+        return (*fields(record), *added.values()) if record is Options else fields(record)
+
+    def simulate(problem, policy, **options):
+        found.append({name: options.pop(name) for name in added if name in options})
+        return jb.simulate(problem, policy, **options)
+
+    monkeypatch.setattr(dataclasses, "fields", with_added)
+    monkeypatch.setattr(request, "simulate", simulate)
+    return found
+
+
+def test_a_new_option_reaches_the_jobs_and_the_keys_only_away_from_its_default(request, tmp_path):
+    before = small_sweep(store=tmp_path)
+    received = request.getfixturevalue("received")
+    for same in ({}, {"stride": 1, "eager": False}, {"stride": None, "eager": None}):
+        assert small_sweep(store=tmp_path, **same).identical(before.assign_attrs(simulated_cells=0))
+    for change in ({"stride": 2.0}, {"stride": np.float32(3), "eager": True}):
+        with pytest.warns(UserWarning, match="stride, from"):
+            data = small_sweep(store=tmp_path, **change)
+        assert data.simulated_cells == 3 and data.stride == change["stride"]
+        assert received.pop() == change and not received
+
+
+def test_a_new_option_is_checked_as_its_field_says(received):
+    with pytest.raises(TypeError, match="eager must be True or False"):
+        small_sweep(eager="yes")
+    with pytest.raises(ValueError, match="eager is for sweeps of regret"):
+        jb.sweep(two_arms(1), jb.UniformSampling(), budget=10, eager=True)
+    with pytest.raises(ValueError, match="stride cannot be an axis"):
+        small_sweep(grid={"gap": [1], "stride": [1, 2]})
+
+
+def test_every_option_is_listed_and_none_means_its_default():
+    assert Options.fields().keys() <= inspect.signature(jb.sweep).parameters.keys()
+    defaults = dict.fromkeys(Options.fields().keys() - SIZE.keys())
+    assert_same_cells(small_sweep(**defaults), small_sweep())
+    with pytest.raises(TypeError, match=r"sweep\(\) got an unexpected keyword argument 'run'"):
+        small_sweep(run=5)
+
+
+@pytest.mark.slow
+def test_probabilities_are_kept_with_the_runs(tmp_path):
+    data = small_sweep(policies=jb.EpsilonGreedy(0.2), probabilities=True, store=tmp_path)
+    assert data.trace_probabilities.dims == ("policy", "gap", "run", "round", "arm")
+    assert_allclose(data.trace_probabilities.sel(round=slice(3, None)).min("arm"), 0.1, 1e-5)
+    assert_same_cells(jb.load_sweep(tmp_path), data)
+
+
+def test_single_cells_are_the_plain_results():
+    found = single_cells(two_arms(0.5), {"UCB": jb.UCB()}, delta=None, rare=False, **SIZE)
+    assert_array_equal(found["UCB"].regret, jb.simulate(two_arms(0.5), jb.UCB(), **SIZE).regret)
+
+
+def test_each_single_cell_labels_its_own_warnings(monkeypatch):
+    monkeypatch.setattr(request, "simulate", lambda *_, **__: warnings.warn("odd", stacklevel=1))
+    shown = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        warnings.showwarning = lambda text, *_: shown.append(text)
+        single_cells(two_arms(0.5), {"a": jb.UCB(), "b": jb.UCB()}, **SIZE)
+    assert shown == ["a: odd", "b: odd"]
+
+
+def test_a_single_cell_that_cannot_run_is_refused_before_the_others(calls):
+    policies = {"UCB": jb.UCB(), "for two": jb.SequentialETC(gap=1)}
+    with pytest.raises(ValueError, match=r"(?s)for two arms.*in policy 'for two'"):
+        single_cells(jb.Gaussian([0, -1, -2]), policies, **SIZE)
+    assert not calls
