@@ -23,27 +23,31 @@ from .gradients.expectations import (
 )
 from .gradients.optimisation import hardest_instance as hardest_instance, tune as tune
 from .gradients.standard_errors import estimate_gradient as estimate_gradient
-from .identification.confidence_bounds import KLLUCB as KLLUCB, Racing as Racing
-from .identification.evidence import (
-    Evidence as Evidence,
-    likelihood_ratio as likelihood_ratio,
-    weights_step as weights_step,
-)
 from .identification.fixed_budget import (
     UCBE as UCBE,
     SequentialHalving as SequentialHalving,
     SuccessiveRejects as SuccessiveRejects,
 )
-from .identification.round_robin import UniformSampling as UniformSampling
+from .identification.fixed_confidence import (
+    KLLUCB as KLLUCB,
+    IdentifyThenCommit as IdentifyThenCommit,
+    Racing as Racing,
+    TopTwo as TopTwo,
+    UniformSampling as UniformSampling,
+)
 from .identification.stopping import (
     ConfidenceStopping as ConfidenceStopping,
+    Evidence as Evidence,
     LikelihoodStopping as LikelihoodStopping,
     StoppingRule as StoppingRule,
+    likelihood_ratio as likelihood_ratio,
 )
 from .identification.strategy import Strategy as Strategy
-from .identification.then_commit import IdentifyThenCommit as IdentifyThenCommit
-from .identification.top_two import TopTwo as TopTwo
-from .identification.tracking import BestChallenger as BestChallenger, TrackAndStop as TrackAndStop
+from .identification.track_and_stop import (
+    BestChallenger as BestChallenger,
+    TrackAndStop as TrackAndStop,
+    weights_step as weights_step,
+)
 from .policies.bounded import KnownGap as KnownGap, Potential as Potential
 from .policies.commit import (
     AdaptiveETC as AdaptiveETC,

@@ -15,7 +15,7 @@ from jaxbandit.engine.drivers import Driver, Log, ScanDriver, lane_bytes
 from jaxbandit.engine.round import Ending, Lane, Run, observation, pseudo_regret, start_run
 from jaxbandit.engine.steppers import LEAST_HORIZON, Commitment, Stepper, Streaks
 from jaxbandit.environments.feedback import Pull
-from jaxbandit.identification.evidence import empirical_answer
+from jaxbandit.identification.stopping import empirical_answer
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.random.streams import RECOMMENDATION, stream_key
 from jaxbandit.solvers.questions import asks_best_arm, is_correct, suits

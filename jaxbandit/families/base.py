@@ -312,7 +312,7 @@ _LEAST_NOISE, _LEAST_NOISE_IN_A_TIE = 2**12, 2**16
 _LOST_GAP, _LOST_NOISE = 2**5, 2**4
 
 
-def _spacing(x: AnyArray, dtype: Any = np.float32) -> AnyArray:
+def _spacing(x: Any, dtype: Any = np.float32) -> AnyArray:
     """Of floats near x. It is NaN past their range."""
     return (jnp if isinstance(x, Array) else np).spacing(abs(x).astype(dtype))
 

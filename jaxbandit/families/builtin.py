@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import jax
@@ -25,7 +26,6 @@ from jaxbandit.families.divergences import (
     upper_bound_scores,
 )
 from jaxbandit.random import samplers
-from jaxbandit.random.streams import RARE
 
 # Nearer than this to 0 or 1, Beta draws are compared by their odds.
 _EDGE = 2.0**-12
@@ -46,7 +46,8 @@ class Density(NamedTuple):
     improper: Array | None = None  # the arms that have too few rewards, and so come first
 
 
-class Posterior(NamedTuple):
+@dataclass
+class Posterior:
     """A function of a key, with the density that makes Thompson's probabilities exact."""
 
     draw: Callable[[Array], Array]
@@ -95,9 +96,6 @@ class Bernoulli(Family):
         ones = poisson_kl(mean, moved(mean, step), step)
         return ones + poisson_kl(1 - mean, moved(1 - mean, -step), -step)
 
-    def _key_revision(self) -> int:
-        return self.means is not None and _any_rare(np.minimum(self.means, 1 - self.means))
-
 
 class Gaussian(Family):
     """Gaussian rewards with `means`, [*batch, K], and a known standard deviation `sigma`.
@@ -129,7 +127,7 @@ class Gaussian(Family):
         return self.sigma**2 + jnp.zeros_like(mean)
 
     def posterior(self, stats: Any) -> Posterior:
-        means, sigma, root = stats.means, self.sigma, jnp.sqrt(_divisors(stats))
+        means, sigma, root = stats.means, self.sigma, jnp.sqrt(stats.divisors)
         return Posterior(
             lambda key: means + sigma * samplers.normal(key, root.shape) / root,
             lambda: Density(means, sigma / root, _REACH, lambda z: -z * z / 2),
@@ -192,11 +190,8 @@ class Gaussian(Family):
     def _flatten(self) -> tuple[list[Any], Any]:
         """A problem drops the mark, so that it compiles as with sigma=1."""
         leaves, (names, rest) = super()._flatten()
-        return leaves, (names, rest + (("_lacks_sigma", True),) * self._key_revision())
-
-    def _key_revision(self) -> int:
-        """Before revision 1, an assumed family without σ took it as 1 on data too."""
-        return self._lacks_sigma and self.means is None
+        mark = (("_lacks_sigma", True),) if self._lacks_sigma and self.means is None else ()
+        return leaves, (names, rest + mark)
 
 
 def _refuse_sigma(family: Family) -> NoReturn:
@@ -236,7 +231,7 @@ class Poisson(Family):
         return mean
 
     def posterior(self, stats: Any) -> Posterior:
-        shape, rate = 1 + stats.sums, _divisors(stats)
+        shape, rate = 1 + stats.sums, stats.divisors
         return Posterior(
             lambda key: samplers.gamma(key, shape, at_least_one=True) / rate,
             lambda: _on_log_scale(shape / rate, 1 / shape, lambda x: shape * (x - jnp.expm1(x))),
@@ -252,9 +247,6 @@ class Poisson(Family):
     @property
     def _noise(self) -> Array:
         return abs(self.means) ** 0.5
-
-    def _key_revision(self) -> int:
-        return self.means is not None and _any_rare(self.means)
 
 
 class Exponential(Family):
@@ -279,11 +271,11 @@ class Exponential(Family):
         return mean**2
 
     def posterior(self, stats: Any) -> Posterior:
-        shape, scale = _divisors(stats), stats.sums
+        shape, scale = stats.divisors, stats.sums
 
         def draw(key: Array) -> Array:
             gamma = samplers.gamma(key, shape, at_least_one=True)
-            if _is_discounted(stats):  # a shape may then be below 1. The others keep their draws
+            if stats.pulls.dtype.kind == "f":  # discounted, so some shapes may be below 1
                 gamma = jnp.where(shape >= 1, gamma, samplers.gamma(key, shape))
             return scale / gamma
 
@@ -345,7 +337,7 @@ class Bounded(Assumption):
         pulls = as_float(stats.pulls)
         sums = jnp.clip((stats.sums - self.low * pulls) / (self.high - self.low), 0, pulls)
         unit = _beta_posterior(sums, pulls - sums, prior)
-        return unit._replace(draw=lambda key: self._from_unit(unit.draw(key)))
+        return Posterior(lambda key: self._from_unit(unit(key)), unit.density, unit.scores)
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         return self._from_unit(Bernoulli().invert_kl(self._to_unit(mean), level, upper))
@@ -405,7 +397,7 @@ class UnknownVariance(Assumption):
         # Measured from one of them, equal means differ by exactly nothing.
         offsets = means - largest(means)
         overall = total(shares * (own + (offsets - total(shares * offsets)) ** 2))
-        floor = overall * jnp.where(own > 0, 0.5 - pulls / largest(_divisors(stats)), 1)
+        floor = overall * jnp.where(own > 0, 0.5 - pulls / largest(stats.divisors), 1)
         freedom, improper = jnp.maximum(pulls - 2, 1), pulls < 3
         scales = jnp.sqrt(jnp.maximum(own, floor) / freedom)
 
@@ -460,17 +452,3 @@ def _on_log_scale(peak: Array, variance: Array, log: Callable[[Array], Array]) -
     widths = jnp.minimum(deviation, 1)
     reaches = (_REACH * deviation + 12 * variance) / widths
     return Density(jnp.log(jnp.maximum(peak, 1e-37)), widths, reaches, lambda z: log(z * widths))
-
-
-def _divisors(stats: Any) -> Array:
-    if _is_discounted(stats):
-        return jnp.where(stats.pulls == 0, 1, stats.pulls)
-    return as_float(jnp.maximum(stats.pulls, 1))
-
-
-def _is_discounted(stats: Any) -> bool:
-    return jnp.issubdtype(stats.pulls.dtype, jnp.floating)
-
-
-def _any_rare(probabilities: Any) -> bool:
-    return bool(np.any((probabilities > 0) & (probabilities < RARE)))

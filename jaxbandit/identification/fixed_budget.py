@@ -11,30 +11,29 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, not_negative
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, choose_tree, float_dtype, smallest, total
-from jaxbandit.identification.skipping import unless_needless
-from jaxbandit.identification.strategy import Strategy, check_question
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, choose_tree, smallest, total
+from jaxbandit.core.platforms import in_kernel
+from jaxbandit.identification.strategy import Strategy, check_budget
 from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting, known_horizon
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best, seen_means
 from jaxbandit.random.choice import argmax, tie_bits
-from jaxbandit.solvers.selection import best_few
+from jaxbandit.random.streams import scramble
 
 
 class _FixedBudget(Strategy):
-    needs_budget = True
-    best_arm_only = True
+    needs_budget = best_arm_only = True
 
     def __post_init__(self) -> None:
         for field in ("stopping", "threshold"):
             if getattr(self, field) is not None:
                 raise ValueError(f"{type(self).__name__} spends a budget, and would ignore {field}")
 
-    def should_stop(self, setting: Setting, state: PolicyState, delta: Array = None) -> Array:
+    def should_stop(self, setting: Setting, state: PolicyState, delta: Any = None) -> Array:
         """Whether the budget, which is the setting's horizon, is spent."""
         return state.stats.t >= self._budget(setting)
 
-    def _budget(self, setting: Setting) -> Array:
+    def _budget(self, setting: Setting) -> Any:
         known_horizon(self, setting)  # which would round it to a float
         return setting.horizon
 
@@ -45,8 +44,8 @@ class UCBE(IndexPolicy, _FixedBudget):
     From Audibert, Bubeck and Munos (2010). For rewards in [0, 1], `a` is best near the budget
     over Σ 1/gap².
 
-    >>> import jaxbandit as jb
-    >>> out = jb.identify(jb.Bernoulli([0.9, 0.1]), jb.UCBE(a=2.0), budget=100)  # doctest: +SKIP
+    >>> jb.identify(jb.Bernoulli([1, 0]), jb.UCBE(a=4.0), budget=30, runs=1).pulls.tolist()
+    [[27, 3]]
     """
 
     a: float = 2.0
@@ -55,10 +54,6 @@ class UCBE(IndexPolicy, _FixedBudget):
 
     def conditions(self) -> Iterator[Condition]:
         yield from not_negative(a=self.a)
-
-    def start(self, setting: Setting) -> Any:
-        check_question(self, setting.question)
-        return ()
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
         return stats.means + jnp.sqrt(self.a / stats.divisors)
@@ -82,8 +77,8 @@ class _Elimination(_FixedBudget):
     takes_late_feedback = False
 
     def start(self, setting: Setting) -> _Phase:
-        check_question(self, setting.question)
-        self._check_budget(setting.arms, self._budget(setting))
+        super().start(setting)
+        check_budget(self, setting.arms, self._budget(setting))
         quota = self._quota(setting, jnp.zeros((), COUNT), jnp.asarray(setting.arms, COUNT))
         return _Phase(jnp.ones(setting.arms, bool), quota, None, jnp.zeros((), jnp.uint32))
 
@@ -114,7 +109,8 @@ class _Elimination(_FixedBudget):
             )
             return choose_tree(is_done, following, phase)
 
-        return unless_needless(lambda: is_done, advanced, phase)
+        # Only a fused kernel can jump over work. XLA would pay for both the test and the work.
+        return jax.lax.cond(is_done, advanced, lambda: phase) if in_kernel.value else advanced()
 
     def _quota(self, setting: Setting, pulls: Array, arms: Array) -> Array:
         """For a phase of this many arms, which begin it with these pulls."""
@@ -131,9 +127,9 @@ class SuccessiveRejects(_Elimination):
     From Audibert, Bubeck and Munos (2010). With L = 1/2 + Σ_{i=2..K} 1/i, the phase of n arms
     brings each to ⌈(T − K)/(L n)⌉ pulls. The budget T must exceed K.
 
-    >>> import jaxbandit as jb
-    >>> arms = jb.Bernoulli([0.6, 0.5, 0.3])
-    >>> out = jb.identify(arms, jb.SuccessiveRejects(), budget=[300, 900])  # doctest: +SKIP
+    >>> arms = jb.Gaussian([1, 2, 0], sigma=0.01)
+    >>> jb.identify(arms, jb.SuccessiveRejects(), budget=30, runs=1).pulls.tolist()
+    [[11, 12, 7]]
     """
 
     shift_invariant = True
@@ -158,16 +154,16 @@ class SequentialHalving(_Elimination):
     From Karnin, Koren and Somekh (2013). A phase of n arms pulls each ⌊T/(n ⌈log₂ K⌉)⌋ times, and
     judges them by those rewards alone. The budget T must be at least K ⌈log₂ K⌉.
 
-    >>> import jaxbandit as jb
-    >>> arms = jb.Bernoulli([0.6, 0.5, 0.3])
-    >>> out = jb.identify(arms, jb.SequentialHalving(), budget=[300, 900])  # doctest: +SKIP
+    >>> arms = jb.Gaussian([1, 2, 0], sigma=0.01)
+    >>> jb.identify(arms, jb.SequentialHalving(), budget=30, runs=1).pulls.tolist()
+    [[12, 13, 5]]
     """
 
     shift_invariant = True
     memory_terms = ("horizon",)
 
     def start(self, setting: Setting) -> _Phase:
-        return super().start(setting)._replace(earlier=jnp.zeros(setting.arms, float_dtype()))
+        return super().start(setting)._replace(earlier=jnp.zeros(setting.arms))
 
     def _least_budget(self, arms: int) -> int:
         return arms * _halvings(arms)
@@ -197,3 +193,38 @@ def _pulls_in_a_phase(budget: Array, arms: int) -> Array:
 
 def _divided_up(number: Array, divisor: Array) -> Array:
     return jax.lax.div(number - 1, divisor) + 1
+
+
+def best_few(scores: Array, among: Array, number: Array, bits: Array) -> Array:
+    """The `number` arms of largest score `among` some. The random `bits` break ties."""
+    lots = scramble(bits + jnp.arange(len(scores), dtype=jnp.uint32))  # all distinct
+    losses = ~_in_order(scores)
+    worst = _nth_smallest(losses, among, number)
+    safe, tied = among & (losses < worst), among & (losses == worst)
+    return safe | (tied & (lots <= _nth_smallest(lots, tied, number - _count(safe))))
+
+
+def _nth_smallest(keys: Array, among: Array, number: Array) -> Array:
+    """Of unsigned keys. Many are searched bit by bit, since a kernel would unroll their sort."""
+    top = ~jnp.zeros((), keys.dtype)
+    keys = jnp.where(among, keys, top)
+    if len(keys) <= FEW_ARMS:
+        return jnp.sort(keys)[number - 1]
+
+    def narrow(_: Array, search: tuple) -> tuple:
+        bound, bit = search
+        return jnp.where(_count(keys <= bound - bit) >= number, bound - bit, bound), bit >> 1
+
+    return jax.lax.fori_loop(0, 8 * keys.dtype.itemsize, narrow, (top, top - (top >> 1)))[0]
+
+
+def _in_order(values: Array) -> Array:
+    """Unsigned integers in the order of these floats."""
+    width = 8 * values.dtype.itemsize
+    size = jax.lax.bitcast_convert_type(abs(values), f"uint{width}")
+    middle = jnp.ones((), size.dtype) << (width - 1)
+    return jnp.where(values < 0, middle - size, middle + size)
+
+
+def _count(flags: Array) -> Array:
+    return total(flags.astype(COUNT))

@@ -1,38 +1,64 @@
-"""Stopping rules: pure functions of the setting, the stats and δ."""
+"""The evidence for the empirical answer, the thresholds β(t, δ), and the stopping rules."""
 
+import functools
 import math
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import FEW_ARMS, as_float, at_arm, every, first_best, one_hot, some
+from jaxbandit.core.arguments import one_of
+from jaxbandit.core.arrays import (
+    FEW_ARMS,
+    as_float,
+    at_arm,
+    every,
+    first_best,
+    largest,
+    one_hot,
+    smallest,
+    some,
+)
+from jaxbandit.core.errors import described, name_of
+from jaxbandit.core.platforms import in_kernel
 from jaxbandit.core.records import Record
-from jaxbandit.identification.evidence import (
-    arms_of,
-    costs_of,
-    empirical_claims,
-    leading_arm,
-    unmeasured,
-)
-from jaxbandit.identification.intervals import (
-    beaten_arms,
-    confidence_bounds,
-    student_radii,
-    uses_student,
-)
-from jaxbandit.identification.skipping import unless_needless
-from jaxbandit.identification.thresholds import Threshold, check_threshold, pair_thresholds
+from jaxbandit.families.base import Family, one_arm
+from jaxbandit.families.divergences import log_ratio_root
 from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import Stats
-from jaxbandit.solvers.pairs import Pairs, leads, listed, one_pair, ordered, sides, where_needed
-from jaxbandit.solvers.questions import asks_best_arm
+from jaxbandit.policies.stats import Stats, all_seen, check_arms, seen_means
+from jaxbandit.random.choice import argmax
+from jaxbandit.solvers.pairs import Pairs, against_the_rest, taken, with_leader
+from jaxbandit.solvers.questions import answer_to, as_question, asks_best_arm, claims, leader_of
+
+# A name, a function of (setting, stats, delta), or None for the least one proven for the family.
+Threshold = str | Callable[[Setting, Stats, Array], Array] | None
+THRESHOLDS = ("informational", "gaussian", "mixture", "heuristic", "slides")
 
 # With fewer pairs, trying one of them first saves nothing.
 _FEWEST_TO_SCREEN = 6
 # One pair alone may round otherwise than it does among the rest.
 _SAFETY = 0.999
+
+
+class Evidence(NamedTuple):
+    """The likelihood ratio Z as `statistic`, and its pair's arms, `leader` and `challenger`.
+
+    An arm against a level is both. `costs` has the least cost of each arm's pairs, which is
+    infinite for a sole best arm.
+
+    >>> stats = jb.Stats.empty(2).add(0, 2.0).add(1, 0.0)
+    >>> jb.likelihood_ratio(jb.Setting(2, jb.Gaussian(sigma=1)), stats).costs.tolist()
+    [inf, 1.0]
+    """
+
+    statistic: Array
+    leader: Array
+    challenger: Array
+    costs: Array
 
 
 class Margin(NamedTuple):
@@ -44,8 +70,72 @@ class Margin(NamedTuple):
     behind: Array
 
 
+@on_live_stats
+def likelihood_ratio(setting: Setting, stats: Stats, key: Array | None = None) -> Evidence:
+    """Z, the least cost of a pair of the answer that `stats` give to the `setting`'s question.
+
+    With a ahead of b, that is the least N_a d(m_a, u) + N_b d(m_b, u + ε). Ties go to the first
+    arm, or at random if there is a `key`. Z is 0 while an arm has no reward.
+
+    >>> stats = jb.Stats.empty(2).add(0, 2.0).add(1, 0.0)
+    >>> float(jb.likelihood_ratio(jb.Setting(2, jb.Gaussian(sigma=1)), stats).statistic)
+    1.0
+    """
+    check_arms(stats, setting.arms)
+    if asks_best_arm(setting.question):
+        leader = leading_arm(stats, key)
+        costs = costs_against(setting, stats, leader)
+        challenger = cheapest(costs, key)
+    else:
+        pairs = empirical_claims(setting, stats)
+        by_pair = pairs.listed(costs_of(setting, stats, pairs)[0])
+        leader, challenger = (arm[0] for arm in pairs.at(cheapest(by_pair, key)).arms())
+        costs = jnp.full(setting.arms, jnp.inf, by_pair.dtype)
+        for arms in pairs.arms():
+            costs = costs.at[arms].min(by_pair)
+    return Evidence(jnp.where(all_seen(stats), smallest(costs), 0), leader, challenger, costs)
+
+
+def empirical_answer(setting: Setting, stats: Stats, key: Array) -> Array:
+    return answer_to(setting.question, seen_means(stats), stats.pulls, key)
+
+
+def empirical_claims(setting: Setting, stats: Stats) -> Pairs:
+    return claims(setting.question, seen_means(stats), stats.pulls)
+
+
+def leading_arm(stats: Stats, key: Array | None = None) -> Array:
+    return leader_of(seen_means(stats), stats.pulls, key)
+
+
+def costs_of(setting: Setting, stats: Stats, pairs: Pairs) -> tuple[Array, Array, Array]:
+    return pairs.costs(setting.family.fitted(stats), stats.means, stats.divisors, setting.tolerance)
+
+
+def costs_against(setting: Setting, stats: Stats, leader: Array) -> Array:
+    """For each arm, the evidence that the leader beats it; infinite for the leader."""
+    costs, _, _ = costs_of(setting, stats, against_the_rest(leader, setting.arms))
+    return with_leader(costs, leader, jnp.inf)
+
+
+def cheapest(costs: Array, key: Array | None) -> Array:
+    return first_best(-costs) if key is None else argmax(-costs, key, draw=2)
+
+
+def unmeasured(setting: Setting, stats: Stats) -> Array:
+    """The arms of which nothing can be said yet: equal rewards show no variance."""
+    return (stats.variances if setting.family.variance_is_unknown else stats.pulls) == 0
+
+
 class StoppingRule(Record):
-    """A stopping rule with numeric fields. One without any can be a plain function."""
+    """A stopping rule with numeric fields. One without any can be a plain function.
+
+    >>> class Enough(jb.StoppingRule):
+    ...     def __call__(self, setting, stats, delta):
+    ...         return stats.t >= 1 / delta
+    >>> bool(Enough()(None, jb.Stats.empty(2).add(0, 1.0), 0.5))
+    False
+    """
 
     # True if stopping at δ implies stopping at every larger risk, which lets one trajectory serve
     # a grid of them. It is not inherited.
@@ -62,65 +152,96 @@ class ThresholdRule(StoppingRule):
     threshold: Threshold = None
 
     def __post_init__(self) -> None:
-        check_threshold(self.threshold)
+        if self.threshold is not None and not callable(self.threshold):
+            one_of("threshold", self.threshold, THRESHOLDS)
 
-    @on_live_stats
-    def __call__(self, setting: Setting, stats: Stats, delta: Array) -> Array:
-        pairs, measured = empirical_claims(setting, stats), ~some(unmeasured(setting, stats))
+    def threshold_at(self, setting: Setting, stats: Stats, delta: Array, *pulls: Array) -> Array:
+        """β(t, δ) for the evidence of one arm or two, which have these pulls."""
+        check_arms(stats, setting.arms)
+        if callable(self.threshold):
+            value = self.threshold(setting, stats, delta)
+            if value is None or jnp.shape(value) not in ((), (1,), (setting.arms,)):
+                raise TypeError(
+                    f"the threshold {name_of(self.threshold)} must return one number, or one for "
+                    f"each arm, got {described(value)}"
+                )
+            return value
+        name = _threshold_name(self.threshold, setting.family)
+        pairs = as_question(setting.question).pair_count(setting.arms)
+        # Logarithms are taken apart, since t/δ overflows float32.
+        log_t, log_risk = jnp.log(as_float(jnp.maximum(stats.t, 1))), -jnp.log(delta)
+        if name in ("informational", "slides"):
+            return math.log(2 * (pairs + 1)) + log_t + log_risk
+        if name == "heuristic":
+            return jnp.log1p(log_t) + log_risk
+        share = (math.log(pairs) + log_risk) / len(pulls)
+        if name == "gaussian":
+            counts = sum(jnp.log(4 + jnp.log(each)) for each in pulls)
+            return 2 * counts + len(pulls) * gaussian_calibration(share)
+        counts = sum(jnp.log1p(jnp.log(each)) for each in pulls)
+        return 3 * counts + len(pulls) * mixture_calibration(share)
 
-        def all_pass() -> Array:
-            statistics, thresholds = _listed(pairs, *self._sides(setting, stats, delta, pairs))
-            if len(statistics) <= FEW_ARMS:
-                # A pair that always passes. XLA vectorises the costs only if they end in a pad.
-                statistics = jnp.pad(statistics, (0, 1), constant_values=1)
-                thresholds = jnp.pad(thresholds, (0, 1))
-            return measured & every(statistics > thresholds)
+    def bounds(self, setting: Setting, stats: Stats, delta: Array, upper: bool) -> Array:
+        """One end of each arm's confidence interval, which holds in all rounds at once."""
+        if self._uses_t_test(setting):
+            return stats.means + (1 if upper else -1) * _student_radii(stats, delta)
+        levels = self._levels(setting, stats, delta)
+        return setting.family.fitted(stats).kl_bound(stats.means, levels, upper)
 
-        def closest_may_pass() -> Array:
-            """Until near the end, one pair shows that the run goes on."""
-            gaps = where_needed(pairs, leads(pairs, stats.means, None), jnp.inf)
-            closest = one_pair(pairs, first_best(-listed(pairs, gaps)))
-            statistic, threshold = self._sides(setting, stats, delta, closest)
-            return measured & ~(where_needed(closest, statistic, jnp.inf) < _SAFETY * threshold)
-
-        if math.prod(pairs.shape) < _FEWEST_TO_SCREEN or not self._screens(setting):
-            return all_pass()
-        return unless_needless(closest_may_pass, all_pass, jnp.asarray(False))
+    def beaten(self, setting: Setting, stats: Stats, delta: Array, leader: Array) -> Array:
+        """The other arms whose upper bound is below the leader's lower bound plus the tolerance."""
+        others = ~one_hot(leader, setting.arms) & ~some(unmeasured(setting, stats))
+        top = at_arm(stats.means, leader)
+        tolerance = 0 if setting.tolerance is None else setting.tolerance
+        if self._uses_t_test(setting):
+            radii = _student_radii(stats, delta)
+            return others & (top - stats.means + tolerance > at_arm(radii, leader) + radii)
+        levels, family = self._levels(setting, stats, delta), setting.family.fitted(stats)
+        bar = one_arm(family, leader).kl_bound(top, at_arm(levels, leader), upper=False) + tolerance
+        # An upper bound is below the bar when the divergence to the bar exceeds the level.
+        too_far = family.kl(stats.means, jnp.minimum(bar, family.reward_range[1])) > levels
+        return others & (stats.means < bar) & (too_far | (bar > family.reward_range[1]))
 
     def margin(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> Margin:
         """Where the weakest of these pairs stands."""
-        statistics, thresholds = self._sides(setting, stats, delta, pairs)
+        statistics, thresholds = self._compared(setting, stats, delta, pairs)
         statistics = jnp.where(some(unmeasured(setting, stats)), 0, statistics)
         statistics, thresholds = _listed(pairs, statistics, thresholds)
         weakest = first_best(thresholds - statistics)
-        arms = arms_of(one_pair(pairs, weakest))
+        arms = (arm[0] for arm in pairs.at(weakest).arms())
         return Margin(at_arm(statistics, weakest), at_arm(thresholds, weakest), *arms)
 
-    def _sides(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> tuple:
-        """Each pair's lead, and the reach of its two confidence intervals towards each other."""
-        if uses_student(self.threshold, setting):
-            below = above = student_radii(stats, delta)
-        else:
-            below, above = (
-                abs(
-                    confidence_bounds(self.threshold, setting, stats, delta, upper=up) - stats.means
-                )
-                for up in (False, True)
-            )
-        down, up = (ordered(pairs, *sides(pairs, reach, 0.0)) for reach in (below, above))
-        return leads(pairs, stats.means, setting.tolerance), down[0] + up[1]
+    def _all_pass(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> Array:
+        statistics, thresholds = _listed(pairs, *self._compared(setting, stats, delta, pairs))
+        if len(statistics) <= FEW_ARMS:
+            # A pair that always passes. XLA vectorises the costs only if they end in a pad.
+            statistics = jnp.pad(statistics, (0, 1), constant_values=1)
+            thresholds = jnp.pad(thresholds, (0, 1))
+        return ~some(unmeasured(setting, stats)) & every(statistics > thresholds)
 
-    def _screens(self, setting: Setting) -> bool:
-        """Whether one pair is much cheaper to test than all."""
-        return False
+    def _compared(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> tuple:
+        """Each pair's lead, and the reach of its two confidence intervals towards each other."""
+        if self._uses_t_test(setting):
+            below = above = _student_radii(stats, delta)
+        else:
+            ends = (self.bounds(setting, stats, delta, upper) for upper in (False, True))
+            below, above = (abs(end - stats.means) for end in ends)
+        down, up = (pairs.ordered(*pairs.sides(reach, 0.0)) for reach in (below, above))
+        return pairs.leads(stats.means, setting.tolerance), down[0] + up[1]
+
+    def _levels(self, setting: Setting, stats: Stats, delta: Array) -> Array:
+        # Pairing each arm with the most pulled one covers every pair that it could be in.
+        pulls = stats.divisors
+        return self.threshold_at(setting, stats, delta, pulls, largest(pulls)) / pulls
+
+    def _uses_t_test(self, setting: Setting) -> bool:
+        return self.threshold is None and setting.family.variance_is_unknown
 
 
 def _listed(pairs: Pairs, statistics: Array, thresholds: Array) -> tuple[Array, Array]:
     """Both as flat lists, in which padding passes."""
-    return (
-        listed(pairs, where_needed(pairs, statistics, jnp.inf)),
-        listed(pairs, where_needed(pairs, as_float(thresholds), 0)),
-    )
+    statistics = pairs.listed(pairs.padded(statistics, jnp.inf))
+    return statistics, pairs.listed(pairs.padded(as_float(thresholds), 0))
 
 
 class LikelihoodStopping(ThresholdRule):
@@ -128,27 +249,55 @@ class LikelihoodStopping(ThresholdRule):
 
     Under `UnknownVariance` the default is instead that the t-test's intervals have parted.
 
-    >>> import jaxbandit as jb
-    >>> strategy = jb.Strategy(sampling=jb.Uniform(), stopping=LikelihoodStopping("gaussian"))
+    >>> setting, stats = jb.Setting(2, jb.Gaussian(sigma=1)), jb.Stats.empty(2).add(0, 4.0)
+    >>> bool(jb.LikelihoodStopping("heuristic")(setting, stats.add(1, 0.0), 0.1))
+    True
     """
 
     monotone = True
 
-    def _sides(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> tuple:
-        if uses_student(self.threshold, setting):
-            return super()._sides(setting, stats, delta, pairs)
-        costs, _, _ = costs_of(setting, stats, pairs)
-        return costs, pair_thresholds(self.threshold, setting, stats, delta, pairs)
+    @on_live_stats
+    def __call__(self, setting: Setting, stats: Stats, delta: Array) -> Array:
+        pairs = empirical_claims(setting, stats)
+        all_pass = functools.partial(self._all_pass, setting, stats, delta, pairs)
+        is_dear = math.prod(pairs.shape) >= _FEWEST_TO_SCREEN
+        # Only a fused kernel can jump over work. XLA would pay for both the test and the work.
+        if not (is_dear and in_kernel.value) or self._uses_t_test(setting):
+            return all_pass()
+        # Until near the end, the closest pair shows that the run goes on.
+        gaps = pairs.listed(pairs.padded(pairs.leads(stats.means), jnp.inf))
+        closest = pairs.at(first_best(-gaps))
+        statistic, threshold = self._compared(setting, stats, delta, closest)
+        fails = closest.padded(statistic, jnp.inf) < _SAFETY * threshold
+        may_pass = ~some(unmeasured(setting, stats)) & ~fails
+        return jax.lax.cond(may_pass, all_pass, lambda: jnp.asarray(False))
 
-    def _screens(self, setting: Setting) -> bool:
-        return not uses_student(self.threshold, setting)
+    def _compared(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> tuple:
+        if self._uses_t_test(setting):
+            return super()._compared(setting, stats, delta, pairs)
+        costs, _, _ = costs_of(setting, stats, pairs)
+
+        def beta(*arms: Any) -> Array:
+            return self.threshold_at(
+                setting, stats, delta, *(taken(stats.divisors, x) for x in arms)
+            )
+
+        if not callable(self.threshold):
+            return costs, pairs.by_kind(
+                lambda: beta(pairs.arm, pairs.other), lambda: beta(pairs.arm)
+            )
+        if jnp.size(value := beta()) == 1:
+            return costs, jnp.reshape(value, ())
+        own, other = pairs.sides(jnp.asarray(value), -jnp.inf)
+        return costs, other if asks_best_arm(setting.question) else jnp.maximum(own, other)
 
 
 class ConfidenceStopping(ThresholdRule):
-    """Stops once the KL confidence intervals of each pair, at level β(t, δ)/N, have parted.
+    """Stops once each pair's KL confidence intervals, at the level `threshold`/N, have parted.
 
-    >>> import jaxbandit as jb
-    >>> strategy = jb.TrackAndStop(stopping=ConfidenceStopping(threshold="heuristic"))
+    >>> setting, stats = jb.Setting(2, jb.Gaussian(sigma=1)), jb.Stats.empty(2).add(0, 4.0)
+    >>> bool(jb.ConfidenceStopping("heuristic")(setting, stats.add(1, 0.0), 0.1))
+    False
     """
 
     monotone = True
@@ -156,8 +305,53 @@ class ConfidenceStopping(ThresholdRule):
     @on_live_stats
     def __call__(self, setting: Setting, stats: Stats, delta: Array) -> Array:
         if not asks_best_arm(setting.question):
-            return super().__call__(setting, stats, delta)
+            return self._all_pass(setting, stats, delta, empirical_claims(setting, stats))
         # Against one leader, only its own bound has to be solved.
         leader = leading_arm(stats)
-        beaten = beaten_arms(self.threshold, setting, stats, delta, leader)
-        return every(beaten | one_hot(leader, setting.arms)) & ~some(unmeasured(setting, stats))
+        return every(self.beaten(setting, stats, delta, leader) | one_hot(leader, setting.arms))
+
+
+def _threshold_name(name: str | None, family: Family) -> str:
+    if family.variance_is_unknown and name != "heuristic":
+        raise ValueError(
+            f"the threshold {name!r} needs a known variance: under UnknownVariance, leave "
+            "threshold out to get a rule that is proven"
+        )
+    if name == "gaussian" and family.default_threshold != "gaussian":
+        raise ValueError(
+            f"the threshold 'gaussian' is for Gaussian arms, not {type(family).__name__}: leave "
+            "threshold out, or assume family=Gaussian(sigma=...) with their sub-Gaussian scale"
+        )
+    one_of("default_threshold", family.default_threshold, THRESHOLDS)
+    return name or family.default_threshold
+
+
+def mixture_calibration(x: Array) -> Array:
+    """C(x) of Kaufmann and Koolen (2021). Any ξ ≤ 1/2 is valid, so stopping early is safe."""
+    constant = 1 + x + log_ratio_root(x, True) + math.log(math.pi**2 / 3)
+    log_xi = 2 / (constant + 4)  # log(1 + ξ), iterated towards its stationary point
+    for _ in range(2):
+        log_xi = jnp.minimum(2 / (constant - 2 * jnp.log(log_xi)), math.log(1.5))
+    return jnp.exp(log_xi) * (constant - 2 * jnp.log(log_xi))
+
+
+def gaussian_calibration(x: Array) -> Array:
+    """Their C_G(x), the least (g(λ) + x)/λ. Any λ is valid, so a grid of them is safe."""
+    rate = 1 - np.geomspace(0.3, 1e-3, 32)
+    # ζ(2λ), with an integral that bounds its tail from above. SciPy's is slow to import.
+    terms = np.arange(1.0, 1000)[:, None] ** (-2 * rate)
+    zeta = terms.sum(axis=0) + (len(terms) + 0.5) ** (1 - 2 * rate) / (2 * rate - 1)
+    g = 2 * rate * (1 - np.log(4 * rate)) + np.log(zeta) - np.log1p(-rate) / 2
+    return smallest(as_float(1 / rate) * x + as_float(g / rate))
+
+
+def _student_radii(stats: Stats, delta: Array) -> Array:
+    """The t-test's confidence sequence at the risk δ/K (Lai, 1976; Wang and Ramdas, 2023).
+
+    With ρ = ((N + 1) K²/δ²)^(1/N), the squared radius is V (N + 1)(ρ − 1)/(N + 1 − ρ).
+    """
+    pulls, variances = stats.divisors, stats.variances
+    log_risk = math.log(len(pulls)) - jnp.log(delta)
+    excess = jnp.expm1((jnp.log1p(pulls) + 2 * log_risk) / pulls)  # ρ − 1
+    radii = jnp.sqrt(variances * (excess * (pulls + 1) / (pulls - excess)))
+    return jnp.where((excess < pulls) & (variances > 0), radii, jnp.inf)

@@ -8,13 +8,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import require, risks
-from jaxbandit.core.arrays import one_hot
+from jaxbandit.core.arrays import as_float, at_arm, first_best, one_hot, some
 from jaxbandit.core.errors import described, explained, name_of
 from jaxbandit.core.platforms import full_precision
-from jaxbandit.core.records import declares
-from jaxbandit.identification.evidence import empirical_answer, empirical_claims, leading_arm
-from jaxbandit.identification.stopping import LikelihoodStopping, Margin, ThresholdRule
-from jaxbandit.identification.thresholds import Threshold, check_threshold
+from jaxbandit.core.records import declares, with_fields
+from jaxbandit.families.builtin import Gaussian
+from jaxbandit.identification.stopping import (
+    LikelihoodStopping,
+    Margin,
+    Threshold,
+    ThresholdRule,
+    empirical_answer,
+    empirical_claims,
+    leading_arm,
+    likelihood_ratio,
+    unmeasured,
+)
 from jaxbandit.policies.player import (
     Player,
     as_seen,
@@ -26,13 +35,8 @@ from jaxbandit.policies.player import (
 )
 from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy, unless_overridden
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import PolicyState, Stats, all_seen, check_state
-from jaxbandit.solvers.questions import (
-    Question,
-    asks_best_arm,
-    check_question_under,
-    checked_question,
-)
+from jaxbandit.policies.stats import PolicyState, Stats, all_seen
+from jaxbandit.solvers.questions import asks_best_arm, check_question_under, checked_question
 from jaxbandit.user_code.compiled import jit
 
 
@@ -43,8 +47,10 @@ class Strategy(StatsPolicy):
     defaults to the likelihood ratio against `threshold`, and `recommendation(setting, stats, key)`
     to the empirical best. `family` makes it assume another family than the true one.
 
-    >>> import jaxbandit as jb
-    >>> strategy = Strategy(sampling=jb.Uniform(), family=jb.UnknownVariance())
+    >>> strategy, setting = jb.Strategy(sampling=jb.UCB()), jb.Setting(2, jb.Gaussian(sigma=1))
+    >>> state = strategy.from_totals(setting, pulls=[100, 100], sums=[100, 0])
+    >>> strategy.should_stop(setting, state, delta=[0.01, 1e-12]).tolist()
+    [True, False]
     """
 
     _: KW_ONLY
@@ -57,20 +63,35 @@ class Strategy(StatsPolicy):
     best_arm_only: ClassVar[bool] = False
     # True refuses `delta`, for a strategy that plans for a budget.
     needs_budget: ClassVar[bool] = False
-    _default_stopping: ClassVar[Any] = LikelihoodStopping
+    # What stops it, against `threshold`, if `stopping` is left out.
+    default_stopping: ClassVar[type[ThresholdRule]] = LikelihoodStopping
+    learns_one_by_one = unless_overridden("learn", value=False)
 
     def start(self, setting: Setting) -> Any:
+        check_question(self, setting.question)
         return () if self.sampling is None else Player(self.sampling, setting).start()
 
     def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:
-        assert self.sampling is not None
         return Player(self.sampling, setting).choose(stats, memory, key)
 
-    def should_stop(self, setting: Setting, state: PolicyState, delta: Array = None) -> Array:
+    def learn(self, setting: Setting, memory: Any, arm: Array, reward: Array) -> Any:
+        if self.sampling is None:
+            return memory
+        return Player(self.sampling, setting).learn(memory, arm, reward)
+
+    @unless_overridden("choose")
+    def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
+        return Player(self.sampling, setting).probabilities(stats, memory)
+
+    @unless_overridden("choose")
+    def log_probability(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
+        return Player(self.sampling, setting).log_probability(stats, memory, arm)
+
+    def should_stop(self, setting: Setting, state: PolicyState, delta: Any = None) -> Array:
         """Whether the evidence suffices at risk `delta`, which defaults to the setting's."""
         return _should_stop(self, setting, state, _risk("should_stop", setting, delta))
 
-    def evidence(self, setting: Setting, state: PolicyState, delta: Array = None) -> Margin:
+    def evidence(self, setting: Setting, state: PolicyState, delta: Any = None) -> Margin:
         """The `statistic` and `threshold` of the weakest pair, and its arms `ahead` and `behind`.
 
         `should_stop` is true once the statistic exceeds the threshold.
@@ -87,20 +108,19 @@ class Strategy(StatsPolicy):
         """For each arm, whether it is in the present answer to the setting's question."""
         if asks_best_arm(checked_question(setting.question, setting.arms)):
             return one_hot(self.recommend(setting, state, key), setting.arms)
-        check_state(state, setting)
         return empirical_answer(setting, state.stats, key)
 
     @full_precision()
     def recommend(self, setting: Setting, state: PolicyState, key: Array) -> Array:
-        strategy, setting = as_seen(self, setting)
-        check_state(state, setting)
-        if strategy.recommendation is None:
-            return strategy._leader(setting, state, key)
-        source = f"the recommendation {name_of(self.recommendation)}"
-        return checked_arm(strategy.recommendation(setting, state.stats, key), source)
+        if (rule := self.recommendation) is None:
+            return self._leader(setting, state, key)
+        return checked_arm(rule(setting, state.stats, key), f"the recommendation {name_of(rule)}")
 
     def _leader(self, setting: Setting, state: PolicyState, key: Array) -> Array:
         return leading_arm(state.stats, key)
+
+    def _stopping_rule(self) -> Any:
+        return self.default_stopping(self.threshold) if self.stopping is None else self.stopping
 
     def _stops(self, setting: Setting, state: PolicyState, delta: Array) -> Array:
         return self._stopping_rule()(setting, state.stats, delta)
@@ -112,59 +132,46 @@ class Strategy(StatsPolicy):
     def _least_budget(self, arms: int) -> int:
         return arms
 
-    def _check_budget(self, arms: int, budget: Array) -> None:
-        _require_budget(self, arms, budget, self._least_budget(arms))
-
-    @unless_overridden("choose")
-    def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
-        assert self.sampling is not None
-        return Player(self.sampling, setting).probabilities(stats, memory)
-
-    @unless_overridden("choose")
-    def log_probability(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
-        assert self.sampling is not None
-        return Player(self.sampling, setting).log_probability(stats, memory, arm)
-
-    def _stopping_rule(self) -> Any:
-        return self._default_stopping(self.threshold) if self.stopping is None else self.stopping
-
-    def learn(self, setting: Setting, memory: Any, arm: Array, reward: Array) -> Any:
-        if self.sampling is None:
-            return memory
-        return Player(self.sampling, setting).learn(memory, arm, reward)
-
-    learns_one_by_one = unless_overridden("learn", value=False)
-
     def _check(self) -> None:
-        name = type(self).__name__
-        check_threshold(self.threshold)
-        for field in ("stopping", "recommendation"):
-            rule = getattr(self, field)
+        name, kind = type(self).__name__, type(self)
+        self.default_stopping(self.threshold)  # which checks the threshold
+        for field, rule in (("stopping", self.stopping), ("recommendation", self.recommendation)):
             if isinstance(rule, type):
                 raise TypeError(f"{name}'s {field} is a class: write {rule.__name__}()")
             if not (rule is None or callable(rule)):
                 raise TypeError(f"{name}'s {field} must be a function, got {rule!r}")
         if self.stopping is not None and self.threshold is not None and not self.reads_delta:
             raise ValueError(f"{name} would ignore threshold: give it to the stopping rule instead")
-        samples_itself = any(
-            getattr(type(self), method) is not getattr(Strategy, method)
-            for method in ("choose", "select")
-        )
-        if samples_itself and self.sampling is not None:
-            raise ValueError(f"{name} is its own sampling rule: use Strategy(sampling=...)")
-        if not samples_itself:
+        if kind.choose is Strategy.choose and kind.select is Strategy.select:
             checked_policy(self.sampling, f"{name}'s sampling")
-            _require_no_answer_of_its_own(self.sampling, name)
+        elif self.sampling is not None:
+            raise ValueError(f"{name} is its own sampling rule: use Strategy(sampling=...)")
+        for each in policies_in(self.sampling):
+            if getattr(each, "needs_budget", False):
+                raise ValueError(
+                    f"{type(each).__name__} plans a budget and gives its own answer, which would "
+                    f"be lost as {name}'s sampling: pass it to identify itself, with a budget"
+                )
         super()._check()
 
 
-def _require_no_answer_of_its_own(sampling: Any, name: str) -> None:
-    for each in policies_in(sampling):
-        if getattr(each, "needs_budget", False):
-            raise ValueError(
-                f"{type(each).__name__} plans a budget and gives its own answer, which would be "
-                f"lost as {name}'s sampling: pass it to identify itself, with a budget"
-            )
+def starved_first(setting: Setting, stats: Stats, pulls: Array, scores: Array) -> Array:
+    """A sampling rule's scores, unless an unknown variance starves an arm: then that one leads.
+
+    An arm may look steady only because it has not yet shown a rare reward, as a noisier one has.
+    So it keeps up with half of that arm's `pulls`, unless it has half of Z even with that variance.
+    """
+    if not setting.family.variance_is_unknown:
+        return scores
+    noisiest = first_best(stats.divisors * stats.variances)
+    alike = with_fields(setting, family=Gaussian(sigma=jnp.sqrt(at_arm(stats.variances, noisiest))))
+    if_noisy = likelihood_ratio(alike, stats)
+    costs = jnp.where(one_hot(if_noisy.leader, setting.arms), if_noisy.statistic, if_noisy.costs)
+    # The t-test makes little of a few rewards, however far off they lie.
+    is_weak = 2 * jnp.minimum(costs, as_float(pulls)) < likelihood_ratio(setting, stats).statistic
+    is_behind, lacking = pulls < at_arm(pulls, noisiest) // 2, unmeasured(setting, stats)
+    starved = jnp.where(some(lacking), lacking, is_weak & is_behind)
+    return jnp.where(some(starved), jnp.where(starved, -as_float(pulls), -jnp.inf), scores)
 
 
 def checked_strategy(strategy: Any) -> Strategy:
@@ -184,27 +191,25 @@ def checked_strategy(strategy: Any) -> Strategy:
 
 def checked_for(strategy: Any, arms: int, question: Any, budgets: list[int] | None) -> Any:
     """The strategy, if it can answer the question within each budget, or at a risk if None."""
-    strategy = (
+    checked = (
         checked_strategy(strategy) if budgets is None else checked_policy(strategy, "strategy")
     )
     question = checked_question(question, arms)
-    for each in policies_in(strategy):
+    for each in policies_in(checked):
         check_question(each, question)
-    for family in assumed_families(strategy):
+    for family in assumed_families(checked):
         check_question_under(family, question)
     if budgets is None:
-        return strategy
-    if traits(strategy).reads_delta and isinstance(strategy, Strategy):
-        raise ValueError(
-            f"{type(strategy).__name__} samples according to the risk, so it takes no budget"
-        )
-    for each in policies_in(strategy):
-        least = each._least_budget(arms) if isinstance(each, Strategy) else arms
-        _require_budget(each, arms, min(budgets), least)
-    return strategy
+        return checked
+    if traits(checked).reads_delta and isinstance(checked, Strategy):
+        name = type(checked).__name__
+        raise ValueError(f"{name} samples according to the risk, so it takes no budget")
+    for each in policies_in(checked):
+        check_budget(each, arms, min(budgets))
+    return checked
 
 
-def check_question(policy: Policy, question: Question | None) -> None:
+def check_question(policy: Policy, question: Any) -> None:
     if getattr(policy, "best_arm_only", False) and not asks_best_arm(question):
         raise ValueError(
             f"{policy!r} finds only the best arm, so it cannot serve the question {question!r}: "
@@ -212,17 +217,10 @@ def check_question(policy: Policy, question: Question | None) -> None:
         )
 
 
-def _require_budget(policy: Policy, arms: int, budget: Array, least: int) -> None:
-    name = type(policy).__name__
-    message = f"the budget is too small: {name} needs at least {least} rounds for {arms} arms"
-    require(budget >= least, message, budget)
-
-
-def _risk(call: str, setting: Setting, delta: Array) -> Array:
-    checked_question(setting.question, setting.arms)
-    if delta is None and setting.delta is None:
-        raise ValueError(f"{call} needs delta, as an argument or in the Setting")
-    return risks(setting.delta if delta is None else delta)
+def check_budget(policy: Policy, arms: int, budget: Any) -> None:
+    least = policy._least_budget(arms) if isinstance(policy, Strategy) else arms
+    needs = f"{type(policy).__name__} needs at least {least} rounds for {arms} arms"
+    require(budget >= least, f"the budget is too small: {needs}", budget)
 
 
 def one_trajectory_serves_all_risks(strategy: Strategy) -> bool:
@@ -235,11 +233,17 @@ def one_trajectory_serves_all_risks(strategy: Strategy) -> bool:
     )
 
 
+def _risk(call: str, setting: Setting, delta: Any) -> Any:
+    checked_question(setting.question, setting.arms)
+    if delta is None and setting.delta is None:
+        raise ValueError(f"{call} needs delta, as an argument or in the Setting")
+    return risks(setting.delta if delta is None else delta)
+
+
 @jit
 @explained()
 def _should_stop(strategy: Strategy, setting: Setting, state: PolicyState, delta: Array) -> Array:
     strategy, setting = as_seen(strategy, setting)
-    check_state(state, setting)
 
     def stops(delta: Array) -> Array:
         answer = strategy._stops(setting, state, delta)
@@ -257,5 +261,4 @@ def _should_stop(strategy: Strategy, setting: Setting, state: PolicyState, delta
 @explained()
 def _evidence(strategy: Strategy, setting: Setting, state: PolicyState, delta: Array) -> Margin:
     strategy, setting = as_seen(strategy, setting)
-    check_state(state, setting)
     return Margin(*jnp.vectorize(lambda risk: tuple(strategy._margin(setting, state, risk)))(delta))

@@ -13,7 +13,6 @@ from jaxbandit.core.arrays import COUNT, as_float, some
 from jaxbandit.core.platforms import never_whole
 from jaxbandit.core.records import per_arm
 from jaxbandit.families.builtin import Density, Posterior
-from jaxbandit.policies.player import normalised
 from jaxbandit.policies.policy import IndexPolicy, unless_overridden
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
@@ -44,18 +43,6 @@ class Thompson(IndexPolicy):
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
         return self._posterior(setting, stats)(key)
 
-    def _posterior(self, setting: Setting, stats: Stats) -> Callable[[Array], Array]:
-        if self._prior and not setting.family.has_beta_prior:
-            raise ValueError(
-                "Thompson's alpha and beta are a prior for Bernoulli arms, not "
-                + type(setting.family).__name__
-            )
-        return setting.family.posterior(stats, **self._prior)
-
-    @property
-    def _prior(self) -> dict[str, Array]:
-        return {n: x for n, x in (("alpha", self.alpha), ("beta", self.beta)) if x is not None}
-
     def has_opening_round(self, setting: Setting) -> bool:
         return not setting.family.has_beta_prior
 
@@ -70,9 +57,17 @@ class Thompson(IndexPolicy):
             return _probabilities_of_largest(posterior.density())
         return super().argmax_probabilities(setting, stats, memory)
 
-    def _key_revision(self) -> int:
-        """Draws from these priors tied at an edge before revision 1."""
-        return int(any(np.min(x) < 0.5 or np.max(x) > 1e5 for x in self._prior.values()))
+    def _posterior(self, setting: Setting, stats: Stats) -> Callable[[Array], Array]:
+        if self._prior and not setting.family.has_beta_prior:
+            name = type(setting.family).__name__
+            raise ValueError(
+                f"Thompson's alpha and beta are a prior for Bernoulli arms, not {name}"
+            )
+        return setting.family.posterior(stats, **self._prior)
+
+    @property
+    def _prior(self) -> dict[str, Array]:
+        return {n: x for n, x in (("alpha", self.alpha), ("beta", self.beta)) if x is not None}
 
 
 def _probabilities_of_largest(laws: Density) -> Array:
@@ -115,5 +110,5 @@ def _probabilities_of_largest(laws: Density) -> Array:
     logs = log_distributions(jnp.concatenate([low[:1], high, end[:1]]))
     rises, masses = jnp.maximum(jnp.diff(logs, axis=0), 0), jnp.diff(jnp.exp(logs.sum(-1)))
     per_rise = jnp.maximum(masses, 0) / jnp.maximum(rises.sum(-1), _TINY)
-    found = normalised((per_rise[:, None] * rises).sum(0))
+    found = (per_rise[:, None] * rises).sum(0)
     return found if laws.improper is None else jnp.where(some(laws.improper), laws.improper, found)

@@ -29,8 +29,8 @@ from jaxbandit.core.lanes import each_lane
 from jaxbandit.core.platforms import inner_jaxprs
 from jaxbandit.core.records import is_built_in, per_arm, with_fields
 from jaxbandit.engine.round import Lane, start_run
+from jaxbandit.identification.fixed_confidence import TopTwo
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.identification.top_two import TopTwo
 from jaxbandit.policies.player import Player, policies_in, traits
 from jaxbandit.policies.policy import Policy, RandomisedPolicy, unless_overridden
 from jaxbandit.policies.randomised import Exp3

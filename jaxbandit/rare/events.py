@@ -20,7 +20,7 @@ from jaxbandit.rare.likelihood import Proposals
 from jaxbandit.rare.roulette import Roulette
 from jaxbandit.rare.tasks import BudgetInLegs, Legs, RegretInLegs, StoppingInLegs, Tilted
 from jaxbandit.solvers.pairs import LEVEL
-from jaxbandit.solvers.truth import true_pairs
+from jaxbandit.solvers.questions import true_pairs
 
 MARKS = 40
 _LATE_MARKS = 12

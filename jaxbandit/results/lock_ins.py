@@ -27,9 +27,9 @@ from jaxbandit.families.builtin import (
     Poisson,
     UnknownVariance,
 )
+from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.identification.then_commit import IdentifyThenCommit
 from jaxbandit.policies.bounded import KnownGap, Potential
 from jaxbandit.policies.commit import AdaptiveETC, ExploreThenCommit, SequentialETC
 from jaxbandit.policies.index import IMED, KLUCB, MOSS, UCB, Greedy

@@ -22,8 +22,7 @@ from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.results.estimate import proportion_interval
 from jaxbandit.results.lock_ins import constant_arms
 from jaxbandit.results.simulated import IdentificationResult
-from jaxbandit.solvers.game import Game
-from jaxbandit.solvers.questions import Question, asks_best_arm, has_ties
+from jaxbandit.solvers.questions import Game, Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
 
 

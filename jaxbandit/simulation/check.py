@@ -19,7 +19,7 @@ from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian
-from jaxbandit.identification.tracking import TrackAndStop
+from jaxbandit.identification.track_and_stop import TrackAndStop
 from jaxbandit.policies.commit import ExploreThenCommit
 from jaxbandit.policies.index import KLUCB, UCB
 from jaxbandit.policies.policy import IndexPolicy

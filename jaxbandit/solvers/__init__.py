@@ -1,1 +1,1 @@
-"""Fixed-iteration solvers: KL bounds, the likelihood ratio and optimal weights."""
+"""Questions, the costs of their pairs, optimal weights and KL bounds."""

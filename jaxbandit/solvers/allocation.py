@@ -1,10 +1,17 @@
 """The optimal weights w* and the characteristic time T* of Garivier and Kaufmann (2016).
 
-`game` solves them for any pairs. The best arm's pairs all share one arm, which allows a direct way.
-For each challenger a, with x_a = w_a / w_best, let g_a = D_1 + x_a D_a be the cost of making it
-meet the best. At the optimum all g_a are equal and Σ D_1/D_a = 1.
+The best arm's pairs all share one arm, which allows a direct solver. For each challenger a, with
+x_a = w_a / w_best, let g_a = D_1 + x_a D_a be the cost of making it meet the best. At the optimum
+all g_a are equal and Σ D_1/D_a = 1.
+
+Any other pairs take a multiplicative ascent of the dual problem. With N = T w, the problem is to
+minimise Σ N subject to 1/c ≤ 1 for each pair's cost c. Near any N, 1/c is α/N_a + β/N_b, exactly so
+for Gaussian arms. Multipliers λ then give N_a = √(Σ λ α) over the arm's pairs, and multiplying each
+λ by 1/c² raises the dual.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +21,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import (
     at_arm,
+    choose_tree,
     every,
     first_best,
     float_dtype,
@@ -24,13 +32,10 @@ from jaxbandit.core.arrays import (
 )
 from jaxbandit.core.precision import precise
 from jaxbandit.families.base import Family, checked_problem, per_instance
-from jaxbandit.solvers.challengers import with_leader, without_leader
-from jaxbandit.solvers.game import Game, solution
-from jaxbandit.solvers.pair_costs import pair_divergences
+from jaxbandit.solvers.pairs import Pairs, against_the_rest, with_leader, without_leader
 from jaxbandit.solvers.questions import (
+    Game,
     Question,
-    against_the_rest,
-    as_question,
     asks_best_arm,
     checked_tolerance,
     question_for,
@@ -38,7 +43,11 @@ from jaxbandit.solvers.questions import (
 )
 from jaxbandit.user_code.compiled import jit
 
-_WARM_STEPS = 2
+_WARM_STEPS, _STEPS_A_FIT = 2, 64
+# The share of the multipliers that is spread evenly, from which a pair that comes to matter grows.
+_FLOOR_IN_A_RUN, _FLOOR = 1e-4, 1e-14
+# Nearly slack pairs are slow without momentum. Without a limit, one that revives overshoots.
+_MOMENTUM, _MOST_MOMENTUM = 0.95, 0.1
 
 
 class Allocation(NamedTuple):
@@ -53,40 +62,73 @@ class Allocation(NamedTuple):
 def optimal_allocation(
     problem: Family, *, question: Question | None = None, tolerance: Any = 0
 ) -> Allocation:
-    """w*, T* and the solver's residual. A tied pair gives uniform weights and an infinite T*.
+    """w*, T* and the solver's residual, for proving the answer to `question` within `tolerance`.
 
-    They are for proving the exact answer to `question`, by default the best arm, to within
-    `tolerance`.
+    1/T* = max over w of min over λ with another answer of Σ w_a d(µ_a, λ_a), where µ are the means
+    of `problem`. The default is the best arm. A tied pair gives uniform weights and an infinite T*.
+
+    >>> weights, time, residual = jb.optimal_allocation(jb.Gaussian([0.0, -0.5]))
+    >>> round(float(weights[0]), 3), round(float(time))
+    (0.5, 32)
     """
     problem, tolerance = checked_problem(problem), checked_tolerance(tolerance)
     question = question_for(problem, question)
-    if asks_best_arm(question) and tolerance is None:
-        return _allocations(problem)
-    return _game_allocations(Game(problem, as_question(question), tolerance))
+    return _allocations(Game(problem, None if asks_best_arm(question) else question, tolerance))
 
 
 def optimal_weights(
     problem: Family, *, question: Question | None = None, tolerance: Any = 0
 ) -> Array:
-    """w*, the shares of pulls that answer `question` soonest: [*batch, K]."""
+    """w*, the shares of pulls that answer `question` on `problem` soonest, within `tolerance`.
+
+    >>> print(np.round(np.array(jb.optimal_weights(jb.Gaussian([0.0, -0.5], sigma=[3, 1]))), 3))
+    [0.75 0.25]
+    """
     return optimal_allocation(problem, question=question, tolerance=tolerance).weights
 
 
 def characteristic_time(
     problem: Family, *, question: Question | None = None, tolerance: Any = 0
 ) -> Array:
-    """T*, the rounds that answering `question` needs per unit of log(1/δ): [*batch].
+    """T*, the rounds per unit of log(1/δ) to answer `question` on `problem`, within `tolerance`.
 
-    >>> from jaxbandit import Gaussian
-    >>> round(float(characteristic_time(Gaussian([0.0, -0.5]))), 3)
+    >>> round(float(jb.characteristic_time(jb.Gaussian([0.0, -0.5]))), 3)
     32.0
     """
     return optimal_allocation(problem, question=question, tolerance=tolerance).characteristic_time
 
 
-def improve_weights(
-    family: Family, means: Array, weights: Array, tolerance: Array | None = None
-) -> Array:
+@jit
+def _allocations(games: Game) -> Allocation:
+    return per_instance(_allocation, games)
+
+
+def _allocation(game: Game) -> Allocation:
+    is_direct = game.question is None and game.tolerance is None
+    weights, time, residual, tied = _solve_best_arm(game.problem) if is_direct else _solve(game)
+    time = jnp.where(tied, jnp.inf, time)
+    # A derivative that is infinite, or that a floor in the solver hides, is NaN.
+    for field, is_singular in game.problem._singular_fields():
+        weights, time = (without_slopes(x, field, is_singular | tied) for x in (weights, time))
+    found = weights, time, jnp.where(tied, 0, residual)
+    return Allocation(*(jnp.where(suits(game.question, game.arms), x, jnp.nan) for x in found))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _at_optimum(value: Callable, problem: Any, optimum: Any) -> Array:
+    """By the envelope theorem, the optimum's own movement does not change the value."""
+    return value(problem, *optimum)
+
+
+@_at_optimum.defjvp
+def _at_optimum_jvp(value: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return jax.jvp(lambda problem: value(problem, *primals[1]), primals[:1], tangents[:1])
+
+
+# The best arm.
+
+
+def improve_weights(family: Family, means: Array, weights: Array, tolerance: Any) -> Array:
     """One step from `weights` towards w*(means); uniform where w* is not defined."""
     leader = first_best(means)
     x = without_leader(weights, leader) / at_arm(weights, leader)
@@ -94,16 +136,27 @@ def improve_weights(
     return jnp.where(every(improved > 0), improved, 1 / len(means))
 
 
+def _solve_best_arm(problem: Family) -> tuple[Array, Array, Array, Array]:
+    """w*, T*, the residual, and whether the best arms tie."""
+    tied = jnp.sum(problem.means == jnp.max(problem.means)) > 1
+    x = _optimal_ratios(problem)
+    log_costs, ratios = _conditions(*jax.lax.stop_gradient((problem, x)))
+    weights = jnp.where(tied, 1 / problem.arms, _weights(x, first_best(problem.means)))
+    residual = jnp.maximum(jnp.ptp(log_costs), jnp.abs(jnp.sum(ratios) - 1))
+    _, second = _divergences(problem, x)
+    shares = jnp.min(second) / second
+    return weights, _at_optimum(_time, problem, (x, shares / jnp.sum(shares))), residual, tied
+
+
 def _weights(x: Array, leader: Array) -> Array:
     return with_leader(x, leader, 1) / (1 + total(x))
 
 
 def _improve(
-    family: Family, means: Array, leader: Array, x: Array, tolerance: Array | None, steps: int
+    family: Family, means: Array, leader: Array, x: Array, tolerance: Any, steps: int
 ) -> Array:
     """Fit g_a(x) ≈ A x/(B + x), which is exact for Gaussians, and solve the fitted game."""
-    pairs = against_the_rest(leader, len(means))
-    first, second = pair_divergences(family, means, pairs, 1, x, tolerance)
+    first, second = against_the_rest(leader, len(means)).divergences(family, means, 1, x, tolerance)
     second = x * second
     cost = first + second
     # On the edge of a family's range, a tolerance can put the whole cost on one arm.
@@ -127,28 +180,32 @@ def _improve(
 
 
 @jit
-def _costs(problem: Family, x: Array) -> tuple[Array, Array]:
+def _divergences(problem: Family, x: Array) -> tuple[Array, Array]:
     """D_1 and D_a."""
     pairs = against_the_rest(first_best(problem.means), problem.arms)
-    return pair_divergences(problem.family, problem.means, pairs, 1, x)
+    return pairs.divergences(problem.family, problem.means, 1, x, None)
 
 
 def _conditions(problem: Family, x: Array) -> tuple[Array, Array]:
     """log g_a and D_1/D_a."""
-    first, second = _costs(problem, x)
+    first, second = _divergences(problem, x)
     return jnp.log(first + x * second), first / second
+
+
+def _time(problem: Family, x: Array, multipliers: Array) -> Array:
+    first, second = _divergences(problem, x)
+    return 1 / (jnp.sum(multipliers * (first + x * second)) / (1 + jnp.sum(x)))
 
 
 @jax.custom_jvp
 def _optimal_ratios(problem: Family) -> Array:
     leader = first_best(problem.means)
     fits, steps = (14, 8) if float_dtype() == np.float32 else (32, 12)
-    return jax.lax.fori_loop(
-        0,
-        fits,
-        lambda _, x: _improve(problem.family, problem.means, leader, x, None, steps),
-        jnp.ones_like(problem.means[1:]),
-    )
+
+    def fit(_: Array, x: Array) -> Array:
+        return _improve(problem.family, problem.means, leader, x, None, steps)
+
+    return jax.lax.fori_loop(0, fits, fit, jnp.ones_like(problem.means[1:]))
 
 
 @_optimal_ratios.defjvp
@@ -156,7 +213,7 @@ def _optimal_ratios_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Each x_a enters its own equation and one sum, so the linear system has a closed form."""
     (problem,) = primals
     x = _optimal_ratios(problem)
-    first, second = _costs(problem, x)
+    first, second = _divergences(problem, x)
     cost_slope = x * second / (first + x * second)
     _, (_, sum_slope) = jax.jvp(lambda x: _conditions(problem, x), (x,), (x,))
     _, (cost_moved, sum_moved) = jax.jvp(lambda p: _conditions(p, x), primals, tangents)
@@ -165,60 +222,110 @@ def _optimal_ratios_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return x, x * (common - cost_moved) / cost_slope
 
 
-def _multipliers(problem: Family, x: Array) -> Array:
-    _, second = _costs(problem, x)
-    shares = jnp.min(second) / second
-    return shares / jnp.sum(shares)
+# Any pairs.
 
 
-def _game_value(problem: Family, x: Array, multipliers: Array) -> Array:
-    first, second = _costs(problem, x)
-    return jnp.sum(multipliers * (first + x * second)) / (1 + jnp.sum(x))
+class Play(NamedTuple):
+    """Both sum to 1."""
+
+    weights: Array  # [K]
+    multipliers: Array  # one for each pair
+
+
+def even_play(pairs: Pairs, arms: int) -> Play:
+    return Play(*(jnp.full(s, 1 / np.prod(s), float_dtype()) for s in ((arms,), pairs.shape)))
+
+
+def improve_play(family: Family, means: Array, pairs: Pairs, play: Play, tolerance: Any) -> Play:
+    """One step towards w*(means); even where w* is not defined."""
+    own, other = fit = _fitted(family, means, pairs, play.weights, tolerance)
+    grown = play.multipliers * (own + other) ** 2
+    return _or_even(pairs, _response(pairs, fit, play.weights, grown, _FLOOR_IN_A_RUN))
+
+
+def refit(family: Family, means: Array, pairs: Pairs, play: Play, tolerance: Any) -> Play:
+    """One fit, and many steps on it, which need no divergence and so are cheap."""
+    fit = _fitted(family, means, pairs, play.weights, tolerance)
+
+    def step(_: Array, loop: tuple) -> tuple:
+        now, velocity = loop
+        own, other = pairs.sides(play.weights / now.weights, 0.0)
+        loads = fit[0] * own + fit[1] * other
+        loads = loads / jnp.sum(now.multipliers * loads)
+        kept = jnp.clip(_MOMENTUM * velocity, -_MOST_MOMENTUM, _MOST_MOMENTUM)
+        velocity = 2 * jnp.log(jnp.clip(loads, 1e-3, 1e3)) + kept
+        grown = now.multipliers * jnp.exp(velocity)
+        return _response(pairs, fit, play.weights, grown, _FLOOR), velocity
+
+    start = _response(pairs, fit, play.weights, play.multipliers, _FLOOR), 0 * play.multipliers
+    return _or_even(pairs, jax.lax.fori_loop(0, _STEPS_A_FIT, step, start)[0])
+
+
+def _solve(game: Game) -> tuple[Array, Array, Array, Array]:
+    """w*, T*, the relative gap between the primal and dual values, and whether a pair ties."""
+    play = _optimal_play(game)
+    time = _at_optimum(_dual_value, game, play)
+    worst = jnp.max(1 / jax.lax.stop_gradient(game).costs(jax.lax.stop_gradient(play.weights))[0])
+    residual = jnp.abs(1 - jax.lax.stop_gradient(time) / jnp.where(worst > 0, worst, 1))
+    return play.weights, time, jnp.where(worst > 0, residual, 0), worst == jnp.inf
+
+
+def _fitted(family: Family, means: Array, pairs: Pairs, weights: Array, tolerance: Any) -> tuple:
+    """α/w_a and β/w_b at the weights w, scaled so that the largest 1/c is 1."""
+    costs, own, other = pairs.costs(family, means, weights, tolerance)
+    inverse = 1 / costs
+    scale, matters = inverse * (1 / largest(pairs.listed(inverse))), inverse != 0
+    return tuple(jnp.where(matters, term * inverse * scale, 0) for term in (own, other))
+
+
+def _response(pairs: Pairs, fit: tuple, fitted_at: Array, grown: Array, floor: float) -> Play:
+    """The best weights against these multipliers."""
+    multipliers = jnp.maximum(grown * (1 / jnp.sum(grown)), floor / grown.size)
+    flows = pairs.summed_by_arm(multipliers * fit[0], multipliers * fit[1], len(fitted_at))
+    weights = jnp.sqrt(fitted_at * flows)
+    # An arm that no pair needs must still have a weight to divide by.
+    return Play(jnp.maximum(weights * (1 / total(weights)), 1e-12), multipliers)
+
+
+def _or_even(pairs: Pairs, play: Play) -> Play:
+    return choose_tree(every(play.weights > 0), play, even_play(pairs, len(play.weights)))
+
+
+def _dual_value(game: Game, weights: Array, multipliers: Array) -> Array:
+    return jnp.sum(multipliers * (1 / game.costs(weights)[0]))
 
 
 @jax.custom_jvp
-def _time(problem: Family, x: Array) -> Array:
-    return 1 / _game_value(problem, x, _multipliers(problem, x))
+def _optimal_play(game: Game) -> Play:
+    problem, pairs, fits = game.problem, game.pairs, 16 if float_dtype() == np.float32 else 128
+
+    def fit(_: Array, play: Play) -> Play:
+        return refit(problem.family, problem.means, pairs, play, game.tolerance)
+
+    return jax.lax.fori_loop(0, fits, fit, even_play(pairs, game.arms))
 
 
-@_time.defjvp
-def _time_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """By the envelope theorem, neither x nor the multipliers move the value to first order."""
-    problem, x = primals
-    time, multipliers = _time(problem, x), _multipliers(problem, x)
-    _, moved = jax.jvp(lambda p: _game_value(p, x, multipliers), (problem,), tangents[:1])
-    return time, -time * (time * moved)
+@_optimal_play.defjvp
+def _optimal_play_jvp(primals: tuple, tangents: tuple) -> tuple[Play, Play]:
+    """The implicit function theorem, with a stiff spring in place of each binding constraint."""
+    (game,) = primals
+    play = weights, multipliers = _optimal_play(game)
+    time, stiffness = _at_optimum(_dual_value, game, play), np.finfo(float_dtype()).eps ** -0.5
 
+    def conditions(game: Game, growth: Array) -> tuple[Array, Array]:
+        """The Lagrangian's slope in each log-weight, and the loads."""
+        pulls = weights * jnp.exp(growth)
+        costs, *terms = game.costs(pulls)
+        loads = 1 / (costs * time)
+        held = multipliers * (1 + stiffness * (loads - jax.lax.stop_gradient(loads)))
+        # By the envelope theorem, a cost's slope in an arm's log-weight is that arm's term.
+        own, other = (held * loads / costs * jnp.where(loads != 0, x, 0) for x in terms)
+        return pulls - game.pairs.summed_by_arm(own, other, game.arms), loads
 
-def _allocation(problem: Family) -> Allocation:
-    tied = jnp.sum(problem.means == jnp.max(problem.means)) > 1
-    x = _optimal_ratios(problem)
-    log_costs, ratios = _conditions(*jax.lax.stop_gradient((problem, x)))
-    weights = jnp.where(tied, 1 / problem.arms, _weights(x, first_best(problem.means)))
-    residual = jnp.maximum(jnp.ptp(log_costs), jnp.abs(jnp.sum(ratios) - 1))
-    return _reported(problem, weights, _time(problem, x), residual, tied)
-
-
-def _reported(
-    problem: Family, weights: Array, time: Array, residual: Array, tied: Array
-) -> Allocation:
-    """With NaN for each derivative that is infinite, or that a floor in the solver hides."""
-    found = [weights, jnp.where(tied, jnp.inf, time)]
-    for field, is_singular in problem._singular_fields():
-        found = [without_slopes(x, field, is_singular | tied) for x in found]
-    return Allocation(found[0], found[1], jnp.where(tied, 0, residual))
-
-
-@jit
-def _allocations(problem: Family) -> Allocation:
-    return per_instance(_allocation, problem)
-
-
-def _game_allocation(game: Game) -> Allocation:
-    found = _reported(game.problem, *solution(game))
-    return Allocation(*(jnp.where(suits(game.question, game.arms), x, jnp.nan) for x in found))
-
-
-@jit
-def _game_allocations(game: Game) -> Allocation:
-    return per_instance(_game_allocation, game)  # type: ignore[arg-type]
+    unmoved = jnp.zeros_like(weights)
+    _, (moved, loads_moved) = jax.jvp(lambda game: conditions(game, unmoved), primals, tangents)
+    curvature, load_slopes = jax.jacfwd(conditions, 1)(game, unmoved)
+    units = jax.lax.rsqrt(jnp.diagonal(curvature))
+    growth = -units * jnp.linalg.solve(curvature * units * units[:, None], units * moved)
+    stretch = stiffness * (loads_moved + jnp.sum(load_slopes * growth, axis=-1))
+    return play, Play(*(x * (y - jnp.sum(x * y)) for x, y in zip(play, (growth, stretch))))

@@ -6,9 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
-from jaxbandit.core.arrays import without_slope
+from jaxbandit.core.arrays import AnyArray, without_slope
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import map_fields, numeric_fields
 from jaxbandit.families.base import Family, checked_problem
@@ -16,10 +17,9 @@ from jaxbandit.user_code.compiled import jit
 
 
 @precise
-def kl(problem: Family, q: Array) -> Array:
-    """d(problem.means, q), arm by arm.
+def kl(problem: Family, q: ArrayLike) -> Array:
+    """The divergence d(µ, q) from the means µ of `problem` to `q`, arm by arm.
 
-    >>> import jaxbandit as jb
     >>> round(float(jb.kl(jb.Bernoulli(0.1), 0.9)), 4)
     1.7578
     """
@@ -28,24 +28,32 @@ def kl(problem: Family, q: Array) -> Array:
     return _kl(problem, q)
 
 
-def kl_upper(problem: Family, level: Array) -> Array:
-    """The largest q with d(problem.means, q) ≤ level, arm by arm."""
+def kl_upper(problem: Family, level: ArrayLike) -> Array:
+    """The largest q with d(µ, q) ≤ `level`, for each mean µ of `problem`.
+
+    >>> float(jb.kl_upper(jb.Gaussian(1.0), 2.0))
+    3.0
+    """
     return _checked_bound(problem, level, upper=True)
 
 
-def kl_lower(problem: Family, level: Array) -> Array:
-    """The smallest q with d(problem.means, q) ≤ level, arm by arm."""
+def kl_lower(problem: Family, level: ArrayLike) -> Array:
+    """The smallest q with d(µ, q) ≤ `level`, for each mean µ of `problem`.
+
+    >>> float(jb.kl_lower(jb.Gaussian(1.0), 2.0))
+    -1.0
+    """
     return _checked_bound(problem, level, upper=False)
 
 
-def _with_argument(problem: Any, name: str, value: Any) -> tuple[Family, Array]:
+def _with_argument(problem: Any, name: str, value: Any) -> tuple[Family, AnyArray]:
     problem, value = checked_problem(problem), real_array(name, value)
     broadcast_named({"means": problem._per_arm_shape(), name: np.shape(value)})
     return problem, value
 
 
 @precise
-def _checked_bound(problem: Family, level: Array, upper: bool) -> Array:
+def _checked_bound(problem: Family, level: Any, upper: bool) -> Array:
     problem, level = _with_argument(problem, "level", level)
     require(level >= 0, "level must not be negative or NaN", level)
     return _bound(problem, level, upper)

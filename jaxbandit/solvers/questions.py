@@ -9,23 +9,23 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, count, count_array, finite, real_array, require
-from jaxbandit.core.arrays import COUNT, at_arm, every, first_best, float_dtype, is_traced, one_hot
-from jaxbandit.core.errors import described
+from jaxbandit.core.arrays import (
+    COUNT,
+    at_arm,
+    every,
+    first_best,
+    float_dtype,
+    is_traced,
+    largest,
+    one_hot,
+)
+from jaxbandit.core.errors import described, expecting_nans
 from jaxbandit.core.names import Names, SortedNames, arm_number, names_of
 from jaxbandit.core.records import Record, is_built_in, static
-from jaxbandit.families.base import Family
+from jaxbandit.families.base import Family, per_instance
 from jaxbandit.random.choice import argmax
-from jaxbandit.solvers.challengers import leader_of, leader_scores, require_challengers
-from jaxbandit.solvers.pairs import (
-    AllBut,
-    Pairs,
-    leads,
-    listed,
-    ordered,
-    sides,
-    taken,
-    where_needed,
-)
+from jaxbandit.solvers.pairs import AllBut, Pairs, against_the_rest, require_challengers, taken
+from jaxbandit.user_code.compiled import jit
 
 _MOST_UNROLLED = 64  # comparisons, in picking the top arms
 
@@ -35,13 +35,11 @@ class Question(Record):
 
     Numeric fields are batched, as a policy's are. This one asks for the worst arm:
 
-    >>> import jaxbandit as jb
     >>> class WorstArm(jb.Question):
     ...     def answer(self, means):
     ...         return jnp.arange(len(means)) == jnp.argmin(means)
-    ...
     ...     def pairs(self, answer):
-    ...         return Pairs(jnp.arange(len(answer)), jnp.argmax(answer), needed=~answer)
+    ...         return jb.Pairs(jnp.arange(len(answer)), jnp.argmax(answer), needed=~answer)
     >>> round(float(jb.characteristic_time(jb.Gaussian([0.0, 1.0]), question=WorstArm())), 2)
     8.0
     """
@@ -77,7 +75,7 @@ class Question(Record):
 class BestArm(Question):
     """The arm of largest mean, which is the default. It takes no arguments.
 
-    >>> BestArm().answer(jnp.array([0.2, 0.5, 0.4])).tolist()
+    >>> jb.BestArm().answer(jnp.array([0.2, 0.5, 0.4])).tolist()
     [False, True, False]
     """
 
@@ -96,7 +94,7 @@ class TopArms(Question):
 
     `count` sizes the table of pairs, so each new value compiles again.
 
-    >>> TopArms(2).answer(jnp.array([0.2, 0.5, 0.4])).tolist()
+    >>> jb.TopArms(2).answer(jnp.array([0.2, 0.5, 0.4])).tolist()
     [False, True, True]
     """
 
@@ -106,7 +104,7 @@ class TopArms(Question):
         vars(self)["count"] = count("TopArms's count", self.count)
 
     def answer(self, means: Array) -> Array:
-        return _largest(means, self.count, jnp.zeros(len(means), COUNT), None)
+        return _top_arms(means, self.count, jnp.zeros(len(means), COUNT), None)
 
     def pairs(self, answer: Array) -> Pairs:
         arms, top_is_fewer = len(answer), 2 * self.count <= len(answer)
@@ -126,7 +124,7 @@ class BeatsControl(Question):
 
     Left out, it is the first arm, unless the arms are in the order of their sorted labels.
 
-    >>> BeatsControl(control=2).answer(jnp.array([0.2, 0.5, 0.4])).tolist()
+    >>> jb.BeatsControl(control=2).answer(jnp.array([0.2, 0.5, 0.4])).tolist()
     [False, True, False]
     """
 
@@ -151,7 +149,7 @@ class BeatsControl(Question):
         return isinstance(self.control, str | tuple)
 
     @property
-    def _arm(self) -> Array:
+    def _arm(self) -> Any:
         control = self._numbered(None).control
         return COUNT(0) if control is None else control
 
@@ -187,7 +185,7 @@ class BeatsControl(Question):
 class AboveThreshold(Question):
     """The arms whose mean is above the number `level`.
 
-    >>> AboveThreshold(0.3).answer(jnp.array([0.2, 0.5, 0.4])).tolist()
+    >>> jb.AboveThreshold(0.3).answer(jnp.array([0.2, 0.5, 0.4])).tolist()
     [False, True, True]
     """
 
@@ -210,6 +208,25 @@ class AboveThreshold(Question):
         kind = type(family) if is_built_in(family) else Family
         message = f"no {type(family).__name__} arm can have the level for its mean"
         yield kind.admits(family, self.level), message, self.level
+
+
+class Game(Record):
+    """A problem and what is asked of it, whose batch axes broadcast together."""
+
+    problem: Family
+    question: Question | None
+    tolerance: Array | None = None
+
+    @property
+    def arms(self) -> int:
+        return self.problem.arms
+
+    @property
+    def pairs(self) -> Pairs:
+        return claims(self.question, self.problem.means, jnp.zeros(self.arms, COUNT))
+
+    def costs(self, pulls: Array) -> tuple[Array, Array, Array]:
+        return self.pairs.costs(self.problem.family, self.problem.means, pulls, self.tolerance)
 
 
 def as_question(question: Question | None) -> Question:
@@ -252,26 +269,25 @@ def check_question_under(family: Family, question: Question | None) -> None:
         require(holds, f"{type(question).__name__}: {message}", values)
 
 
-def check_tolerance_under(family: Family, tolerance: Array | None) -> None:
+def check_tolerance_under(family: Family, tolerance: Any) -> None:
     low, high = family.reward_range
     if tolerance is not None and not is_traced(tolerance, low, high):
-        require(
-            ~(tolerance >= high - low),
+        message = (
             f"tolerance is in the rewards' units, and no two {type(family).__name__} means are "
-            "further apart than it, so every answer would pass",
-            tolerance,
+            "further apart than it, so every answer would pass"
         )
+        require(~(tolerance >= high - low), message, tolerance)
 
 
-def suits(question: Question | None, arms: int) -> Array:
+def suits(question: Question | None, arms: int) -> Any:
     """For one instance, what `checked_question` could not see of traced numbers."""
-    result: Array = True
+    result: Any = True
     for holds, _, _ in as_question(question)._conditions_on(arms):
         result &= holds
     return result
 
 
-def checked_tolerance(tolerance: Any) -> Array | None:
+def checked_tolerance(tolerance: Any) -> Any:
     """None for no tolerance, which has cheaper formulas."""
     tolerance = real_array("tolerance", tolerance)
     if tolerance.ndim:
@@ -281,12 +297,22 @@ def checked_tolerance(tolerance: Any) -> Array | None:
     return tolerance if is_traced(tolerance) or tolerance > 0 else None
 
 
+def leader_scores(means: Array, pulls: Array) -> Array:
+    """Largest at the empirical best. Of tied arms, the most pulled has the strongest case."""
+    return jnp.where(means == largest(means), pulls, -1)
+
+
+def leader_of(means: Array, pulls: Array, key: Array | None = None) -> Array:
+    scores = leader_scores(means, pulls)
+    return first_best(scores) if key is None else argmax(scores, key, draw=1)
+
+
 def answer_to(question: Any, means: Array, pulls: Array, key: Array | None = None) -> Array:
     """Of arms that tie for a place the most pulled gets it, and then one drawn with the key."""
     if asks_best_arm(question):
         return one_hot(leader_of(means, pulls, key), len(means))
     if type(question) is TopArms:
-        return _largest(means, question.count, pulls, key)
+        return _top_arms(means, question.count, pulls, key)
     answer = question.answer(means)
     if jnp.shape(answer) != means.shape or jnp.result_type(answer) != jnp.bool_:
         raise TypeError(
@@ -300,7 +326,11 @@ def claims(question: Any, means: Array, pulls: Array) -> Pairs:
     """The pairs of the answer that these means give."""
     if asks_best_arm(question):
         return against_the_rest(leader_of(means, pulls), len(means))
-    pairs = question.pairs(answer_to(question, means, pulls))
+    return _checked_pairs(question, answer_to(question, means, pulls))
+
+
+def _checked_pairs(question: Question, answer: Array) -> Pairs:
+    pairs = question.pairs(answer)
     if not isinstance(pairs, Pairs) or (pairs.other is None and pairs.level is None):
         raise TypeError(
             f"{type(question).__name__}.pairs must return Pairs(arm, other) or "
@@ -311,32 +341,28 @@ def claims(question: Any, means: Array, pulls: Array) -> Pairs:
 
 def is_correct(question: Any, answer: Array, means: Array, tolerance: Array | None) -> Array:
     """Whether the answer orders none of its pairs wrongly by more than the tolerance."""
-    pairs = as_question(question).pairs(answer)
+    pairs = _checked_pairs(as_question(question), answer)
     if tolerance is not None:
-        tolerance = with_rounding(tolerance, ordered(pairs, *sides(pairs, means, pairs.level))[1])
-    return every(listed(pairs, where_needed(pairs, leads(pairs, means, tolerance) >= 0, True)))
+        tolerance = with_rounding(tolerance, pairs.ordered(*pairs.sides(means, pairs.level))[1])
+    return every(pairs.listed(pairs.padded(pairs.leads(means, tolerance) >= 0, True)))
 
 
 def has_ties(question: Any, means: Array) -> Array:
     """Whether a pair of the true answer is level, so that no evidence can part it."""
     pairs = claims(question, means, jnp.zeros(len(means), COUNT))
-    return ~every(listed(pairs, where_needed(pairs, leads(pairs, means, None) > 0, True)))
+    return ~every(pairs.listed(pairs.padded(pairs.leads(means) > 0, True)))
 
 
 def with_rounding(tolerance: Array, mean: Array) -> Array:
     """0.5 − 0.45 is within 0.05, though not in floating point."""
-    return tolerance + (tolerance > 0) * np.finfo(float_dtype()).eps * (abs(mean) + tolerance)
+    return tolerance + (tolerance > 0) * jnp.finfo(float_dtype()).eps * (abs(mean) + tolerance)
 
 
-def against_the_rest(leader: Array, arms: int) -> Pairs:
-    return Pairs(leader, AllBut(leader, arms))
-
-
-def _largest(means: Array, number: int, pulls: Array, key: Array | None) -> Array:
+def _top_arms(means: Array, number: int, pulls: Array, key: Array | None) -> Array:
     if 2 * number > len(means):
-        return ~_largest(-means, len(means) - number, pulls, key)
+        return ~_top_arms(-means, len(means) - number, pulls, key)
 
-    def pick(turn: Array, chosen: Array) -> Array:
+    def pick(turn: Array | int, chosen: Array) -> Array:
         scores = jnp.where(chosen, -1, leader_scores(jnp.where(chosen, -jnp.inf, means), pulls))
         arm = first_best(scores) if key is None else argmax(scores, jax.random.fold_in(key, turn))
         return chosen | one_hot(arm, len(means))
@@ -354,3 +380,18 @@ def _places(chosen: Array, number: int) -> tuple[Array, Array]:
     ranks, rest = (jnp.arange(size, dtype=COUNT) for size in (number, len(chosen) - number))
     own = jnp.sum(jnp.cumsum(chosen, dtype=COUNT) <= ranks[:, None], axis=1, dtype=COUNT)
     return own, rest + jnp.sum((own - ranks)[:, None] <= rest, axis=0, dtype=COUNT)
+
+
+def true_pairs(problem: Family, question: Question | None) -> tuple:
+    """As `Pairs.flat` lists them, for each instance."""
+    if asks_best_arm(question):  # in NumPy, so that nothing compiles
+        leader, arms = problem.means.argmax(axis=-1, keepdims=True), np.arange(problem.arms)
+        return leader, arms, np.nan, arms != leader
+    with expecting_nans():
+        ahead, behind, level, needed = map(np.asarray, _listed_pairs(Game(problem, question)))
+    return np.nan_to_num(ahead).astype(int), np.nan_to_num(behind).astype(int), level, needed > 0
+
+
+@jit
+def _listed_pairs(games: Game) -> tuple[Array, ...]:
+    return per_instance(lambda game: game.pairs.flat(), games)

@@ -17,10 +17,9 @@ from jaxbandit.core.records import Record
 from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.base import arms_in_round
 from jaxbandit.families.builtin import Bernoulli, Gaussian, Poisson, UnknownVariance
-from jaxbandit.identification.confidence_bounds import KLLUCB
+from jaxbandit.identification.fixed_confidence import KLLUCB, TopTwo
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.identification.top_two import TopTwo
-from jaxbandit.identification.tracking import BestChallenger, TrackAndStop
+from jaxbandit.identification.track_and_stop import BestChallenger, TrackAndStop
 from jaxbandit.policies.bounded import Potential
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax

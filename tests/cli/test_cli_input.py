@@ -27,7 +27,7 @@ def test_counts_as_people_type_them(typed):
 
 
 def test_every_built_in_has_a_name_and_its_words_are_known():
-    packages = (jb, jaxbandit.policies, jaxbandit.identification)
+    packages = (jb,)
     exported = [getattr(package, name) for package in packages for name in package.__all__]
     exported = {cls for cls in exported if isinstance(cls, type)}
     policies = {cls for cls in exported if issubclass(cls, jb.Policy)}

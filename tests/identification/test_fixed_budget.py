@@ -10,7 +10,7 @@ from identification_support import QUESTIONS, identify
 from scipy.stats import norm
 
 import jaxbandit as jb
-from jaxbandit.solvers.selection import best_few
+from jaxbandit.identification.fixed_budget import best_few
 
 SIX_ARMS, RUNS = jb.Bernoulli(QUESTIONS["budget"][0]["means"]), 20_000
 

@@ -3,13 +3,11 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as some
+from hypothesis import given, settings, strategies as some
 from identification_support import STRATEGIES, state_of, stats_of
 from scipy import optimize, special
 
 import jaxbandit as jb
-from jaxbandit.identification.thresholds import threshold_value
 
 KEYS = jax.random.split(jax.random.key(0), 400)
 BERNOULLI, GAUSSIAN = jb.Setting(3, jb.Bernoulli()), jb.Setting(3, jb.Gaussian(sigma=1))
@@ -57,7 +55,7 @@ def mixture(pulls, partner, delta):
 
 THRESHOLDS = jax.jit(
     lambda stats, delta: [
-        threshold_value(name, GAUSSIAN, stats, delta, 1.0 * stats.pulls, 50.0)
+        jb.LikelihoodStopping(name).threshold_at(GAUSSIAN, stats, delta, 1.0 * stats.pulls, 50.0)
         for name in ("informational", "slides", "heuristic", "mixture")
     ]
 )

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import jaxbandit as jb
 from jaxbandit.contract.promises import ContractError
-from jaxbandit.identification import Pairs
+from jaxbandit.solvers.pairs import Pairs
 from jaxbandit.solvers.questions import is_correct
 
 MEANS = np.array([0.3, 1.0, -0.6, 0.7, 0.0])

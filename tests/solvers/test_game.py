@@ -10,7 +10,7 @@ from identification_support import QUESTIONS
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from jaxbandit.identification import Pairs
+from jaxbandit.solvers.pairs import Pairs
 
 MEANS = np.array([1.0, 0.7, 0.3, 0.0, -0.6])
 

@@ -1,0 +1,181 @@
+"""Strategies that follow the optimal weights w* (Garivier and Kaufmann, 2016)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit.core.arguments import one_of
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, as_float, at_arm, one_hot, smallest, total
+from jaxbandit.identification.stopping import LikelihoodStopping, empirical_claims, likelihood_ratio
+from jaxbandit.identification.strategy import Strategy, starved_first
+from jaxbandit.policies.live import on_live_stats
+from jaxbandit.policies.setting import Setting
+from jaxbandit.policies.stats import Stats, all_seen, check_arms
+from jaxbandit.random.choice import argmax
+from jaxbandit.solvers.allocation import Play, even_play, improve_play, improve_weights, refit
+from jaxbandit.solvers.questions import asks_best_arm, checked_question
+
+# While pulls are forced w* is not used. The solver starts again this many rounds before they end.
+_STEPS_TO_SETTLE = 32
+
+
+class Tracker(NamedTuple):
+    asked: Array  # [K]: N counts the pulls asked for, so a batch of late rewards is spread out
+    weights: Array  # [K]: the last w*, from which the solver starts
+    owed: Any = None  # [K]: for C-tracking, Σ w* − N; the sum itself would drift
+    multipliers: Any = None  # for each pair, unless the question is the best arm
+
+
+class TrackAndStop(Strategy):
+    """Pulls arms in the proportions w* of the empirical means, until Z(t) > β(t, δ).
+
+    `tracking="D"` pulls the arm of largest t w* − N, or the least pulled one if some N is below
+    √t − K/2 (`exploration="gk16"`, the default) or √t ("sqrt"). `tracking="C"` follows the running
+    sum of w*, clipped below at 1/(2√(K² + t)), which needs no forced exploration.
+
+    >>> strategy, setting = jb.TrackAndStop(), jb.Setting(2, jb.Gaussian(sigma=[3, 1]))
+    >>> state = strategy.from_totals(setting, pulls=[60, 40], sums=[60, 0])
+    >>> arm, state = strategy.select(setting, state, jax.random.key(0))
+    >>> int(arm), state.memory.weights.round(3).tolist()
+    (0, [0.75, 0.25])
+    """
+
+    exploration: str | None = None
+    tracking: str = "D"
+
+    # Chernoff's rule: the generalised likelihood ratio Z(t) passes `threshold`.
+    default_stopping = LikelihoodStopping
+    shift_invariant = True
+
+    def __post_init__(self) -> None:
+        _check_exploration(self.exploration)
+        one_of("tracking", self.tracking, ("D", "C"))
+        if self.tracking == "C" and self.exploration == "gk16":
+            raise ValueError("C-tracking forces no pulls, so it would ignore exploration")
+        if self.tracking == "C":  # one key in a store, whether or not that was stated
+            vars(self).update(exploration="sqrt")
+
+    def start(self, setting: Setting) -> Tracker:
+        owed = jnp.zeros(setting.arms) if self.tracking == "C" else None
+        return _new_tracker(setting)._replace(owed=owed)
+
+    def choose(self, setting: Setting, stats: Stats, memory: Tracker, key: Array) -> tuple:
+        pulls = jnp.maximum(memory.asked, stats.pulls)  # live use may report rewards unasked
+        t = as_float(total(pulls))
+        if self.tracking == "D":
+            least = _forced_pulls(self.exploration, t, setting.arms)
+            memory = _with_optimal_weights(setting, stats, memory._replace(asked=pulls), least)
+            return _pull(setting, stats, memory, t * memory.weights - as_float(pulls), least, key)
+        memory = _with_optimal_weights(setting, stats, memory._replace(asked=pulls), None)
+        clipped = jnp.maximum(memory.weights, 0.5 / jnp.sqrt(setting.arms**2 + t))
+        owed = memory.owed + clipped / total(clipped)
+        arm, memory = _pull(setting, stats, memory, owed, None, key)
+        return arm, memory._replace(owed=owed - as_float(one_hot(arm, setting.arms)))
+
+
+class BestChallenger(Strategy):
+    """Pulls the leader b if N_b/(N_b + N_c) < w*_b/(w*_b + w*_c), else the challenger c.
+
+    They are the arms of the cheapest pair. `exploration` is forced as in `TrackAndStop`.
+
+    >>> strategy, setting = jb.BestChallenger(), jb.Setting(2, jb.Gaussian(sigma=1))
+    >>> state = strategy.from_totals(setting, pulls=[60, 40], sums=[60, 0])
+    >>> int(strategy.select(setting, state, jax.random.key(0))[0])
+    1
+    """
+
+    exploration: str | None = None
+
+    shift_invariant = True
+
+    def __post_init__(self) -> None:
+        _check_exploration(self.exploration)
+
+    def start(self, setting: Setting) -> Tracker:
+        return _new_tracker(setting)
+
+    def choose(self, setting: Setting, stats: Stats, memory: Tracker, key: Array) -> tuple:
+        pulls = jnp.maximum(memory.asked, stats.pulls)
+        least = _forced_pulls(self.exploration, as_float(total(pulls)), setting.arms)
+        memory = _with_optimal_weights(setting, stats, memory._replace(asked=pulls), least)
+        _, leader, challenger, _ = likelihood_ratio(setting, stats, key)
+        progress = as_float(pulls) / memory.weights
+        arm = jnp.where(at_arm(progress, leader) < at_arm(progress, challenger), leader, challenger)
+        scores = jnp.where(challenger < setting.arms, one_hot(arm, setting.arms), jnp.nan)
+        return _pull(setting, stats, memory, scores, least, key)
+
+
+@on_live_stats
+def weights_step(setting: Setting, stats: Stats, weights: Array) -> Array:
+    """One solver step from `weights` towards w* of the means of `stats`, in the `setting`.
+
+    Start from uniform weights and pass each round's result to the next. The result is uniform
+    while a pair of the empirical answer is tied, or an arm has no reward.
+
+    >>> setting, stats = jb.Setting(2, jb.Gaussian(sigma=[3, 1])), jb.Stats.empty(2).add(0, 1.0)
+    >>> jb.weights_step(setting, stats.add(1, 0.0), np.array([0.5, 0.5])).round(3).tolist()
+    [0.75, 0.25]
+    """
+    check_arms(stats, setting.arms)
+    family, means = setting.family.fitted(stats), stats.means
+    if asks_best_arm(setting.question):
+        improved = improve_weights(family, means, weights, setting.tolerance)
+    else:  # the caller keeps no multipliers, so they are found afresh
+        pairs = empirical_claims(setting, stats)
+        play = even_play(pairs, setting.arms)._replace(weights=weights)
+        improved = refit(family, means, pairs, play, setting.tolerance).weights
+    return jnp.where(all_seen(stats), improved, 1 / setting.arms)
+
+
+def _check_exploration(exploration: str | None) -> None:
+    if exploration is not None:
+        one_of("exploration", exploration, ("gk16", "sqrt"))
+
+
+def _forced_pulls(exploration: str | None, t: Array, arms: int) -> Array:
+    """The fewest pulls that every arm must have."""
+    return jnp.ceil(jnp.sqrt(t) if exploration == "sqrt" else jnp.sqrt(t) - arms / 2)
+
+
+def _pull(
+    setting: Setting, stats: Stats, memory: Tracker, scores: Array, least: Array | None, key: Array
+) -> tuple[Array, Tracker]:
+    """The arm of largest score, or the least pulled one while some arm has under `least` pulls."""
+    is_forced = least is not None and as_float(smallest(memory.asked)) < least
+    scores = starved_first(setting, stats, memory.asked, scores)
+    arm = argmax(jnp.where(is_forced | ~all_seen(stats), -as_float(memory.asked), scores), key)
+    return arm, memory._replace(asked=memory.asked + one_hot(arm, setting.arms).astype(COUNT))
+
+
+def _new_tracker(setting: Setting) -> Tracker:
+    tracker = Tracker(jnp.zeros(setting.arms, COUNT), jnp.ones(setting.arms) / setting.arms)
+    if setting.question is None or asks_best_arm(checked_question(setting.question, setting.arms)):
+        return tracker
+    pairs = empirical_claims(setting, Stats.empty(setting.arms))
+    return tracker._replace(multipliers=even_play(pairs, setting.arms).multipliers)
+
+
+def _with_optimal_weights(
+    setting: Setting, stats: Stats, memory: Tracker, least: Array | None
+) -> Tracker:
+    """The means move little in a round, so one step of the solver keeps up with w*."""
+
+    def stepped() -> tuple:
+        if memory.multipliers is None:
+            return weights_step(setting, stats, memory.weights), None
+        pairs, family = empirical_claims(setting, stats), setting.family.fitted(stats)
+        return tuple(improve_play(family, stats.means, pairs, Play(*kept), setting.tolerance))
+
+    kept = memory.weights, memory.multipliers
+    if setting.arms <= FEW_ARMS and memory.multipliers is None:
+        return memory._replace(weights=stepped()[0])
+    is_due = all_seen(stats)
+    if memory.multipliers is not None:  # many pairs make a step dear: one in every other round
+        is_due &= total(memory.asked) & 1 == 0
+    if least is not None and setting.arms > FEW_ARMS:  # fewer arms are never forced for long
+        is_due &= total(jnp.maximum(least - as_float(memory.asked), 0)) <= _STEPS_TO_SETTLE
+    # Both engines must skip the same steps, since the solver remembers them.
+    weights, multipliers = jax.lax.cond(is_due, stepped, lambda: kept)
+    return memory._replace(weights=weights, multipliers=multipliers)
