@@ -1,7 +1,6 @@
-"""The built-in policies, strategies and questions by name, and how a description becomes one.
+"""Policies, families and questions by name, as in `kl-ucb:level=plus`.
 
-A description is a dictionary with a "name" and the arguments. An argument that is itself a
-policy, a strategy, a stopping rule or a family is described in the same way.
+A name is that of any class that `jaxbandit` exports, and the arguments are the class's fields.
 """
 
 import dataclasses
@@ -9,155 +8,135 @@ import re
 from typing import Any, NamedTuple
 
 import jaxbandit as jb
-from jaxbandit.cli import names
-from jaxbandit.cli.values import choice, noted, number, numbers
+from jaxbandit.cli.values import Cell, choice
 from jaxbandit.core.arguments import one_of, suggestion
-from jaxbandit.families.builtin import FAMILIES
-from jaxbandit.solvers.questions import checked_question
 
-Description = dict[str, Any]
+_CLASSES = {name.lower(): name for name in dir(jb) if name[0].isupper()}
+_SHORT_NAMES = {
+    "etc": "ExploreThenCommit",
+    "likelihood": "LikelihoodStopping",
+    "confidence": "ConfidenceStopping",
+}
+# Where a name takes a hyphen: between words, and in acronyms such as KL-UCB and UCB-V.
+_HYPHEN = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=^KL)(?=[A-Z])|(?<=^UCB)(?=[A-Z])")
 
 
 class Catalogue(NamedTuple):
+    """The exported subclasses of `base`, without those of `excluded`."""
+
     noun: str
-    classes: dict[str, Any]
+    base: type
+    excluded: tuple[type, ...] = ()
+    short_names: dict[str, str] = _SHORT_NAMES
 
-    def find(self, typed: Any) -> str | None:
-        """The listed name. Case, hyphens and underscores do not count: KLUCB is kl-ucb."""
-        return {_bare(name): name for name in self.classes}.get(_bare(str(typed)))
+    def find(self, typed: Any) -> Any:
+        """The class, or None. Case, hyphens and underscores do not count: KLUCB is kl-ucb."""
+        bare = re.sub(r"[-_\s]", "", str(typed).lower())
+        name = self.short_names.get(bare, _CLASSES.get(bare))
+        # These are there to be subclassed, or need more than a text can give.
+        if name is None or name.endswith(("Policy", "Family", "Question", "Rule", "Empirical")):
+            return None
+        cls = getattr(jb, name)
+        is_held = isinstance(cls, type) and issubclass(cls, self.base)
+        return cls if is_held and not issubclass(cls, self.excluded) else None
+
+    def names(self) -> list[str]:
+        """For an error. It imports every exported class."""
+        listed = [_HYPHEN.sub("-", name).lower() for name in _CLASSES.values()]
+        return sorted(filter(self.find, {*listed, *self.short_names}))
 
 
-def _exported(classes: dict[str, str]) -> dict[str, type]:
-    return {name: getattr(jb, exported) for name, exported in classes.items()}
-
-
-POLICIES = Catalogue("policy", _exported(names.POLICIES))
-STRATEGIES = Catalogue("strategy", _exported(names.STRATEGIES))
-# Nothing need stop, so any policy may sample. Here "uniform" is the strategy.
-UNDER_BUDGET = Catalogue("strategy", POLICIES.classes | STRATEGIES.classes)
-QUESTIONS = Catalogue(
-    "question",
-    {
-        "best-arm": jb.BestArm,
-        "top-arms": jb.TopArms,
-        "beats-control": jb.BeatsControl,
-        "above-threshold": jb.AboveThreshold,
-    },
-)
+_AS_STRATEGIES = _SHORT_NAMES | {"uniform": "UniformSampling"}
+POLICIES = Catalogue("policy", jb.Policy, (jb.Strategy,))
+STRATEGIES = Catalogue("strategy", jb.Strategy, short_names=_AS_STRATEGIES)
+# Nothing need stop, so any policy may sample.
+UNDER_BUDGET = Catalogue("strategy", jb.Policy, short_names=_AS_STRATEGIES)
+QUESTIONS = Catalogue("question", jb.Question)
+ARMS = Catalogue("family", jb.Family, (jb.Bounded, jb.UnknownVariance))
+# The arguments that are named in their turn.
 PARTS = {
-    "family": Catalogue(
-        "family", FAMILIES | {"bounded": jb.Bounded, "unknown-variance": jb.UnknownVariance}
-    ),
+    "family": Catalogue("family", jb.Family),
     "policy": POLICIES,
     "sampling": POLICIES,
     "strategy": STRATEGIES,
-    "stopping": Catalogue(
-        "stopping rule", {"likelihood": jb.LikelihoodStopping, "confidence": jb.ConfidenceStopping}
-    ),
+    "stopping": Catalogue("stopping rule", jb.StoppingRule),
 }
 
 
-def describe(text: str) -> Description:
+class Named(NamedTuple):
+    """A class, and its arguments as they were written. One of `PARTS` is itself a `Named`."""
+
+    name: str
+    cls: Any
+    arguments: dict[str, Any]
+
+    def build(self, cell: Cell, **fixed: Any) -> Any:
+        """The object in this cell. `fixed` are further arguments, which are taken as they are."""
+        for key, value in self.arguments.items():
+            if key in PARTS:
+                value = value.build(cell)
+            elif not is_word(self.cls, key, value):
+                value = cell.numbers(key, value)
+            elif isinstance(value := cell.word(value), str):
+                value = choice(value).upper() if key == "tracking" else choice(value)
+            fixed.setdefault(key, value)
+        built = self.cls(**fixed)
+        if built.batch_shape and "means" not in fixed:
+            raise ValueError(f"{self.name} takes one number where it was given a list")
+        return built
+
+
+def named(catalogue: Catalogue, given: Any) -> Named:
+    """From a text, or a table of "name" and the arguments. None may be unknown or missing."""
+    table = _parsed(given) if isinstance(given, str) else given
+    if not isinstance(table, dict) or "name" not in table:
+        raise ValueError(f"a {catalogue.noun} needs a name, such as {catalogue.names()[0]!r}")
+    name, arguments = table["name"], {key: x for key, x in table.items() if key != "name"}
+    if (cls := catalogue.find(name)) is None:
+        raise ValueError(_why_unknown(catalogue, str(name)))
+    fields = _fields(cls)
+    for key, value in arguments.items():
+        if not fields:
+            raise ValueError(f"{name} takes no arguments, got {key!r}")
+        one_of(f"argument of {name}", key, fields)
+        arguments[key] = named(PARTS[key], value) if key in PARTS else value
+    if missing := [key for key in fields if fields[key] and key not in arguments]:
+        example = ",".join(f"{key}=..." for key in missing)
+        raise ValueError(f"{name} needs {' and '.join(missing)}, as in {name}:{example}")
+    return Named(name, cls, arguments)
+
+
+def is_word(cls: type, key: str, value: Any) -> bool:
+    """By the field's type and, where that allows a number too, by the value."""
+    allowed = next(str(field.type) for field in dataclasses.fields(cls) if field.name == key)
+    is_number = re.match(r"float|int", allowed) and not str(value).isidentifier()
+    return bool(re.search(r"\b(str|Literal)\b", allowed)) and not is_number
+
+
+def _parsed(text: str) -> dict[str, Any]:
     """Read `name:key=value,part=name,part.key=value`. A per-arm list goes in brackets."""
     name, _, listed = text.partition(":")
     if "=" in name:
         raise ValueError(f"a colon must follow the name, as in kl-ucb:level=plus, got {text!r}")
-    description: Description = {"name": name.strip()}
+    table: dict[str, Any] = {"name": name.strip()}
     for item in filter(str.strip, re.split(r",(?![^\[]*\])", listed)):
-        path, equals, value = (piece.strip() for piece in item.partition("="))
+        path, equals, value = map(str.strip, item.partition("="))
         if not (path and equals and value):
             raise ValueError(f"an argument is key=value, and a list [1,2], but got {item!r}")
         keys = path.replace("-", "_").split(".")
         *parts, key = [*keys, "name"] if keys[-1] in PARTS else keys
-        place = description
+        place = table
         for part in parts:
             one_of("part", part, PARTS)
             place = place.setdefault(part, {})
         if key in place:
             raise ValueError(f"{path} is given twice")
         place[key] = value
-    return description
+    return table
 
 
-def checked(catalogue: Catalogue, description: Any) -> Description:
-    """A description, or its text, with its name as listed and no unknown or missing argument."""
-    if isinstance(description, str):
-        description = describe(description)
-    if not isinstance(description, dict) or "name" not in description:
-        example = next(iter(catalogue.classes))
-        raise ValueError(f"a {catalogue.noun} needs a name, such as {example!r}")
-    name = catalogue.find(description["name"]) or _refuse_name(catalogue, description["name"])
-    fields = _arguments(catalogue.classes[name])
-    result: Description = {"name": name}
-    for key, value in description.items():
-        if key != "name":
-            if not fields:
-                raise ValueError(f"{name} takes no arguments, got {key!r}")
-            one_of(f"argument of {name}", key, fields)
-            result[key] = checked(PARTS[key], value) if key in PARTS else value
-    missing = [key for key in fields if fields[key] and key not in result]
-    if missing:
-        example = ",".join(f"{key}=..." for key in missing)
-        raise ValueError(f"{name} needs {' and '.join(missing)}, as in {name}:{example}")
-    return result
-
-
-def build(catalogue: Catalogue, description: Description, read: Any = None) -> Any:
-    """The object that a checked description stands for. `read(value)` gives each argument."""
-    kind, arguments = catalogue.classes[description["name"]], {}
-    for key, given in description.items():
-        if key in PARTS:
-            arguments[key] = build(PARTS[key], given, read)
-        elif key != "name":
-            value = read(given) if read else _typed(kind, key, given)
-            if isinstance(value, str):
-                value = choice(value).upper() if key == "tracking" else choice(value)
-            arguments[key] = value
-    built = kind(**arguments)
-    if built.batch_shape:
-        raise ValueError(f"{description['name']} takes one number where it was given a list")
-    return built
-
-
-def is_word(kind: type, key: str, value: Any) -> bool:
-    """By the field's type and, where that allows a number too, by the value."""
-    allowed = next(str(field.type) for field in dataclasses.fields(kind) if field.name == key)
-    is_number = re.match(r"float|int", allowed) and not str(value).isidentifier()
-    return "str" in allowed and not is_number
-
-
-def with_control(question: Description, problem: Any) -> Description:
-    """A control that is an arm's name becomes its number."""
-    control, names = question.get("control"), problem.names
-    if question["name"] != "beats-control" or names is None:
-        return question
-    if control is not None and str(control) in names:
-        return question | {"control": str(names.index(str(control)))}
-    if isinstance(control, str) and not control.isdecimal():
-        one_of("arm", control, names)
-    if isinstance(problem, jb.Empirical):  # whose order is only the alphabet's
-        raise ValueError(
-            "say by name which arm is the control, as in beats-control:control=NAME. The choices "
-            f"are {', '.join(names)}"
-        )
-    return {"control": "0"} | question
-
-
-def typed_question(text: str, problem: jb.Family) -> jb.Question:
-    with noted(f"in --question {text}"):
-        question = build(QUESTIONS, with_control(checked(QUESTIONS, text), problem))
-        checked_question(question, problem.arms)
-    return question
-
-
-def _typed(kind: type, key: str, text: str) -> Any:
-    if is_word(kind, key, text):
-        return text
-    return numbers(key, text) if text.startswith("[") else number(key, text)
-
-
-def _arguments(cls: type) -> dict[str, bool]:
-    """The arguments that data can give, and whether each is required."""
+def _fields(cls: type) -> dict[str, bool]:
+    """The arguments that a text can give, and whether each is required."""
     hidden = {"means", "recommendation"} | ({"sampling"} if cls is not jb.Strategy else set())
     return {
         field.name: field.default is dataclasses.MISSING or field.name == "sampling"
@@ -166,22 +145,13 @@ def _arguments(cls: type) -> dict[str, bool]:
     }
 
 
-def _refuse_name(catalogue: Catalogue, typed: Any) -> str:
-    if catalogue is POLICIES and (name := STRATEGIES.find(typed)):
-        raise ValueError(
-            f"{name} identifies the best arm: for its regret, write "
-            f"identify-then-commit:strategy={name}"
-        )
-    if catalogue is STRATEGIES and (name := POLICIES.find(typed)):
-        raise ValueError(
-            f"{name} never stops: to sample by it, write strategy:sampling={name}, or give a budget"
-        )
-    if all(map(catalogue.find, re.split(r"[,\s]+", str(typed)))):
-        raise ValueError(f"{typed!r} is a list: give each {catalogue.noun} on its own")
-    raise ValueError(
-        f"unknown {catalogue.noun} {typed!r}{suggestion(str(typed), catalogue.classes)}"
-    )
-
-
-def _bare(name: str) -> str:
-    return re.sub(r"[-_\s]", "", name.lower())
+def _why_unknown(catalogue: Catalogue, name: str) -> str:
+    if catalogue is POLICIES and STRATEGIES.find(name):
+        wrapped = f"identify-then-commit:strategy={name}"
+        return f"{name} identifies the best arm: for its regret, write {wrapped}"
+    if catalogue is STRATEGIES and POLICIES.find(name):
+        wrapped = f"strategy:sampling={name}"
+        return f"{name} never stops: to sample by it, write {wrapped}, or give a budget"
+    if all(map(catalogue.find, re.split(r"[,\s]+", name))):
+        return f"{name!r} is a list: give each {catalogue.noun} on its own"
+    return f"unknown {catalogue.noun} {name!r}{suggestion(name, catalogue.names())}"

@@ -37,22 +37,15 @@ _LEAST_ROWS_OF_AN_INDEX = 10
 _LEAST_COUNT_OF_A_TOTAL = 30
 # Headings of numbers that need not count successes, though they are whole and below the count.
 _AMOUNT = re.compile(r"^reward$|value|revenue|amount|spen[dt]|profit|income|price|score|[$€£]")
-_HOW_TO_NAME_COLUMNS = (
-    "give --arm and --reward for a row for each reward, or --columns for a column for each arm"
-)
+_NAME_COLUMNS = "give --arm and --reward if a row is a reward, or --columns if a column is an arm"
 
 
 class _Header(NamedTuple):
     row: int
     separator: str
     cells: list[str]
-
-    @property
-    def names(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
-
-    def count(self, wanted: list[str]) -> int:
-        return len({*map(_folded, wanted)} & {*map(_folded, self.cells)})
+    names: list[str]  # the cells that are not blank
+    matches: int  # how many of the wanted columns it has
 
 
 def read_data(
@@ -76,9 +69,14 @@ def read_data(
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig") as file:
             top = list(itertools.islice(file, _MOST_ROWS_ABOVE_HEADER + 2))
-            header, is_wide = _header(top, wanted), columns is not None
-            if not (is_long or is_wide or header.count(wanted)) and (wide := _wide_header(top)):
+            headers, is_wide = list(_headers(top, wanted)), columns is not None
+            if not headers:
+                raise ValueError("the file is empty")
+            # The first row that has most of the names, and is no title of one cell.
+            header = max(headers, key=lambda header: (header.matches, len(header.names) > 1))
+            if not (is_long or is_wide or header.matches) and (wide := _wide_header(top, headers)):
                 header, wanted, is_wide = wide, wide.names, True
+                _require_arms(header)
             places = _places(header, wanted)
             table = _table(file, header, places[0])
     except UnicodeDecodeError:
@@ -112,37 +110,31 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([text], delimiter=separator, skipinitialspace=True))
 
 
-def _headers(top: list[str]) -> Iterator[_Header]:
+def _headers(top: list[str], wanted: list[str]) -> Iterator[_Header]:
+    """Each row that may be the header, under each separator."""
     for (row, line), separator in itertools.product(enumerate(top, 1), _SEPARATORS):
-        if (header := _Header(row, separator, _split(line, separator))).names:
-            yield header
+        cells = _split(line, separator)
+        if names := [cell.strip() for cell in cells if cell.strip()]:
+            matches = len({*map(_folded, wanted)} & {*map(_folded, names)})
+            yield _Header(row, separator, cells, names, matches)
 
 
-def _header(top: list[str], wanted: list[str]) -> _Header:
-    """The first row that has most of the names, and is no title of one cell."""
-    headers = list(_headers(top))
-    if not headers:
-        raise ValueError("the file is empty")
-    return max(headers, key=lambda header: (header.count(wanted), len(header.names) > 1))
-
-
-def _wide_header(top: list[str]) -> _Header | None:
+def _wide_header(top: list[str], headers: list[_Header]) -> _Header | None:
     """The first row of several names that has only rewards below it."""
-    for header in (header for header in _headers(top) if len(header.names) > 1):
+    for header in (header for header in headers if len(header.names) > 1):
         below = (_split(line, header.separator) for line in top[header.row :])
         cells = next(filter(None, ({*map(_folded, row)} - _PADDING for row in below)), ())
         are_rewards = [cell in _TRUTHS or _NUMBER.fullmatch(cell) for cell in cells]
         if any(are_rewards):
-            if not all(are_rewards):
-                return None
-            for name in header.names:
-                if _NUMBER.fullmatch(name) or _NOT_AN_ARM.fullmatch(_folded(name)):
-                    raise ValueError(
-                        f"row {header.row} has no column 'arm', and {name!r} may not be an arm's "
-                        f"name: {_HOW_TO_NAME_COLUMNS}"
-                    )
-            return header
+            return header if all(are_rewards) else None
     return None
+
+
+def _require_arms(header: _Header) -> None:
+    for name in header.names:
+        if _NUMBER.fullmatch(name) or _NOT_AN_ARM.fullmatch(_folded(name)):
+            cause = f"row {header.row} has no column 'arm', and {name!r} may not be an arm's name"
+            raise ValueError(f"{cause}: {_NAME_COLUMNS}")
 
 
 def _places(header: _Header, wanted: list[str]) -> list[int]:
@@ -152,7 +144,7 @@ def _places(header: _Header, wanted: list[str]) -> list[int]:
         found = found or [n for n, cell in enumerate(cells) if _folded(cell) == _folded(name)]
         if not found:
             choices = suggestion(name, header.names[:20])
-            raise ValueError(f"row {row} has no column {name!r}{choices}; {_HOW_TO_NAME_COLUMNS}")
+            raise ValueError(f"row {row} has no column {name!r}{choices}; {_NAME_COLUMNS}")
         if len(found) > 1:
             raise ValueError(f"row {row} has {len(found)} columns called {name!r}: rename one")
         if found[0] in places:
@@ -166,26 +158,24 @@ def _table(file: IO[str], header: _Header, first: int) -> pd.DataFrame:
     # Not only the wanted columns, and the header as a row: then a row that is too long is an error.
     layout: dict[str, Any] = {"delimiter": header.separator, "skipinitialspace": True}
     as_text: dict[str, Any] = {"dtype": object, "na_filter": False, "skip_blank_lines": False}
+    file.seek(0)
+    for _ in range(header.row - 1):
+        file.readline()
+    start = file.tell()
     try:
-        table = pd.read_csv(_at(file, header.row), header=None, **layout, **as_text)
+        table = pd.read_csv(file, header=None, **layout, **as_text)
     except pd.errors.ParserError:
-        raise ValueError(_fault(csv.reader(_at(file, header.row), **layout), header)) from None
+        file.seek(start)
+        raise ValueError(_bad_row(csv.reader(file, **layout), header)) from None
     table = table.set_axis(table.index + header.row).iloc[1:]
-    doubtful = table[table[first].isin(_blanks(table[first]))]
-    table = table.drop(doubtful.index[doubtful.isin(_blanks(doubtful.stack())).all(axis=1)])
+    sparse = table[table[first].isin(_blanks(table[first]))]
+    table = table.drop(sparse.index[sparse.isin(_blanks(sparse.stack())).all(axis=1)])
     if table.empty:
         raise ValueError(f"there are no rows below the header in row {header.row}")
     return table
 
 
-def _at(file: IO[str], row: int) -> IO[str]:
-    file.seek(0)
-    for _ in range(row - 1):
-        file.readline()
-    return file
-
-
-def _fault(rows: Iterator[list[str]], header: _Header) -> str:
+def _bad_row(rows: Iterator[list[str]], header: _Header) -> str:
     """pandas refuses a row that is too long, or an open quote, which makes its row the last."""
     row, width = header.row, len(header.cells)
     try:
@@ -216,7 +206,7 @@ def _from_columns(columns: list[pd.Series], is_comma: bool, are_named: bool) -> 
     name, first = next(iter(arms.items()))
     is_rising = np.all(np.diff(first) > 0) and np.all(first % 1 == 0)
     if is_rising and len(first) >= _LEAST_ROWS_OF_AN_INDEX and not are_named:
-        raise ValueError(f"the column {name!r} may number the rows: {_HOW_TO_NAME_COLUMNS}")
+        raise ValueError(f"the column {name!r} may number the rows: {_NAME_COLUMNS}")
     return Empirical(dict(sorted(arms.items())))
 
 

@@ -3,17 +3,20 @@
 import csv
 import io
 import json
+import math
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxbandit.cli.text import plain
-from jaxbandit.cli.values import noted
+import jaxbandit as jb
+from jaxbandit.core.records import Record
 from jaxbandit.core.system import write_whole
+from jaxbandit.sweeps.request import noting
 from jaxbandit.sweeps.store import require_mounted
 
 _PICTURE_ENDINGS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
@@ -23,67 +26,67 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 class Output:
     """Made before any work, so that a file that cannot or must not be written costs no time."""
 
-    def __init__(
-        self,
-        as_json: bool,
-        plot: Path | None,
-        csv: Path | None,
-        curves: bool = False,
-        data: Path | None = None,
-    ) -> None:
-        if curves and csv is None:
+    def __init__(self, flags: dict[str, Any]) -> None:
+        if "curves" in flags and "csv" not in flags:
             raise ValueError("--curves needs --csv FILE")
-        self.as_json = as_json
-        self.plot = plot and _writable("--plot", plot, _PICTURE_ENDINGS)
-        self.csv = csv and _writable("--csv", csv, (".csv",))
-        if self.csv:
-            _refuse_same("--plot", self.plot, "the output of --csv", self.csv)
-        if data is not None:
-            self.protect("the data file", data.expanduser())
+        self._as_json, self._files = "json" in flags, dict[str, Path]()
+        for name, endings in (("plot", _PICTURE_ENDINGS), ("csv", (".csv",))):
+            if name in flags:
+                path = _writable(f"--{name}", Path(flags[name]).expanduser(), endings)
+                self.protect(f"the output of --{name}", [path])
+                self._files[name] = path
 
-    def protect(self, title: str, path: Path) -> None:
-        """Refuse to write over this file, which the command needs."""
-        _refuse_same("--csv", self.csv, title, path)
-        _refuse_same("--plot", self.plot, title, path)
+    def protect(self, title: str, paths: Iterable[Path]) -> None:
+        """Refuse to write over these files, which the command needs."""
+        for path in paths:
+            for name, output in self._files.items():
+                is_same = output.exists() and path.exists() and output.samefile(path)
+                # By name too, for a file or a folder that is yet to be made.
+                if is_same or Path(os.path.realpath(path)).is_relative_to(os.path.realpath(output)):
+                    raise ValueError(
+                        f"--{name} {output} would overwrite {title} {path}: choose another name"
+                    )
 
-    def deliver(
-        self,
-        text: str,
-        document: Mapping[str, Any],
-        rows: Iterable[Mapping[str, Any]],
-        draw: Callable[[Any], Any],
-    ) -> None:
+    def deliver(self, text: str, document: Mapping, rows: Iterable[Mapping], draw: Any) -> None:
         """The terminal comes first, so that a full disk does not take the numbers with it."""
+        if self._as_json:
+            versions = {"jaxbandit_version": jb.__version__, "jax_version": jax.__version__}
+            document = {**versions, "stream_version": jb.STREAM_VERSION, **document}
+            text = json.dumps(plain(document), allow_nan=False)
         try:
-            print(
-                json.dumps(plain(document), allow_nan=False) if self.as_json else text, flush=True
-            )
+            print(text, flush=True)
         finally:  # and a closed pipe does not take the files
-            if self.csv:
-                with noted(f"in --csv {self.csv}"):
-                    write_whole(self.csv, _csv(rows))
-            if self.plot:
-                with noted(f"in --plot {self.plot}"):
-                    write_whole(self.plot, _picture(draw, self.plot.suffix))
+            for name, path in sorted(self._files.items()):
+                with noting(f"--{name} {path}"):
+                    write_whole(path, _csv(rows) if name == "csv" else _picture(draw, path.suffix))
 
 
-def _refuse_same(option: str, output: Path | None, title: str, path: Path) -> None:
-    if output is None:
-        return
-    is_same = output.exists() and path.exists() and output.samefile(path)
-    # By name too, for a file or a folder that is yet to be made.
-    if is_same or Path(os.path.realpath(path)).is_relative_to(os.path.realpath(output)):
-        raise ValueError(f"{option} {output} would overwrite {title} {path}: choose another name")
+def plain(value: Any) -> Any:
+    """Python's own types, with None for NaN and infinity. A float32 0.1 becomes 0.1."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, Record):
+        return repr(value)
+    if isinstance(value, jax.Array | np.ndarray):
+        value = np.asarray(value)[()]
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        typed: Any = value.astype(str).astype(float).astype(object)
+        typed[~np.isfinite(value)] = None
+        return typed.tolist()
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, float | np.floating):
+        return float(str(value)) if math.isfinite(value) else None
+    return value.item() if isinstance(value, np.generic) else value
 
 
-def _writable(option: str, path: Path, endings: tuple[str, ...]) -> Path:
-    path = path.expanduser()
+def _writable(flag: str, path: Path, endings: tuple[str, ...]) -> Path:
     if path.suffix.lower() not in endings:
-        raise ValueError(f"{option} {path}: the name must end in {', '.join(endings)}")
+        raise ValueError(f"{flag} {path}: the name must end in {', '.join(endings)}")
     try:
         require_mounted(path)
         if not path.parent.is_dir():
-            raise ValueError(f"{option} {path}: there is no folder {path.parent}")
+            raise ValueError(f"{flag} {path}: there is no folder {path.parent}")
         # Neither leaves a trace, nor touches what is there.
         if path.is_file() or not path.exists():
             # Not tempfile, which on Windows takes a refusal for a name in use, and tries again.
@@ -94,10 +97,10 @@ def _writable(option: str, path: Path, endings: tuple[str, ...]) -> Path:
             path.open("ab").close()
         return path
     except OSError as error:
-        raise ValueError(f"{option} {path} cannot be written: {error.strerror}") from None
+        raise ValueError(f"{flag} {path} cannot be written: {error.strerror}") from None
 
 
-def _csv(rows: Iterable[Mapping[str, Any]]) -> bytes:
+def _csv(rows: Iterable[Mapping]) -> bytes:
     file = io.StringIO(newline="")
     writer, flat = csv.writer(file), [plain(_flat(row)) for row in rows]
     header = list(dict.fromkeys(key for row in flat for key in row))  # arms' names may differ
@@ -106,15 +109,14 @@ def _csv(rows: Iterable[Mapping[str, Any]]) -> bytes:
     return file.getvalue().encode()
 
 
-def _flat(row: Mapping[str, Any]) -> dict[str, Any]:
+def _flat(row: Mapping) -> dict[str, Any]:
     """Nested numbers get columns of their own, and arrays are left to JSON."""
-    cells = {}
-    for key, value in row.items():
-        nested = value if isinstance(value, Mapping) else {"": value}
-        for name, item in nested.items():
-            if np.ndim(item) == 0:
-                cells[f"{key}_{name}" if name else key] = item
-    return cells
+    return {
+        f"{key}_{name}" if name else key: item
+        for key, value in row.items()
+        for name, item in (value if isinstance(value, Mapping) else {"": value}).items()
+        if np.ndim(item) == 0
+    }
 
 
 def _inert(cell: Any) -> Any:
@@ -122,11 +124,10 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 
-def _picture(draw: Callable[[Any], Any], ending: str) -> bytes:
-    from matplotlib.figure import Figure
+def _picture(draw: Callable[..., Any], ending: str) -> bytes:
+    from matplotlib.figure import Figure  # slow to load
 
-    figure = Figure(figsize=(8, 5), dpi=150, layout="constrained")
-    draw(figure.subplots())
-    file = io.BytesIO()
+    figure, file = Figure(figsize=(8, 5), dpi=150, layout="constrained"), io.BytesIO()
+    draw(ax=figure.subplots())
     figure.savefig(file, format=ending.removeprefix(".").lower())
     return file.getvalue()

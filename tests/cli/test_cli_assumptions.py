@@ -6,11 +6,8 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.cli.arms import typed_arms
-from jaxbandit.cli.assumptions import assumed_family
-from jaxbandit.cli.catalogue import typed_question
-from jaxbandit.cli.options import ArmOptions
-from jaxbandit.cli.sweep_file import read_sweep
+from jaxbandit.cli.arms import require_fit
+from jaxbandit.cli.experiment import from_file, from_flags
 
 pytestmark = pytest.mark.usefixtures("command")
 
@@ -23,7 +20,11 @@ def save(name="past.csv", **arms):
 
 def sweep(content):
     Path("sweep.toml").write_text(content)
-    return read_sweep(Path("sweep.toml"))
+    return from_file(Path("sweep.toml")).arguments
+
+
+def assumed(data, **flags):
+    return from_flags({"horizon": "9", "data": str(data), **flags}).assumed
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def sweep(content):
     ],
 )
 def test_the_default_is_true_of_the_data(old, new, family):
-    assert repr(typed_arms(ArmOptions(data=save(old=old, new=new))).assumed) == repr(family)
+    assert repr(assumed(save(old=old, new=new))) == repr(family)
 
 
 @pytest.mark.slow
@@ -54,14 +55,11 @@ def test_a_constant_arm_lets_runs_stop(command, old, new):
     assert row["capped_runs"] == 0 and row["error_rate"] <= 0.05
 
 
-def test_policies_that_are_named_assume_the_range_too(command, monkeypatch):
-    def stop(problem, policy, **_):
-        raise ValueError(repr(policy))
-
-    monkeypatch.setattr(jb, "simulate", stop)
-    line = f"regret --data {save(old=[1], new=[4, 6])}"
-    assert repr(jb.Thompson(family=jb.Bounded(1, 6))) in command.refusal(line)
-    assert repr(jb.KLUCB(family=jb.Bounded(1, 6))) in command.refusal(f"{line} --policy kl-ucb")
+def test_policies_that_are_named_assume_the_range_too():
+    flags, family = {"horizon": "9", "data": str(save(old=[1], new=[4, 6]))}, jb.Bounded(1, 6)
+    by_default = from_flags(flags).arguments["policies"]["thompson"]
+    (named,) = from_flags(flags | {"policy": ["kl-ucb"]}).arguments["policies"].values()
+    assert repr([by_default, named]) == repr([jb.Thompson(family=family), jb.KLUCB(family=family)])
 
 
 @pytest.mark.parametrize(
@@ -86,25 +84,24 @@ def test_what_the_data_do_not_bear_out_is_refused(command, options, cause):
 
 
 def test_sigma_is_matched_by_name():
-    typed = ArmOptions(data=save(old=[0], new=[3]), family="gaussian", sigma="old=1,new=30")
-    arms = typed_arms(typed)
-    assert dict(zip(arms.problem.names, arms.assumed.sigma)) == {"old": 1, "new": 30}
+    family = assumed(save(old=[0], new=[3]), family="gaussian", sigma="old=1,new=30")
+    assert family.sigma.tolist() == [30, 1]  # the arms are sorted
 
 
 def test_true_samples_fit_their_family():
     rng = np.random.default_rng(0)
     for family, draw in ((jb.Poisson(), rng.poisson), (jb.Exponential(), rng.exponential)):
         data = jb.Empirical({f"{mean}": draw(mean, 300) for mean in (0.05, 1, 20, 1e4)})
-        assert assumed_family(data, family, None) is family
+        require_fit(family, data)
 
 
 def test_a_histogram_is_held_against_its_family():
     def data(rare):
         return jb.Empirical.from_counts([0, 1, 2, 600], {"a": [600, 300, 100, rare]})
 
-    assumed_family(data(0), jb.Poisson(), None)
+    require_fit(jb.Poisson(), data(0))
     with pytest.raises(ValueError, match="vary more"):
-        assumed_family(data(1), jb.Poisson(), None)
+        require_fit(jb.Poisson(), data(1))
 
 
 def test_each_cell_of_a_sweep_assumes_the_range_of_its_own_data():
@@ -121,7 +118,7 @@ def test_each_cell_of_a_sweep_assumes_the_range_of_its_own_data():
     # With a family, their stored cells would not be found.
     others = ["uniform", "ucb:sigma=2", "discounted:policy=greedy,discount=0.9"]
     for policy in sweep(f"{files}horizon = 9\npolicies = {others}")["policies"].values():
-        assert policy().family is None
+        assert policy.family is None
 
 
 @pytest.mark.parametrize(
@@ -143,7 +140,8 @@ def test_a_control_is_a_name_before_it_is_a_number():
     data = save(**{"1": [0], "2": [1]})
     start = f'budget = 9\nstrategies = ["uniform"]\nproblem.data = "{data}"\n'
     question = sweep(start + 'question = { name = "beats-control", control = 1 }')["question"]
-    assert question().control == 0
+    assert question.control == 0
     question = sweep(start + 'grid.c = ["2"]\nquestion = "beats-control:control=c"')["question"]
     assert question(c="2").control == 1
-    assert typed_question("beats-control", jb.Bernoulli({"old": 0.1, "new": 0.2})).control == 0
+    flags = {"means": "old=0.1,new=0.2", "delta": "0.1", "question": "beats-control"}
+    assert from_flags(flags).arguments["question"].answer(np.array([0.1, 0.2]))[1]

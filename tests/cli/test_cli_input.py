@@ -1,4 +1,5 @@
 import dataclasses
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +8,12 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-import jaxbandit.identification
-import jaxbandit.policies
-from jaxbandit.cli import values
-from jaxbandit.cli.catalogue import PARTS, POLICIES, QUESTIONS, STRATEGIES, build, checked, is_word
+from jaxbandit.cli import catalogue as catalogues, commands, values
+from jaxbandit.cli.catalogue import PARTS, POLICIES, QUESTIONS, STRATEGIES, is_word, named
+from jaxbandit.cli.experiment import from_flags
+from jaxbandit.core.options import Options, option
 from jaxbandit.results.text import with_error
+from jaxbandit.sweeps.request import Task
 
 REGRET = "regret --means 0.9,0.8"
 
@@ -26,19 +28,62 @@ def test_counts_as_people_type_them(typed):
     assert values.whole("--horizon", typed) == 10_000
 
 
-def test_every_built_in_has_a_name_and_its_words_are_known():
-    packages = (jb,)
-    exported = [getattr(package, name) for package in packages for name in package.__all__]
-    exported = {cls for cls in exported if isinstance(cls, type)}
-    policies = {cls for cls in exported if issubclass(cls, jb.Policy)}
-    bases = {jb.Policy, jb.StatsPolicy, jb.IndexPolicy, jb.RandomisedPolicy}
-    assert policies - bases == {*POLICIES.classes.values(), *STRATEGIES.classes.values()}
-    questions = {cls for cls in exported if issubclass(cls, jb.Question)} - {jb.Question}
-    assert questions == {*QUESTIONS.classes.values()}
-    for cls in policies | questions:
-        for field in (field for field in dataclasses.fields(cls) if field.name not in PARTS):
-            if field.default not in (None, dataclasses.MISSING):
-                assert is_word(cls, field.name, field.default) == isinstance(field.default, str)
+def test_the_documented_names_exist_and_their_words_are_known():
+    page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text("utf-8")
+    table = page.partition("| Kind | Names |")[2].partition("\n\n")[0]
+    documented = set(re.findall(r"`([a-z][-a-z0-9]*)`", table)) - {"policy"}
+    assert documented <= {name for part in PARTS.values() for name in part.names()}
+    assert QUESTIONS.names() == ["above-threshold", "beats-control", "best-arm", "top-arms"]
+    assert not any(map(POLICIES.find, ("policy", "index-policy", "racing", "simulate", "stats")))
+    for catalogue in (POLICIES, STRATEGIES, QUESTIONS):
+        for cls in map(catalogue.find, catalogue.names()):
+            for field in (field for field in dataclasses.fields(cls) if field.name not in PARTS):
+                if field.default not in (None, dataclasses.MISSING):
+                    assert is_word(cls, field.name, field.default) == isinstance(field.default, str)
+
+
+def test_a_new_export_needs_no_edit_of_the_command(monkeypatch):
+    class BoldUCB(jb.UCB):
+        pass
+
+    class LongPoisson(jb.Poisson):
+        pass
+
+    for cls in (BoldUCB, LongPoisson):
+        monkeypatch.setattr(jb, cls.__name__, cls, raising=False)
+        monkeypatch.setitem(catalogues._CLASSES, cls.__name__.lower(), cls.__name__)
+    flags = {"means": "1,2", "family": "long-poisson", "policy": ["bold-ucb:sigma=2"]}
+    found = from_flags(flags | {"horizon": "9"}).arguments
+    assert type(found["problem"]) is LongPoisson and "bold-ucb" in POLICIES.names()
+    assert repr(found["policies"]["bold-ucb:sigma=2"]) == repr(BoldUCB(sigma=2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "default", "flag", "line", "value"),
+    [
+        (int | None, None, "--new-one 1e2", "new_one = 1e2", 100),
+        (float, 0, "--new-one 0.5", "new_one = 0.5", 0.5),
+        (bool, False, "--new-one", "new_one = true", True),
+        (bool | None, None, "--no-new-one", "new_one = false", False),
+        (str, "slow", "--new-one Fast", 'new_one = "Fast"', "fast"),
+    ],
+)
+def test_a_new_option_needs_no_edit_of_the_command(
+    command, monkeypatch, kind, default, flag, line, value
+):
+    def run(*_, new_one, **__):
+        raise ValueError(f"got {new_one!r}.")
+
+    added = [("new_one", kind, option(default, "Its own help.", only="simulate"))]
+    longer = dataclasses.make_dataclass("Longer", added, bases=(Options,), frozen=True)
+    monkeypatch.setattr("jaxbandit.cli.flags.Options", longer)
+    monkeypatch.setattr(commands, "single_cells", run)
+    monkeypatch.setattr(jb, "sweep", run)
+    Path("new.toml").write_text(f'horizon = 9\n{line}\npolicies = ["ucb"]\nproblem.means = [0, 1]')
+    assert f"got {value!r}." in command.refusal(f"{REGRET} {flag}")
+    assert f"got {value!r}." in command.refusal("sweep new.toml")
+    assert "Its own help." in command("regret --help")[1]
+    assert "--new-one" not in command("identify --help")[1]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +122,7 @@ def test_every_built_in_has_a_name_and_its_words_are_known():
     ],
 )
 def test_text_becomes_the_policy(catalogue, typed, expected):
-    assert repr(build(catalogue, checked(catalogue, typed))) == repr(expected)
+    assert repr(named(catalogue, typed).build(values.Cell({}))) == repr(expected)
 
 
 @pytest.mark.parametrize(
@@ -122,9 +167,8 @@ def test_text_becomes_the_policy(catalogue, typed, expected):
         (f"{REGRET} --period 10", "--period needs --starts"),
         ("regret --means '0.9,0.8; 0.1,0.2'", "needs --starts"),
         ("regret --means '0.9,0.8; 0.1' --starts 0,5", "segment 2 has 1 means"),
-        ("regret --means 'a=0.9,b=0.8; a=0.1,c=0.2' --starts 0,5", "the same arms"),
+        ("regret --means 'a=0.9,b=0.8; a=0.1,c=0.2' --starts 0,5", "name the arms ('a', 'b')"),
         ("regret --means '0.9,0.8; 0.1,0.2' --starts 1,5", "must be 0"),
-        ("identify --means '0.9,0.8; 0.1,0.2' --starts 0,5", "no one best arm"),
         (f"{REGRET} --delay -1", "delay must be at least 0"),
         (f"{REGRET} --delay poisson:40", "needs max_delay"),
         (f"{REGRET} --delay poison:40", "did you mean 'poisson'"),
@@ -132,12 +176,12 @@ def test_text_becomes_the_policy(catalogue, typed, expected):
         (f"{REGRET} --policy uniform --policy exp3 --delay 1", "each reward at once"),
         (f"{REGRET} --policy discounted:discount=0.9", "needs policy"),
         (f"{REGRET} --policy uniform --rare --plot x.png", "no curves"),
-        (f"{REGRET} --policy uniform --rare --first-run 5", "--first-run has no meaning"),
+        (f"{REGRET} --policy uniform --rare --first-run 5", "first_run has no meaning"),
         ("identify --means 0.5,0.4 --delta 0.1 --budget 50", "leave out --delta"),
         ("identify --means 0.5,0.4,0.3 --budget 50,2", "budget"),
         ("identify --means 0.5,0.4 --budget 2.5", "whole number"),
         ("identify --means 0.5,0.4 --strategy sequential-halving", "budget"),
-        ("identify --means 0.5,0.4 --question top-arms:count=2", "in --question"),
+        ("identify --means 0.5,0.4 --question top-arms:count=2", "below the number of arms"),
         ("identify --means old=0.5,new=0.4 --question beats-control:control=olde", "mean 'old'"),
         ("identify --means 0.5,0.4 --question beats-control --policy racing", "only the best arm"),
         ("bounds --means 0.5", "two arms"),
@@ -145,8 +189,7 @@ def test_text_becomes_the_policy(catalogue, typed, expected):
     ],
 )
 def test_bad_input_is_refused_in_one_line_before_any_simulation(command, monkeypatch, line, cause):
-    for name in ("simulate", "identify"):
-        monkeypatch.setattr(jb, name, lambda *_, **__: pytest.fail("it simulated"))
+    monkeypatch.setattr(Task, "run", lambda *_, **__: pytest.fail("it simulated"))
     Path("folder.png").mkdir()
     assert cause in command.refusal(line)
 
@@ -159,6 +202,7 @@ def test_bad_input_is_refused_in_one_line_before_any_simulation(command, monkeyp
         (f"{REGRET} --policy uniform --engine fuse", "did you mean 'fused'"),
         ("identify --means 0.5,0.4 --strategy uniform --delta 1", "between 0 and 1"),
         ("identify --means 0.5 --strategy uniform", "two arms"),
+        ("identify --means '0.9,0.8; 0.1,0.2' --starts 0,5", "no one best arm"),
     ],
 )
 def test_the_librarys_refusals_take_one_line(command, line, cause):
@@ -169,7 +213,7 @@ def test_ctrl_c_exits_cleanly_and_leaves_files_alone(command, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(jb, "simulate", interrupt)
+    monkeypatch.setattr(commands, "single_cells", interrupt)
     Path("old.csv").write_text("kept")
     line = f"{REGRET} --policy uniform --csv old.csv --plot new.png"
     assert command(line) == (130, "", "jaxbandit: interrupted\n")

@@ -1,6 +1,5 @@
 import csv
 import errno
-import inspect
 import os
 import shutil
 from pathlib import Path
@@ -9,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.cli.quantity import read_quantity
-from jaxbandit.cli.sweep_file import read_sweep
+from jaxbandit.cli.experiment import from_file, from_flags
+from jaxbandit.cli.values import Cell
 
 GAPS = """\
 horizon = 1e2
@@ -33,23 +32,23 @@ sigma = 0
 
 def read(tmp_path, content, encoding="utf-8"):
     (tmp_path / "sweep.toml").write_bytes(content.encode(encoding))
-    return read_sweep(tmp_path / "sweep.toml")
+    return from_file(tmp_path / "sweep.toml").arguments
 
 
 @pytest.mark.parametrize(
     ("typed", "value"),
     [("-gap", -0.1), ("0.5 - gap/2", 0.45), ("0.3 − 3*gap", 0), ("1e-2/gap/gap+1", 2), (4, 4)],
 )
-def test_a_quantity_follows_the_grid(typed, value):
-    assert read_quantity("x", typed, {"gap": [0.1]}).at({"gap": 0.1}) == value
+def test_an_expression_follows_the_grid(typed, value):
+    assert Cell({"gap": 0.1}).number("x", typed) == value
 
 
-def test_a_quantity_agrees_with_python_on_random_sums_of_products():
+def test_an_expression_agrees_with_python_on_random_sums_of_products():
     rng, cell = np.random.default_rng(0), {"a": 1.5, "e2": -0.25}
     for _ in range(200):
         operands = rng.choice(["a", "e2", "3", ".5", "2e-1", "7."], 5)
         typed = "".join(map("".join, zip(["-", *rng.choice(list("+-*/"), 4)], operands)))
-        found = read_quantity("x", typed, {"a": [0], "e2": [0]}).at(cell)
+        found = Cell(cell).number("x", typed)
         assert found == pytest.approx(eval(typed, dict(cell)))
 
 
@@ -59,6 +58,20 @@ def test_one_axis_feeds_the_problem_and_a_policy(tmp_path, newline, encoding):
     assert found["grid"] == {"gap": [0.25, 0.5]} and found["store"] == tmp_path / "kept"
     assert found["problem"](gap=0.5).means.tolist() == [0, -0.5]
     assert found["policies"]["=A1, $Δ$"](gap=0.5).pulls_per_arm == 10
+
+
+def test_flags_and_a_file_give_the_same_arguments(tmp_path):
+    content = """
+        horizon = 100
+        delay = "poisson:3"
+        max_delay = 9
+        policies = ["ucb:sigma=2"]
+        problem = { family = "gaussian", means = { a = 0, b = 1 }, sigma = [1, 2] }
+    """
+    flags = {"horizon": "1e2", "delay": "poisson:3", "max_delay": "9", "policy": ["ucb:sigma=2"]}
+    flags |= {"family": "Gaussian", "means": "a=0,b=1", "sigma": "1 2"}
+    typed, written = from_flags(flags).arguments, read(tmp_path, content)
+    assert repr(sorted(typed.items())) == repr(sorted(written.items()))
 
 
 def test_numbers_may_be_in_quotes(tmp_path):
@@ -82,7 +95,7 @@ def test_ranges_repeated_arms_and_axes_of_words(tmp_path):
     assert found["problem"](arms=4, **{"lambda": 0.5}).means.tolist() == [1, 0.5, 0.5, 0.5]
     top_two, racing = found["policies"].values()
     assert top_two(rule="heuristic").threshold == "heuristic"
-    assert not inspect.signature(racing).parameters and isinstance(racing(), jb.Racing)
+    assert isinstance(racing, jb.Racing)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +112,7 @@ def test_ranges_repeated_arms_and_axes_of_words(tmp_path):
         ('"-gap"', "true", "must be a number"),
         ('"gaussian"', "gaussian", "line 10"),
         ("runs = 8", "runs =\u00a08", r"'runs =\xa08'"),
-        ("runs = 8", 'runs = "many"', "runs must be a number"),
+        ("runs = 8", 'runs = "many"', "runs must be a whole number"),
         ('"kept"', r'"results\new"', "store must name a folder"),
         ("horizon = 1e2", "", "either horizon"),
         ("horizon = 1e2", "horizon = 5\ndelta = 0.1", "either horizon"),
@@ -112,6 +125,8 @@ def test_ranges_repeated_arms_and_axes_of_words(tmp_path):
         ("[0.25, 0.5]", '[0.25, "0.5"]', "only numbers or only text"),
         ("[0.25, 0.5]", "{ start = 0, stop = 1, count = 1e9 }", "limit"),
         ("[0.25, 0.5]", '{ start = 0, stop = 1, count = 2, scale = "log" }', "positive"),
+        ("runs = 8", "seed = [1, 2]", "seed must be a whole number"),
+        ("[0.25, 0.5]", "[]", "the axis gap is empty"),
         ('"kept"', "3", "store"),
         ("sigma = 0", "delay = 3", "move it above"),
         ("[policies]", "[policies]\nbudget = 300", "move it above"),
@@ -194,7 +209,7 @@ def test_the_heading_gives_each_setting_once(command):
 def test_names_may_be_in_any_case(tmp_path):
     policy = '[policies]\nplus = { name = "KL-UCB", level = "Plus" }'
     arguments = read(tmp_path, f'engine = "SCAN"\n{GAPS.partition("[policies]")[0]}{policy}')
-    assert arguments["engine"] == "scan" and arguments["policies"]["plus"]().level == "plus"
+    assert arguments["engine"] == "scan" and arguments["policies"]["plus"].level == "plus"
 
 
 @pytest.mark.parametrize("name", ["old.csv", "old.png"])
@@ -258,12 +273,12 @@ def test_data_and_questions_in_a_file(tmp_path):
         family = "bounded:low=0,high=2*bar"
         """,
     )
-    assert found["budget"] == [10, 32, 100] and found["problem"]().means.tolist() == [3, 1]
+    assert found["budget"] == [10, 32, 100] and found["problem"].means.tolist() == [3, 1]
     questions = [found["question"](question=label, bar=2) for label in found["grid"]["question"]]
     assert repr(questions) == repr([jb.BeatsControl(1), jb.AboveThreshold(2)])
     bounded, own = found["policies"].values()
     assert repr(bounded(bar=2).family) == repr(jb.Bounded(0, 4))
-    assert isinstance(own().family, jb.UnknownVariance)
+    assert isinstance(own.family, jb.UnknownVariance)
 
 
 @pytest.mark.parametrize("word", ["budget", "delay", "question", "rare", "above"])
