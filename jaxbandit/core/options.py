@@ -4,9 +4,10 @@ Nothing here imports JAX, so that the command's help is quick.
 """
 
 import dataclasses
+import functools
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self, TypeVar
 
 F = TypeVar("F", bound=Callable)
@@ -71,13 +72,6 @@ class Options:
         }
 
     @classmethod
-    def of(cls, call: str, given: Mapping[str, Any]) -> Self:
-        """From the `**options` of "simulate" or "identify". Any other name is an error."""
-        for name in sorted(given.keys() - cls.fields(call).keys() - {"_places"}):
-            raise TypeError(f"{call}() got an unexpected keyword argument {name!r}")
-        return cls(**given)
-
-    @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
         """From all the keywords of a call, such as `horizon`, which is no option."""
         return cls(**{n: x for n, x in arguments.items() if n in cls.__dataclass_fields__})
@@ -86,23 +80,27 @@ class Options:
         return dataclasses.replace(self, **changes)
 
 
-def lists_options(call: str | None = None, *, without: tuple[str, ...] = ()) -> Callable[[F], F]:
-    """Show a function's `**options` by name, to `help` and to a notebook's completion."""
+def lists_options(call: str | None = None, *, without: Collection[str] = ()) -> Callable[[F], F]:
+    """Show a function's `**options` by name in its signature and its help, and refuse any other."""
 
     def decorate(function: Any) -> Any:
-        signature, fields = inspect.signature(function), Options.fields(call)
+        signature = inspect.signature(function)
         *own, _ = signature.parameters.values()
-        added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
-            for name, field in fields.items()
-            if name not in signature.parameters and name not in without
-        ]
-        function.__signature__ = signature.replace(parameters=[*own, *added])
-        lines = (f"{each.name}: {fields[each.name].metadata['help']}" for each in added)
-        listed = "\n".join(textwrap.fill(line, 96, subsequent_indent="    ") for line in lines)
-        function.__doc__ = "\n\nOptions:\n".join(
-            [inspect.getdoc(function) or "", textwrap.indent(listed, "    ")]
-        )
-        return function
+        named = {each.name for each in own}
+        added = {n: x for n, x in Options.fields(call).items() if n not in {*named, *without}}
+
+        @functools.wraps(function)
+        def checked(*args: Any, **given: Any) -> Any:
+            for name in sorted(given.keys() - {*named, *added, "_places"}):
+                raise TypeError(f"{checked.__name__}() got an unexpected keyword argument {name!r}")
+            return function(*args, **given)
+
+        keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+        own += [keyword(name, default=field.default) for name, field in added.items()]
+        vars(checked)["__signature__"] = signature.replace(parameters=own)
+        wrap = textwrap.TextWrapper(96, initial_indent=" " * 4, subsequent_indent=" " * 8).fill
+        lines = [wrap(f"{name}: {field.metadata['help']}") for name, field in added.items()]
+        checked.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
+        return checked
 
     return decorate

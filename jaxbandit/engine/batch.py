@@ -53,9 +53,8 @@ class Batch:
         _check_options(options)
         self.options, self.variances = options, bool(options.variances)
         self.given = tuple(filter(None, (problem, policy, question)))
-        asked = {"question": question, "tolerance": tolerance, "delta": risks}
-        asked = {name: value for name, value in asked.items() if value is not None}
-        self.usage = Usage.of_call(problem, policy, vars(options) | {"tolerance": None} | asked)
+        code = problem, policy, question, options.delay, options.observe
+        self.usage = Usage(*code, risks is not None, tolerance, self.variances)
         self.arms, self.horizon, self.runs = problem.arms, horizon, count("runs", options.runs)
         check_arm_count(policy, self.arms)
         feedback = _feedback(options, policy, horizon, self.arms)
@@ -156,9 +155,8 @@ def _feedback(options: Options, policy: Policy, horizon: int, arms: int) -> Any:
 
 def _first_run(given: Any, runs: int) -> tuple[Any, Any]:
     """The number, and whether it is within its limits."""
-    first = (
-        count_array("first_run", given) if is_traced(given) else COUNT(count("first_run", given, 0))
-    )
+    is_known = not is_traced(given)
+    first = COUNT(count("first_run", given, 0)) if is_known else count_array("first_run", given)
     fits = (first >= 0) & (first <= MAX_COUNT - (runs - 1))
     return first, require(fits, f"first_run + runs is past the limit of {MAX_COUNT}")
 
@@ -187,26 +185,3 @@ not_differentiable = refusing_derivatives(
     "jaxbandit.expected_regret or jaxbandit.expected_stopping_time, or jax.lax.stop_gradient on "
     "the arguments"
 )
-
-differentiable_once = refusing_derivatives(
-    "expected_regret and expected_stopping_time have no second derivatives: their gradient is an "
-    "estimate that cannot be differentiated again"
-)
-
-held_fixed = refusing_derivatives(
-    "expected_stopping_time has no derivative in delta or tolerance: give it a list of risks, "
-    "which share their noise, and take differences"
-)
-
-_CLOSED_OVER = (
-    "a function of the policy, the problem or `observe` uses a traced value from outside, which "
-    "only jit can follow: make that value a numeric field of the policy or the problem"
-)
-_no_closed_over_derivative = refusing_derivatives(_CLOSED_OVER)
-
-
-def check_closed_over(tracers: list, call_is_traced: bool) -> None:
-    """A derivative through a closure would be a silent 0, and a loop in Python takes no tracer."""
-    if tracers and not call_is_traced:
-        raise TypeError(_CLOSED_OVER)
-    _no_closed_over_derivative(tracers)

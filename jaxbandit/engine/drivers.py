@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, FEW_ARMS
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, T
 from jaxbandit.core.lanes import each_lane, separated
 from jaxbandit.engine import machine
 from jaxbandit.engine.layout import map_last
 from jaxbandit.user_code.digests import code_version
 
-Step = Callable[[Any, Any], Any]
+Step = Callable[[Any, Any], Any]  # of one lane's state and inputs
+Test = Step | None
 
 # So that vector loops have no remainder.
 LANE_GROUP = 16
@@ -44,14 +45,11 @@ class Log(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Driver:
-    # Whether a task writes its records from inside `repeat`, and not between its calls.
-    records_inside: bool = dataclasses.field(default=True, kw_only=True)
-
     name: ClassVar[str]
+    least_log_rows: ClassVar[int] = 0
+    prefers_one_loop: ClassVar[bool] = True  # in which the records are written too
 
-    def repeat(
-        self, step: Step, state: Any, inputs: Any, rounds: Array, running: Step | None = None
-    ) -> Any:
+    def repeat(self, step: Step, state: T, inputs: Any, rounds: Array, running: Test = None) -> T:
         """Apply `step(state, inputs)` `rounds` times, or while `running`, lane by lane."""
         raise NotImplementedError
 
@@ -67,10 +65,6 @@ class Driver:
         """Inside a step: `change(state)` in the lanes where the condition holds."""
         return masked_by(condition, change(state), state)
 
-    def log_rows(self, rows: int) -> int:
-        """How many rows to give a log that needs so many."""
-        return rows
-
     def lane_group(self, arms: int) -> int:
         """Each device's share of a chunk is a multiple of this."""
         return LANE_GROUP
@@ -84,7 +78,7 @@ class Driver:
         raise NotImplementedError
 
 
-def _counting(step: Step, running: Step | None, state: Any, rounds: Array) -> tuple:
+def _counting(step: Step, running: Test, state: Any, rounds: Array) -> tuple:
     """The step, the test and the state of a loop in which each lane counts its own rounds."""
 
     def counted(loop: tuple, inputs: Any) -> tuple:
@@ -109,13 +103,10 @@ def masked_by(condition: Array, changed: Any, state: Any) -> Any:
     return jax.tree.map(chosen, changed, state, is_leaf=lambda node: isinstance(node, Log))
 
 
-@dataclasses.dataclass(frozen=True)
 class ScanDriver(Driver):
     """An XLA loop over a vmapped step, on a CPU: the reference, which runs anything."""
 
-    records_inside: bool = dataclasses.field(default=False, kw_only=True)
-
-    name = "scan"
+    name, prefers_one_loop = "scan", False
 
     def chunk_lanes(self, arms: int, lanes_end_together: bool) -> int:
         if not lanes_end_together:
@@ -125,9 +116,7 @@ class ScanDriver(Driver):
     def tiling(self, lanes: int, arms: int) -> tuple[int, int]:
         return min(lanes, 64 if arms <= FEW_ARMS else 16), 64
 
-    def repeat(
-        self, step: Step, state: Any, inputs: Any, rounds: Array, running: Step | None = None
-    ) -> Any:
+    def repeat(self, step: Step, state: T, inputs: Any, rounds: Array, running: Test = None) -> T:
         ones = jnp.full(len(jax.tree.leaves(state)[0]), rounds >= 0, jnp.float32)
         own, shared, joined = separated(inputs)
         is_large = lane_bytes(state) > LARGE_STATE
@@ -153,7 +142,6 @@ class ScanDriver(Driver):
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), state)
 
 
-@dataclasses.dataclass(frozen=True)
 class BlockDriver(Driver):
     """The XLA loop on an accelerator.
 
@@ -166,18 +154,14 @@ class BlockDriver(Driver):
     def tiling(self, lanes: int, arms: int) -> tuple[int, int]:
         return min(lanes, 2**16), 4 * BLOCK_ROUNDS
 
-    def repeat(
-        self, step: Step, state: Any, inputs: Any, rounds: Array, running: Step | None = None
-    ) -> Any:
+    def repeat(self, step: Step, state: T, inputs: Any, rounds: Array, running: Test = None) -> T:
         counted, unfinished, loop = _counting(step, running, state, rounds)
 
-        def masked(loop: tuple, inputs: Any) -> tuple:
-            return masked_by(unfinished(loop, inputs), counted(loop, inputs), loop)
+        def masked_round(_: Array, loop: tuple) -> tuple:
+            return each_lane(lambda *x: masked_by(unfinished(*x), counted(*x), x[0]), loop, inputs)
 
         def block(loop: tuple) -> tuple:
-            return jax.lax.fori_loop(
-                0, BLOCK_ROUNDS, lambda _, x: each_lane(masked, x, inputs), loop
-            )
+            return jax.lax.fori_loop(0, BLOCK_ROUNDS, masked_round, loop)
 
         return jax.lax.while_loop(lambda x: each_lane(unfinished, x, inputs).any(), block, loop)[1]
 
@@ -195,6 +179,7 @@ class FusedDriver(Driver):
     on_failure: Callable[[Exception], None] | None = None  # with it, kernels take a self-test
 
     name = "fused"
+    least_log_rows = FEW_ARMS + 1  # a shorter log would take registers, which the round needs
 
     @classmethod
     def on(cls, device: Any, *, threads: int, self_test: bool) -> "FusedDriver":
@@ -206,10 +191,6 @@ class FusedDriver(Driver):
     def when(self, condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
         return jax.lax.cond(condition, change, lambda state: state, state)
 
-    def log_rows(self, rows: int) -> int:
-        # The compiler would keep a shorter log in registers, which the round needs.
-        return max(rows, FEW_ARMS + 1)
-
     def lane_group(self, arms: int) -> int:
         # The kernel fills its vectors with many arms, where it lacks runs.
         return 1 if arms > FEW_ARMS else super().lane_group(arms)
@@ -217,35 +198,24 @@ class FusedDriver(Driver):
     def tiling(self, lanes: int, arms: int) -> tuple[int, int]:
         return lanes, 1024  # the kernel itself skips the lanes that have stopped
 
-    def repeat(
-        self, step: Step, state: Any, inputs: Any, rounds: Array, running: Step | None = None
-    ) -> Any:
+    def repeat(self, step: Step, state: T, inputs: Any, rounds: Array, running: Test = None) -> T:
         counted, unfinished, loop = _counting(step, running, state, rounds)
         own, shared, joined = separated(inputs)
-        return machine.compiler().repeat(
-            lambda loop, own, shared: counted(loop, joined(own, shared)),
-            lambda loop, own, shared: unfinished(loop, joined(own, shared)),
-            loop,
-            own,
-            shared=shared,
-            target=self.target,
-            threads=self.threads,
-            on_failure=self.on_failure,
-        )[1]
+
+        def rejoined(function: Step) -> Callable:
+            return lambda loop, own, shared: function(loop, joined(own, shared))
+
+        functions = rejoined(counted), rejoined(unfinished)
+        return machine.compiler().repeat(*functions, loop, own, shared=shared, **vars(self))[1]
 
     def each(self, function: Callable, *arguments: Any) -> Any:
-        own, shared, joined = separated(arguments)
         # On a GPU, XLA gives each element a thread. Users' code stays there too: a costly table is
         # made once for all lanes.
         if self.target == "cpu" and code_version.value is None:
+            own, shared, joined = separated(arguments)
+            options = {"shared": shared, "threads": self.threads, "on_failure": self.on_failure}
             with contextlib.suppress(*self.refusals()):  # a library's function, as `observe`
-                return machine.compiler().each(
-                    lambda own, shared: function(*joined(own, shared)),
-                    own,
-                    shared=shared,
-                    threads=self.threads,
-                    on_failure=self.on_failure,
-                )
+                return machine.compiler().each(lambda *x: function(*joined(*x)), own, **options)
         return super().each(function, *arguments)
 
     def refusals(self) -> tuple[type[Exception], ...]:

@@ -15,7 +15,7 @@ from jaxbandit.core.errors import expecting_nans, explained
 from jaxbandit.core.platforms import enable_x64, full_precision
 from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.plan import Plan, Program, make_plan
+from jaxbandit.engine.plan import Program, make_plan
 from jaxbandit.engine.tasks import Task
 from jaxbandit.user_code.digests import code_version
 
@@ -26,7 +26,7 @@ _SELF_TEST_ROUNDS = 512
 
 
 @machine.again_if_a_kernel_fails
-def run(task: Task, batch: Batch, times: AnyArray | None = None) -> tuple[Any, Plan]:
+def run(task: Task, batch: Batch, times: AnyArray | None = None) -> tuple[Any, dict]:
     """What the task's `finish` gives, as [*batch, runs, ...], and how it was run.
 
     `times` are the rounds to record, by default the horizon alone.
@@ -34,13 +34,12 @@ def run(task: Task, batch: Batch, times: AnyArray | None = None) -> tuple[Any, P
     times = np.array([batch.horizon], COUNT) if times is None else times
     with batch.usage.followed(), full_precision():
         with explained(*batch.given):
-            plan = make_plan(task, batch, times)
+            program, reason = make_plan(task, batch, times)
         with expecting_nans():
-            results = (_in_one_loop if batch.is_traced else _from_python)(
-                plan.program, batch, times
-            )
-            shape = (*batch.shape, batch.runs)
-            return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), results), plan
+            found = (_in_one_loop if batch.is_traced else _from_python)(program, batch, times)
+            found = jax.tree.map(lambda x: x.reshape(*batch.shape, batch.runs, *x.shape[1:]), found)
+    engine, devices = program.task.driver.name, len(program.devices)
+    return found, {"engine": engine, "engine_reason": reason, "devices": devices}
 
 
 def as_jax_arrays(results: Any) -> Any:
@@ -82,9 +81,7 @@ def _from_python(program: Program, batch: Batch, times: AnyArray) -> Any:
     """Chunks run on worker threads, since XLA does not spread such small kernels over cores."""
     _first_run(program, batch, times, 0)  # so that the workers find the code compiled
     size, workers = program.size, machine.usable_cores(program.devices)
-    results = jax.tree.map(
-        lambda x: np.empty((batch.lanes, *x.shape[1:]), x.dtype), program.results
-    )
+    results = jax.tree.map(lambda x: np.empty((batch.lanes, *x.shape[1:]), x.dtype), program.shapes)
     shares, cancelled = np.zeros(-(-batch.lanes // size)), threading.Event()
 
     def launch(state: Any, lanes: Any, rounds: int) -> tuple:

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, float_dtype, is_traced
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine import machine
-from jaxbandit.engine.batch import Batch, check_closed_over
+from jaxbandit.engine.batch import Batch, refusing_derivatives
 from jaxbandit.engine.drivers import BLOCK_ROUNDS, LARGE_STATE, Driver, FusedDriver, scan_driver
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.tasks import Task
@@ -30,6 +30,10 @@ ENGINE_VARIABLE = "JAXBANDIT_ENGINE"
 # arithmetic this many times the kernel's. Both are estimates.
 _LAUNCHES_IN_ARMS, _SCAN_OVER_FUSED = 100, 4
 _FEW_RECORDS = 1000
+_CLOSED_OVER = (
+    "a function of the policy, the problem or `observe` uses a traced value from outside, which "
+    "only jit can follow: make that value a numeric field of the policy or the problem"
+)
 
 
 class Program:
@@ -38,15 +42,16 @@ class Program:
     The calls that run the job reuse these traces.
     """
 
-    def __init__(self, task: Task, devices: tuple, lanes: Lane, times: Array) -> None:
-        self.task, self.devices, self.size = task, devices, len(lanes.horizon)
+    def __init__(self, task: Task, devices: tuple, tree: Any, leaves: tuple, context: Any) -> None:
+        """`context` is what else JAX traces again for."""
+        self._arguments = lanes, times = jax.tree.unflatten(tree, leaves)
+        self.task, self.devices, self.size, self.has_run = task, devices, len(lanes.horizon), False
         self.start, self.advance, self.finish = compiled_task(task, devices)
-        self.has_run, self._arguments = False, (lanes, times)
         state = jax.eval_shape(self.start, lanes, times)
-        self.results = self.finish.eval_shape(*state, times)
+        self.shapes = self.finish.eval_shape(*state, times)  # of the results
         self.state_bytes, self.result_bytes = (  # of one lane
             sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(part)) // self.size
-            for part in (separated(state)[0], self.results)
+            for part in (separated(state)[0], self.shapes)
         )
 
     @functools.cached_property
@@ -68,10 +73,7 @@ class Program:
         return [*filter(is_traced, getattr(self.traced, "consts", ()))]
 
 
-@functools.lru_cache(maxsize=256)
-def _program(task: Task, devices: tuple, structure: Any, shapes: tuple, context: tuple) -> Program:
-    """`context` is what else JAX traces again for."""
-    return Program(task, devices, *jax.tree.unflatten(structure, shapes))
+_program = functools.lru_cache(maxsize=256)(Program)
 
 
 @functools.lru_cache(maxsize=256)
@@ -103,17 +105,8 @@ def compiled_task(task: Task, devices: tuple) -> tuple[Any, Any, Any]:
     return start, split(task.advance, 2), split(task.finish, 2)
 
 
-class Plan(NamedTuple):
-    program: Program
-    reason: str  # for its engine
-
-    def report(self) -> dict[str, Any]:
-        """What a result says of how it was run."""
-        name, devices = self.program.task.driver.name, len(self.program.devices)
-        return {"engine": name, "engine_reason": self.reason, "devices": devices}
-
-
-def make_plan(task: Task, batch: Batch, times: AnyArray) -> Plan:
+def make_plan(task: Task, batch: Batch, times: AnyArray) -> tuple[Program, str]:
+    """The program, and the reason for its engine."""
     task = dataclasses.replace(task, observe=batch.options.observe, variances=batch.variances)
     engine, reason = batch.options.engine, "requested"
     one_of("engine", engine, ENGINES)
@@ -124,19 +117,19 @@ def make_plan(task: Task, batch: Batch, times: AnyArray) -> Plan:
     if engine != "scan":
         found = _fused_program(task, batch, times, by_choice=engine == "auto")
         if isinstance(found, Program):
-            return Plan(found, reason)
+            return found, reason
         if engine == "fused":
             raise ValueError(f'{found}. Use engine="scan"')
         reason = found
     driver = scan_driver(machine.devices()[0])
     # Inside an XLA loop, `observe` would be evaluated in every round.
     is_seldom = task.observe is not None and len(times) * BLOCK_ROUNDS <= times[-1]
-    program = _sized(task, batch, times, driver, driver.records_inside and not is_seldom)
+    program = _sized(task, batch, times, driver, driver.prefers_one_loop and not is_seldom)
     records = max(len(times), getattr(task, "traced_rounds", 0))
     if records > _FEW_RECORDS and program.state_bytes - program.result_bytes > LARGE_STATE:
         # Each record between two loops would copy the state.
         program = _sized(task, batch, times, driver, inside=True)
-    return Plan(program, reason)
+    return program, reason
 
 
 def _fused_program(task: Task, batch: Batch, times: AnyArray, by_choice: bool) -> Program | str:
@@ -174,9 +167,9 @@ def _sized(
     """With chunks that fill the vectors and the workers, and that fit in memory."""
     if batch.lanes > MAX_COUNT // 2:
         raise ValueError(f"{batch.lanes} runs in one call are past the limit of {MAX_COUNT // 2}")
-    lane, driver = batch.chunk(0, 1), dataclasses.replace(driver, records_inside=inside)
+    lane = batch.chunk(0, 1)
     stepper = task.stepper_for(lane, batch.horizon, branches)
-    task = dataclasses.replace(task, driver=driver, stepper=stepper)
+    task = dataclasses.replace(task, driver=driver, stepper=stepper, records_inside=inside)
     # Under a tracer, placement belongs to the caller's computation.
     devices = machine.devices()[: 1 if batch.is_traced else None]
     workers = 1 if batch.is_traced else machine.usable_cores(devices)
@@ -205,5 +198,8 @@ def _sized(
         group = max(min(group, fitting, math.ceil(batch.lanes / (workers * len(devices)))), 1)
     if each > LARGE_STATE or share * each > budget:
         program = with_chunks(min(budget // each, share), group)
-    check_closed_over(program.tracers, batch.is_traced)
+    if program.tracers and not batch.is_traced:  # a loop in Python takes no tracer
+        raise TypeError(_CLOSED_OVER)
+    if program.tracers:  # a derivative through a closure would be a silent 0
+        refusing_derivatives(_CLOSED_OVER)(program.tracers)
     return program

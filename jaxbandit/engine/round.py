@@ -37,8 +37,8 @@ class Lane(NamedTuple):
         shown = self.risks is not None and traits(self.policy).reads_delta
         delta = self.risks[0] if shown else None
         arms = arms_at(self.problem, jnp.zeros((), COUNT))  # a policy is told of no change
-        setting = Setting(arms.arms, arms, self.horizon, delta, self.tolerance, self.question)
-        return Player(self.policy, setting)
+        goal: Any = self.horizon, delta, self.tolerance, self.question
+        return Player(self.policy, Setting(arms.arms, arms, *goal))
 
     @property
     def has_delay(self) -> bool:
@@ -143,7 +143,7 @@ def _sent(run: Run, lane: Lane, feedback: Feedback, pull: Pull) -> Run:
     """Post the latest round's reward, and hand the policy those that arrive now."""
     rounds = run.stats.t
     if run.queue is None:
-        due = rounds - run.known.t >= feedback.every
+        due = rounds - run.known.t >= jnp.asarray(feedback.every)
         return run._replace(delivered=choose_tree(due, run.stats, run.delivered))
     arrival, is_number = None, True
     if feedback.drawn is not None:

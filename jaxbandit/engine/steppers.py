@@ -23,7 +23,6 @@ from jaxbandit.environments.feedback import Pull
 from jaxbandit.families.base import Family, one_arm
 from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.policies.player import Player, traits
-from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import RawKey
 
@@ -94,8 +93,8 @@ class Streaks(Stepper):
         policy, problem = lane.policy, lane.problem
         return (
             declares(policy, "monotone_index")
-            and type(policy).choose is IndexPolicy.choose
             and policy.shares_stats
+            and policy.chooses_by == "index"
             and isinstance(problem, Family)
             # A user's divergence may round too coarsely for the margins.
             and (is_built_in(policy.family or problem) or not is_built_in(policy))
@@ -119,7 +118,7 @@ class Streaks(Stepper):
         turns = jnp.minimum(jnp.minimum(wanted, room), first.pulls[0] >> 6) // _TOGETHER
         mean = first.means[0]
 
-        def draw(_: Array, loop: tuple) -> tuple:
+        def draw(_turn: Array, loop: tuple) -> tuple:
             own, surplus, deepest = loop
             for _ in range(_TOGETHER):
                 deepest = jnp.minimum(deepest, surplus)
@@ -143,33 +142,21 @@ class Streaks(Stepper):
     def schedule(self, play: Callable, runs: Run, logs: Any, end: Array) -> tuple[Run, Any]:
         """Streaks go on for ever longer periods while they pay, and else are tried again later."""
 
-        def plain(since: Array, runs: Run, logs: Any) -> tuple:
-            return since, *play(Stepper(), runs, logs, jnp.minimum(since, end))
-
-        def with_streaks(since: Array, runs: Run, logs: Any) -> tuple:
-            t, tuning = runs.stats.t[0], _Tuning(runs.stats.t, as_float(0 * runs.stats.t))
-            rounds = jnp.minimum(jnp.maximum(t // 16, t - since), end - t) * is_due(since, t)
+        # No branch, of which an outer vmap would take both sides: either call may play no round.
+        def period(loop: tuple) -> tuple:
+            since, runs, logs = loop
+            t = jnp.clip(since, runs.stats.t[0], end)
+            runs, logs = play(Stepper(), runs, logs, t)
+            rounds = jnp.minimum(jnp.maximum(t // 16, t - since), end - t)
+            tuning = _Tuning(runs.stats.t, jnp.zeros_like(runs.stats.t, float))
             runs, logs = play(self, runs._replace(stepping=tuning), logs, t + rounds)
             # A short period tells nothing.
-            pays = (runs.stepping.cost.mean() < rounds) | (rounds < t // 64)
+            pays = (runs.stepping.cost.mean() < rounds) | (rounds <= t // 64)
             later = jnp.maximum(3 * jnp.minimum(t + rounds, MAX_COUNT // 3), t + rounds)
             return jnp.where(pays, since, later), runs._replace(stepping=None), logs
 
-        def is_due(since: Array, t: Array) -> Array:
-            return (since <= t) & (t < end)
-
-        # Loops in place of a branch, of which an outer vmap would take both sides.
-        def both(*loop: Any) -> tuple:
-            loop = repeated(plain, lambda since, t: t < jnp.minimum(since, end), loop)
-            return repeated(with_streaks, is_due, loop)
-
-        def repeated(body: Callable, holds: Callable, loop: tuple) -> tuple:
-            return jax.lax.while_loop(
-                lambda x: holds(x[0], x[1].stats.t[0]), lambda x: body(*x), loop
-            )
-
         loop = runs.stepping[0], runs._replace(stepping=None), logs
-        since, runs, logs = repeated(both, lambda _, t: t < end, loop)
+        since, runs, logs = jax.lax.while_loop(lambda x: x[1].stats.t[0] < end, period, loop)
         return runs._replace(stepping=jnp.full_like(runs.stats.t, since)), logs
 
 

@@ -1,6 +1,7 @@
 """What a job does with its runs: when they stop, and what they record."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -43,6 +44,7 @@ class Task:
     variances: bool = False
     driver: Driver = ScanDriver()
     stepper: Stepper = Stepper()
+    records_inside: bool = True  # the loop of the driver, and not between its calls
 
     # Lanes that end at different times are best served from one long queue.
     lanes_end_together: ClassVar[bool] = True
@@ -70,6 +72,9 @@ class Task:
 
     def _new_run(self, lane: Lane) -> Run:
         return self.stepper.start(start_run(lane, self.variances))
+
+    def _new_log(self, row: Any, rows: int) -> Log:
+        return Log(repeated(row, max(rows, self.driver.least_log_rows)))
 
     def _observed(self, run: Run, lane: Lane) -> Any:
         if self.observe is None:
@@ -134,25 +139,20 @@ class RegretTask(Task):
 
     def start(self, lanes: Lane, times: Array) -> Any:
         def start(lane: Lane, shared: Shared) -> _Playing:
-            run, times, rows, trace = self._new_run(lane), shared.value, self.driver.log_rows, None
+            run, times, trace = self._new_run(lane), shared.value, Log(None)
             if self.traced_rounds:
                 zeros = as_float(0 * run.stats.pulls) if self.traces_probabilities else None
-                trace = repeated((_no_pull(run), zeros), rows(self.traced_rounds))
-            log = Log(repeated(self.row(run, lane), rows(len(times))))
-            return _Playing(
-                run, _next_record(run.stats.t + (times[0] == 0), times, log), Log(trace)
-            )
+                trace = self._new_log((_no_pull(run), zeros), self.traced_rounds)
+            log = self._new_log(self.row(run, lane), len(times))
+            return _Playing(run, _next_record(run.stats.t + (times[0] == 0), times, log), trace)
 
         return self.driver.each(start, lanes, Shared(times))
 
     def advance(self, state: Any, lanes: Lane, times: Array, rounds: Array) -> tuple[Any, Progress]:
         first = self.stepper.time(state.runs)[0]
         end = first + jnp.minimum(rounds, times[-1] - first)
-        record = self._record_inside if self.driver.records_inside else self._record_between
-
-        def play(stepper: Stepper, runs: Run, logs: tuple, end: Array) -> tuple:
-            return record(stepper, (runs, logs), lanes, times, end)
-
+        record = self._record_inside if self.records_inside else self._record_between
+        play = functools.partial(record, lanes, times)
         runs, logs = self.stepper.schedule(play, state.runs, state[1:], end)
         return _Playing(runs, *logs), Progress(end[None], times[-1:])
 
@@ -164,7 +164,7 @@ class RegretTask(Task):
         )
 
     def _record_inside(
-        self, stepper: Stepper, state: tuple, lanes: Lane, times: Array, end: Array
+        self, lanes: Lane, times: Array, stepper: Stepper, runs: Run, logs: tuple, end: Array
     ) -> tuple:
         """One loop of the driver, in which each lane writes its own records."""
 
@@ -184,12 +184,12 @@ class RegretTask(Task):
         def is_early(state: tuple, inputs: tuple) -> Array:
             return stepper.time(state[0]) < inputs[1].value[0]
 
-        inputs, rounds = (lanes, Shared((end, times))), end - stepper.time(state[0])[0]
+        inputs, rounds = (lanes, Shared((end, times))), end - stepper.time(runs)[0]
         running = None if stepper.jumps_from is None else is_early
-        return self.driver.repeat(step, state, inputs, rounds, running)
+        return self.driver.repeat(step, (runs, logs), inputs, rounds, running)
 
     def _record_between(
-        self, stepper: Stepper, state: tuple, lanes: Lane, times: Array, end: Array
+        self, lanes: Lane, times: Array, stepper: Stepper, runs: Run, logs: tuple, end: Array
     ) -> tuple:
         """A loop of the driver for each record, which is then written for all lanes at once."""
 
@@ -209,7 +209,7 @@ class RegretTask(Task):
             log = log.written_in_all(slot, each_lane(self.row, runs, lanes))
             return stop, slot + (stop == times[slot]), runs, log, trace
 
-        runs, (records, trace) = state
+        records, trace = logs
         loop = stepper.time(runs)[0], records.slot[0], runs, records.log, trace
         _, slot, runs, log, trace = jax.lax.while_loop(lambda x: x[0] < end, to_next_record, loop)
         return runs, (_next_record(jnp.full_like(records.slot, slot), times, log), trace)
@@ -291,7 +291,7 @@ class StoppingTask(Task):
             run = run._replace(valid=run.valid & is_valid)
             if earlier:
                 row = jax.eval_shape(lambda run, lane: _stop(self, run, lane, False), run, lane)
-                log = repeated(jax.tree.map(jnp.zeros_like, row), self.driver.log_rows(earlier))
+                log = self._new_log(jax.tree.map(jnp.zeros_like, row), earlier).rows
             return _Search(run, jnp.zeros((), bool), run.stats.t, log)
 
         return self.driver.each(start, lanes)
@@ -336,9 +336,8 @@ class StoppingTask(Task):
             tile, own = map_own(lambda x: x.at[places].get(mode="clip"), (state, lanes))
             padding = places >= count
             reported = jnp.where(padding, risks - 1, tile.reported)
-            tile = self._play(
-                tile._replace(stops=tile.stops | padding, reported=reported), own, rounds
-            )
+            tile = tile._replace(stops=tile.stops | padding, reported=reported)
+            tile = self._play(tile, own, rounds)
             return jax.tree.map(lambda x, part: x.at[places].set(part, mode="drop"), state, tile)
 
         tiles = (jnp.sum(live, dtype=COUNT) + size - 1) // size

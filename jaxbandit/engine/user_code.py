@@ -12,7 +12,6 @@ from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.round import Lane, Observation, if_pulled
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.player import traits
-from jaxbandit.policies.policy import IndexPolicy, Policy, RandomisedPolicy
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import from_raw_key
 from jaxbandit.solvers.questions import asks_best_arm, checked_tolerance
@@ -41,7 +40,7 @@ class Usage(NamedTuple):
     @classmethod
     def of_call(cls, problem: Any, policy: Any, arguments: dict[str, Any]) -> "Usage":
         """With these keywords of `simulate` or `identify`."""
-        given = {name: arguments.get(name) for name in cls._fields[2:]}
+        given: Any = {name: arguments.get(name) for name in cls._fields[2:]}
         return cls(problem, policy, **given)._replace(has_risk="delta" in arguments)
 
     def followed(self) -> contextlib.AbstractContextManager:
@@ -57,14 +56,11 @@ class Usage(NamedTuple):
         """The shapes of one run."""
         arms, number = self.problem.arms, jax.ShapeDtypeStruct((), float_dtype())
         is_exact = self.tolerance is None or checked_tolerance(self.tolerance) is None
-        fields: dict[str, Any] = {
-            "raw_key": (jax.ShapeDtypeStruct((), "uint32"),) * 2,
-            "horizon": COUNT(1),
-            "risks": jax.ShapeDtypeStruct((1,), float_dtype()) if self.has_risk else None,
-            "tolerance": None if is_exact else number,
-            "question": self.question and one_instance(self.question, arms),
-        }
-        return Lane(one_instance(self.problem, arms), one_instance(self.policy, arms), **fields)
+        bits = jax.ShapeDtypeStruct((), "uint32")
+        risks = jax.ShapeDtypeStruct((1,), float_dtype()) if self.has_risk else None
+        problem, policy, question = (x and one_instance(x, arms) for x in self[:3])
+        fields: Any = (bits, bits), COUNT(1), None, risks, None if is_exact else number, question
+        return Lane(problem, policy, *fields)
 
     def _calls(self, lane: Lane, arm: Array, reward: Array) -> list:
         player, key = lane.player, from_raw_key(lane.raw_key)
@@ -91,16 +87,7 @@ class Usage(NamedTuple):
                     for name, last in rules.items()
                     if users_code([rule := getattr(policy, name)]) and last is not None
                 ]
-        choose = player.shares_stats and type(policy).choose
-        if choose is IndexPolicy.choose:
-            outputs.append(policy.argmax_scores(setting, stats, key))
-        elif choose is RandomisedPolicy.choose:
-            outputs.append(policy.weights(setting, stats))
-        else:
-            outputs.append(player.choose(stats, memory, key))
-        outputs.append(player.learn(memory, arm, reward))
-        if not policy.recommends_empirical_best:
-            outputs.append(player.recommend(stats, memory, key))
+        outputs += player.user_calls(stats, memory, key, arm, reward)
         if is_strategy and lane.risks is not None:
             outputs.append(policy.should_stop(setting, state, lane.risks[0]))
         if is_strategy and not asks_best_arm(lane.question):

@@ -20,7 +20,7 @@ from jaxbandit.core.options import lists_options
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import declares
-from jaxbandit.engine.batch import differentiable_once
+from jaxbandit.engine.batch import refusing_derivatives
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.base import Environment, Problem
@@ -49,6 +49,11 @@ from jaxbandit.user_code.compiled import jit
 
 # Of the choices that an argument beside its edge allows, in all the runs, for it to have a score.
 _FEWEST_DRAWS = 16
+
+_differentiable_once = refusing_derivatives(
+    "expected_regret and expected_stopping_time have no second derivatives: their gradient is an "
+    "estimate that cannot be differentiated again"
+)
 
 
 @lists_options("simulate", without=NOT_AVERAGED)
@@ -145,7 +150,7 @@ def _mean_jvp(objective: Objective, primals: tuple, tangents: tuple) -> tuple[Ar
     given = objective.with_inputs(primals[0])
     # One trace of the user's code serves all of a gradient's passes.
     with Usage.of_call(*given.records, given.arguments).followed(), expecting_nans():
-        objective = objective.with_inputs(differentiable_once(primals[0]))
+        objective = objective.with_inputs(_differentiable_once(primals[0]))
         return _estimate(objective, _moves(of_records), _moves(of_statistic))
 
 

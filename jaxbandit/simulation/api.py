@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxbandit.core.arguments import count, count_array, require, risks, unmasked
 from jaxbandit.core.arrays import COUNT, AnyArray, is_traced, namespace
@@ -52,7 +53,7 @@ def simulate(problem: Problem, policy: Policy, *, horizon: int, **given: Any) ->
     >>> out.times.tolist(), out.mean_regret.tolist()
     ([50, 100], [12.5, 25.0])
     """
-    options = Options.of("simulate", given)
+    options = Options(**given)
     problem, policy = not_differentiable((checked_any_problem(problem), checked_policy(policy)))
     batch = _regret_batch(problem, policy, options, horizon)
     times = recorded_rounds(options.record, batch.horizon, batch.lanes)
@@ -60,14 +61,14 @@ def simulate(problem: Problem, policy: Policy, *, horizon: int, **given: Any) ->
     traced_rounds = batch.horizon if options.trace or probabilities else 0
     require_memory((8 + 4 * batch.arms * probabilities) * batch.lanes * traced_rounds, "the trace")
     task = RegretTask(traced_rounds=traced_rounds, traces_probabilities=probabilities)
-    (ending, log, traced), plan = run(task, batch, times)
+    (ending, log, traced), report = run(task, batch, times)
     last = last_arms(batch.problem, batch.horizon)
     result = RegretResult(
         problem=batch.problem,
         times=times,
         regret=log.regret,
         observed=log.observed,
-        trace=traced and Trace(*traced[0], traced[1]),
+        trace=traced and Trace(traced[0].arm, traced[0].reward, traced[1]),
         pulls=ending.pulls,
         _means=ending.means,
         recommended=ending.recommended,
@@ -78,7 +79,7 @@ def simulate(problem: Problem, policy: Policy, *, horizon: int, **given: Any) ->
         _fine_gaps=fine_gaps(last or batch.problem),
         _lock_in=lock_in(policy, batch),
         _origin=origin(policy, batch),
-        **plan.report(),
+        **report,
     )
     warn_of_result(result)
     return as_jax_arrays(result)
@@ -128,7 +129,7 @@ def identify(
     >>> out.recommended.tolist(), float(out.error_rate)
     ([1, 1, 1, 1], 0.0)
     """
-    options = Options.of("identify", given)
+    options = Options(**given)
     problem, max_rounds = checked_problem(problem), count("max_rounds", options.max_rounds)
     delta, budget = checked_goal(delta, budget, max_rounds)
     question = question_for(problem, question)
@@ -149,12 +150,12 @@ def identify(
         require_varying_arms(problem, strategy)
         if tolerance is None:
             warn_of_ties(problem, question, max_rounds)
-        found, plan = run(StoppingTask(), batch)
+        found, report = run(StoppingTask(), batch)
         found = jax.tree.map(partial(_by_given_risk, batch, order, delta.shape), found)
     else:
         # Each budget is played afresh, since a policy may plan for it.
         batch, *_ = batches = [batch_of(horizon=rounds) for rounds in budgets]
-        parts, (plan, *_) = zip(*(run(BudgetTask(), each) for each in batches))
+        parts, (report, *_) = zip(*(run(BudgetTask(), each) for each in batches))
         found = jax.tree.map(partial(_by_budget, batch), *parts) if budget.shape else parts[0]
 
     ending, correct = found.ending, found.correct
@@ -174,7 +175,7 @@ def identify(
         _answer=found.answer,
         _fine_gaps=fine_gaps(batch.problem),
         _origin=origin(strategy, batch),
-        **plan.report(),
+        **report,
     )
     independent = not options.common_noise and batch.problem.batch_shape == problem.batch_shape
     warn_of_result(result, independent)
@@ -219,7 +220,7 @@ def _by_budget(batch: Batch, *parts: AnyArray) -> AnyArray:
     return namespace(parts).stack(parts, axis=len(batch.shape) + 1)
 
 
-def _is_best(problem: Family, recommended: AnyArray, tolerance: AnyArray | None) -> AnyArray:
+def _is_best(problem: Family, recommended: AnyArray, tolerance: Array | None) -> AnyArray:
     lost = recommended_gaps(gaps(problem), recommended)
     if tolerance is None:
         return lost == 0

@@ -1,5 +1,8 @@
 """`check`: known results under each engine, on this machine."""
 
+# mypy: disable-error-code="arg-type"
+# A family takes any numbers as its means, but its field has the type to which they convert.
+
 import importlib.metadata
 import math
 import platform
