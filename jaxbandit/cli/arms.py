@@ -72,12 +72,14 @@ class Arms:
         for place, row in enumerate(rows, 1):
             if len(row) != len(rows[0]):
                 raise ValueError(f"segment {place} has {len(row)} means, not {len(rows[0])}")
+            if isinstance(row, dict) and row.keys() != set(rows[0]):
+                raise ValueError(f"segment {place} must name the same arms as the first")
         family = named(ARMS, str(cell.word(table.get("family", "bernoulli"))))
         sigma = self._sigma(family, cell)
         if isinstance(sigma, list) and len(sigma) not in (1, len(rows[0])):
             raise ValueError(f"sigma has {len(sigma)} values, but there are {len(rows[0])} arms")
         spread = {} if sigma is None else {"sigma": sigma}
-        with noting(f"arms that are {family.name} unless you name another family"):
+        with noting(f"the family, which is {family.name} unless you name another"):
             arms = family.build(cell, means=rows if changes else rows[0], **spread)
         if not changes:
             return arms
@@ -129,7 +131,7 @@ class Arms:
 
     def _sigma(self, family: Named | None, cell: Cell) -> Any:
         if "sigma" in self._table and (family is None or family.cls is not jb.Gaussian):
-            raise ValueError("sigma is for the gaussian family: name it, or leave sigma out")
+            raise ValueError("sigma is for the gaussian family, which you must then name")
         return cell.by_arm("sigma", self._table.get("sigma"))
 
 
@@ -148,8 +150,9 @@ def drawn_delay(given: Any, cell: Cell) -> Any:
     values = cell.numbers("delay", f"[{listed.strip().strip('[]')}]")
     if choice(family) == "empirical":
         return jb.Empirical([values])
-    with noting("a delay, which may also be empirical"):
-        return named(ARMS, family).build(cell, means=values)
+    if not ARMS.find(family):
+        one_of("family of delays", family, [*ARMS.names(), "empirical"])
+    return named(ARMS, family).build(cell, means=values)
 
 
 def require_fit(family: Any, data: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jaxbandit as jb
 from jaxbandit.cli.values import Cell, choice
 from jaxbandit.core.arguments import one_of, suggestion
+from jaxbandit.families.builtin import FAMILIES
 
 _CLASSES = {name.lower(): name for name in dir(jb) if name[0].isupper()}
 _SHORT_NAMES = {
@@ -32,18 +33,18 @@ class Catalogue(NamedTuple):
     def find(self, typed: Any) -> Any:
         """The class, or None. Case, hyphens and underscores do not count: KLUCB is kl-ucb."""
         bare = re.sub(r"[-_\s]", "", str(typed).lower())
-        name = self.short_names.get(bare, _CLASSES.get(bare))
+        name = self.short_names.get(bare, _CLASSES.get(bare, ""))
         # These are there to be subclassed, or need more than a text can give.
-        if name is None or name.endswith(("Policy", "Family", "Question", "Rule", "Empirical")):
+        if name.endswith(("Policy", "Family", "Question", "Rule", "Empirical")):
             return None
-        cls = getattr(jb, name)
+        cls = getattr(jb, name) if name else FAMILIES.get(choice(typed))
         is_held = isinstance(cls, type) and issubclass(cls, self.base)
         return cls if is_held and not issubclass(cls, self.excluded) else None
 
     def names(self) -> list[str]:
         """For an error. It imports every exported class."""
         listed = [_HYPHEN.sub("-", name).lower() for name in _CLASSES.values()]
-        return sorted(filter(self.find, {*listed, *self.short_names}))
+        return sorted(filter(self.find, {*listed, *self.short_names, *FAMILIES}))
 
 
 _AS_STRATEGIES = _SHORT_NAMES | {"uniform": "UniformSampling"}

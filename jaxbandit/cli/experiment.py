@@ -50,7 +50,9 @@ class Experiment:
         settings = read_settings(others, folder, spelled)
         sizes = [name for name in _CATALOGUES if name in settings] or [*grid.keys() & {"budget"}]
         if len(sizes) != 1:
-            raise ValueError("give either horizon, for regret, or delta or budget, to identify")
+            raise ValueError(
+                "give either horizon for regret, or delta or budget for identification"
+            )
         axes = grid | {name: values.as_list(settings[name]) for name in AXES if name in settings}
         self._first = {} if are_flags else {name: x[0] for name, x in axes.items()}
         self._size, self._used = sizes[0], set[str]()
@@ -94,7 +96,7 @@ class Experiment:
         if are_flags and not tables:
             tables = [self._default_policies()]
         if len(tables) != 1 or not tables[0]:
-            raise ValueError('the file needs one [policies] or [strategies] table: UCB = "ucb"')
+            raise ValueError('give one [policies] or [strategies] table, of lines like UCB = "ucb"')
         listed, catalogue, policies = tables[0], _CATALOGUES[self._size], {}
         if isinstance(listed, list) and all(isinstance(item, str) for item in listed):
             listed = dict(zip(listed, listed))
@@ -146,7 +148,7 @@ def from_flags(flags: dict[str, Any]) -> Experiment:
     for name in flags.keys() & {"delta", "budget", "above"}:
         description[name] = list(dict.fromkeys(numbers(flag_name(name), flags[name])))
     if "delay" in flags and ":" not in flags["delay"]:
-        with noting("--delay; to draw it, write poisson:40"):
+        with noting("--delay, which may also be drawn, as in poisson:40"):
             description["delay"] = whole("--delay", flags["delay"])
     if "max_delay" in flags and "delay" not in flags:
         raise ValueError("--max-delay needs --delay")
@@ -164,7 +166,10 @@ def _problem_table(flags: dict[str, Any]) -> dict[str, Any]:
         texts = re.split(r";|(?<=\])\s*,\s*(?=\[)", table["means"].strip().removesuffix(";"))
         rows = [by_arm("--means", text) for text in texts]
         if len(rows) > 1 and "starts" not in table:
-            raise ValueError("--means has segments, so it needs --starts: one list takes commas")
+            raise ValueError(
+                "--means has several segments, so it needs --starts: for one list of means, "
+                "separate them by commas"
+            )
         table["means"] = rows if "starts" in table else rows[0]
     return table
 
