@@ -153,7 +153,7 @@ def experiment_for(policy: Any, problem: Any, horizon: int, delta: Any, seed: An
     policy, horizon = checked_policy(policy), count("horizon", horizon)
     if problem is None:
         widths = [x.shape[-1] for _, x, by_arm in numeric_fields(policy) if by_arm and x.ndim]
-        problem = Bernoulli(np.linspace(0.8, 0.3, max([2, *widths])))
+        problem = Bernoulli(np.linspace(0.8, 0.3, max([2, *widths])).tolist())
     require_one_instance("problem", problem)
     for condition in range_conditions(policy, *reward_limits(problem)):
         require(*condition)
@@ -332,7 +332,7 @@ def check_monotone_index(experiment: Experiment, low: Any, high: Any) -> None:
     changes = [(pulls, means, 0), (pulls, means, 1), (pulls, higher, 0), (pulls + more, means, 0)]
     with reporting(INDEX, "the index fails on the stats of a long run"):
         found = np.array([index(*change) for change in changes], float)
-    expect(np.array_equal(*found[:2], equal_nan=True), INDEX, "the index depends on its key")
+    expect(agree(found[0], found[1]), INDEX, "the index depends on its key")
     with np.errstate(invalid="ignore"):
         lead, _, raised, pulled = found[:, own] - np.where(own, -np.inf, found).max(axis=-1)
         rounding = 1e-5 * np.abs(found).max(axis=(0, 2))
@@ -345,7 +345,7 @@ def _check_question(question: Question, means: np.ndarray) -> None:
     """On means near these, each answer's pairs hold just where it is the answer."""
     noise = np.random.default_rng(0).normal(size=(32, len(means)))
     trials = (means + (np.ptp(means) or 1.0) * noise).astype(float_dtype())
-    answer = jax.vmap(lambda x: answer_to(question, x, np.zeros(len(means), COUNT)))
+    answer = jax.vmap(lambda x: answer_to(question, x, jnp.zeros(len(means), COUNT)))
     judge = jax.vmap(lambda answer, x: is_correct(question, answer, x, None), (None, 0))
     with reporting(QUESTION, f"{type(question).__name__} fails"):
         answers = np.asarray(jax.jit(answer)(trials))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import Condition, finite, not_negative, one_of, positive
 from jaxbandit.core.arrays import COUNT, float_dtype, largest, smallest
@@ -12,7 +13,7 @@ from jaxbandit.policies.policy import RandomisedPolicy, StatsPolicy
 from jaxbandit.policies.setting import Setting, require_two_arms
 from jaxbandit.policies.stats import Stats, all_seen
 
-POTENTIALS: dict[str, Callable[[Array, Array], Array]] = {
+POTENTIALS: dict[str, Callable[[Array, ArrayLike], Array]] = {
     "square": lambda x, epsilon: x**2,
     "log": lambda x, epsilon: x**2 / jnp.log(4 * x / epsilon),
 }
@@ -95,11 +96,11 @@ class Potential(RandomisedPolicy):
         return int(callable(self.potential) or self.epsilon < 1e-2)
 
 
-def potential_function(potential: str | Callable, epsilon: Array) -> Callable[[Array], Array]:
+def potential_function(potential: str | Callable, epsilon: ArrayLike) -> Callable[[Array], Array]:
     return potential if callable(potential) else lambda x: POTENTIALS[potential](x, epsilon)
 
 
-def _bar(best_mean: Array, width: Array) -> tuple[Array, Array]:
+def _bar(best_mean: float, width: float) -> tuple[float, Array]:
     """µ* − width/2, and how far rounding may have moved it from a mean that is exactly on it.
 
     Bernoulli means often are: 1/2 is not above 0.7 − 0.4/2, though it is in floating point.

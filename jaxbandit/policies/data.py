@@ -71,7 +71,7 @@ def checked_log(policy: Any, setting: Setting, arms: Any, rewards: Any) -> tuple
     return arms, _checked_rewards(policy, setting, rewards)
 
 
-def _arm_numbers(arms: AnyArray, setting: Setting) -> AnyArray:
+def _arm_numbers(arms: Any, setting: Setting) -> AnyArray:
     names = setting.names
     if arms.dtype.kind in "OU" and any(isinstance(arm, str) for arm in arms.flat):
         rows = arms.ravel().tolist()
@@ -137,7 +137,12 @@ def with_log(stats: Stats, arms: np.ndarray, rewards: np.ndarray) -> Stats:
     return _stats(pulls, sums, centres + share * gap, squares + stats.pulls * share * gap**2)
 
 
-def from_totals(policy: Any, setting: Setting, **totals: Any) -> Any:
+def from_totals(policy: Any, setting: Setting, pulls: Any, sums: Any, variances: Any = None) -> Any:
+    """The state that `update` gives, from each arm's number of rewards and their sum.
+
+    `variances`, which divide by the pulls, are for a policy that reads them. Dicts and Series are
+    matched to the arms' names; arms that have none take the labels, in the order given.
+    """
     name = type(policy).__name__
     if traits(policy).learns_one_by_one:
         raise ValueError(
@@ -149,11 +154,11 @@ def from_totals(policy: Any, setting: Setting, **totals: Any) -> Any:
             f"totals cannot restore {name}, since they do not say whether it has committed: "
             "use state_from_dict"
         )
-    setting, arranged = _in_order_of_arms(setting, totals)
+    setting, arranged = _in_order_of_arms(setting, pulls=pulls, sums=sums, variances=variances)
     return policy.init(setting)._replace(stats=_stats_of_totals(policy, setting, *arranged))
 
 
-def _in_order_of_arms(setting: Setting, totals: dict[str, Any]) -> tuple[Setting, list]:
+def _in_order_of_arms(setting: Setting, **totals: Any) -> tuple[Setting, list]:
     """Labelled totals in the order of the arms' names. Arms with none take the first labels."""
     labelled = {name: labels for name, x in totals.items() if (labels := labels_of(x))}
     named = [name for name, labels in labelled.items() if not are_arm_numbers(labels)]
@@ -223,7 +228,7 @@ def _whole(family: Family, sums: AnyArray) -> AnyArray:
         f"if sums holds rates, multiply them by the pulls, and if the rewards are not counts, "
         f"assume {other}: {type(family).__name__} sums must be whole"
     )
-    require(abs(sums - sums.round()) <= np.minimum(_ROUNDING * abs(sums), 0.1), message, sums)
+    require(abs(sums - sums.round()) <= np.minimum(_ROUNDING * np.abs(sums), 0.1), message, sums)
     return sums.round()
 
 
@@ -255,7 +260,7 @@ def _warn_of_unread_variances(family: Family, pulls: Any, means: Any, variances:
         warn(ResultWarning(message, "variances"))
 
 
-def check_range(family: Family, pulls: AnyArray, sums: AnyArray, variances: Any = None) -> None:
+def check_range(family: Family, pulls: Any, sums: Any, variances: Any = None) -> None:
     (low, high), means = family.reward_range, sums / (pulls + (pulls == 0))
     slack = _ROUNDING * abs(means)
     # Counts of wins have no rounding to excuse them.

@@ -4,7 +4,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from jaxbandit.core.records import Record, is_built_in, numeric_fields
 from jaxbandit.policies.data import check_range, count_dtype, known_count, reward_families
 from jaxbandit.policies.player import as_seen, assumed_families, policies_in
 from jaxbandit.policies.setting import Setting, with_names
-from jaxbandit.policies.stats import PolicyState, Stats, check_state
+from jaxbandit.policies.stats import Label, PolicyState, Stats, check_state
 from jaxbandit.solvers.questions import check_question_under
 
 C = TypeVar("C", bound=type)
@@ -87,11 +87,11 @@ def _live_call(
             check_state(states[0], setting)
         setting = with_names(setting, _label_of(states[0]).names)
         state = _in_order_of(setting.names, policy, states[0])
-        label, states = _label_of(state)._replace(names=setting.names), (_unlabelled(state),)
+        label, states = _label_of(state)._replace(names=setting.names), (_labelled(state, Label()),)
     else:
         records = (x for each in policies_in(policy) for x in (each, each.family) if x is not None)
         setting = with_names(setting, next(filter(None, map(names_of, records)), None))
-        label = _Label(setting.names, _setting_terms(policy, setting))
+        label = Label(setting.names, _setting_terms(policy, setting))
     for family in assumed_families(policy) if setting.question is not None else ():
         check_question_under(family, setting.question)
     if label.needs_64_bits and float_dtype() != np.float64 and is_tracing():
@@ -100,9 +100,13 @@ def _live_call(
             "with jax_enable_x64"
         )
     result = _precisely(method, (policy, setting), states, rest, options, takes_numpy)
-    if name == "select" and type(result) is tuple and len(result) == 2:
-        return result[0], _labelled(result[1], label)
-    return result if any(_label_of(result)) else _labelled(result, label)
+    is_pair = name == "select" and type(result) is tuple and len(result) == 2
+    state = result[1] if is_pair else result
+    if type(state) is PolicyState:
+        label = state.label if name in _MAKING and any(state.label) else label
+        is_large = label.needs_64_bits or known_count(getattr(state.stats, "t", None)) > MAX_COUNT
+        state = _labelled(state, label._replace(needs_64_bits=is_large))
+    return (result[0], state) if is_pair else state
 
 
 def on_live_stats(function: Callable) -> Callable:
@@ -183,52 +187,13 @@ def _for_numpy(leaf: Any) -> Any:
     return np.asarray(leaf)[()] if is_plain and not isinstance(leaf, jax.core.Tracer) else leaf
 
 
-class _Label(NamedTuple):
-    """What a live state knows beside its numbers."""
-
-    names: Names = None
-    setting_terms: tuple[tuple[str, str], ...] = ()
-    needs_64_bits: bool = False  # `jit` would silently wrap such counts round
+def _label_of(state: Any) -> Label:
+    return state.label if type(state) is PolicyState else Label()
 
 
-@jax.tree_util.register_pytree_with_keys_class
-class LabelledState(PolicyState):
-    """The label is part of the tree's structure, so it passes through `jit` and `scan`."""
-
-    label: _Label
-
-    @property
-    def names(self) -> Names:
-        return self.label.names
-
-    def _replace(self, **changes: Any) -> Self:  # type: ignore[misc]
-        return _labelled(PolicyState(*self)._replace(**changes), self.label)
-
-    def tree_flatten_with_keys(self) -> tuple[list, _Label]:
-        return [*zip(map(jax.tree_util.GetAttrKey, self._fields), self)], self.label
-
-    @classmethod
-    def tree_unflatten(cls, label: _Label, fields: Any) -> Self:
-        state = cls(*fields)
-        state.label = label
-        return state
-
-
-def _label_of(state: Any) -> _Label:
-    return state.label if isinstance(state, LabelledState) else _Label()
-
-
-def _unlabelled(state: Any) -> Any:
-    return PolicyState(*state) if isinstance(state, LabelledState) else state
-
-
-def _labelled(state: Any, label: _Label) -> Any:
+def _labelled(state: Any, label: Label) -> Any:
     """A state of the user's own form has no place for a label."""
-    if type(state) not in (PolicyState, LabelledState):
-        return state
-    if known_count(getattr(state.stats, "t", None)) > MAX_COUNT:
-        label = label._replace(needs_64_bits=True)
-    return LabelledState.tree_unflatten(label, state) if any(label) else PolicyState(*state)
+    return PolicyState.tree_unflatten(label, state) if type(state) is PolicyState else state
 
 
 class _Memory(NamedTuple):
@@ -323,7 +288,8 @@ def _text(value: Any) -> str:
     return " ".join(f"{number:.15g}" for number in given_digits(value).flat)
 
 
-def to_dict(policy: Any, state: Any) -> dict[str, Any]:
+def state_to_dict(policy: Any, state: Any) -> dict[str, Any]:
+    """The state as numbers and lists, for `json.dumps`, with the names of its arms."""
     data = {}
     for path, leaf in _leaves_by_path(state).items():
         array = plain_numbers(leaf)
@@ -334,7 +300,8 @@ def to_dict(policy: Any, state: Any) -> dict[str, Any]:
     return data | {name: note for name, note in notes.items() if note}
 
 
-def from_dict(policy: Any, setting: Setting, data: Any) -> Any:
+def state_from_dict(policy: Any, setting: Setting, data: Any) -> Any:
+    """The state that `state_to_dict` was given, with its arms in the setting's order."""
     if not isinstance(data, Mapping):
         raise TypeError(
             f"data must be the dict that state_to_dict gave, got {type(data).__name__}: read JSON "

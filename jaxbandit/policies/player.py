@@ -49,7 +49,7 @@ class Player:
     def __init__(self, policy: Any, setting: Setting) -> None:
         self.policy, self.setting = as_seen(policy, setting)
         self.shares_stats: bool = policy.shares_stats
-        self._hooks = self.policy if self.shares_stats else _OwnState(self.policy)
+        self._hooks: Any = self.policy if self.shares_stats else _OwnState(self.policy)
         self.chooses_by: str | None = self._hooks.chooses_by
         self._name = type(policy).__name__
 

@@ -58,11 +58,11 @@ class _UnlessOverridden:
         return _UnlessOverridden(self.methods, method)
 
     def __get__(self, policy: Any, kind: type) -> Any:
-        classes, value = [vars(base) for base in kind.__mro__], self.value
-        nearest = next(own for own in classes if any(x in own for x in (self.name, *self.methods)))
+        names, value = (self.name, *self.methods), self.value
+        nearest = next(own for own in map(vars, kind.__mro__) if not own.keys().isdisjoint(names))
         if self.name not in nearest:
-            most_general = next(own[self.name] for own in reversed(classes) if self.name in own)
-            value = None if most_general is self else most_general
+            general = [own[self.name] for own in map(vars, kind.__mro__) if self.name in own][-1]
+            value = None if general is self else general
         is_method = inspect.isfunction(value) and policy is not None
         return MethodType(value, policy) if is_method else value
 
@@ -133,25 +133,16 @@ class Policy(Record):
         check_arms(stats, setting.arms)
         return empirical_best(stats, key)
 
+    @jit
     def probabilities(self, setting: Setting, state: Any) -> Array:
         """The probability that `select` returns each arm, to within 2e-3."""
-        return _probabilities(self, setting, state)
+        stats, memory = (state.stats, state.memory) if self.shares_stats else (state, state)
+        found = Player(self, setting).probabilities(stats, memory)
+        return found / found.sum()  # a memory or a floor may have been through float32
 
-    def from_totals(self, setting: Setting, pulls: Any, sums: Any, variances: Any = None) -> Any:
-        """The state that `update` gives, from each arm's number of rewards and their sum.
-
-        `variances`, which divide by the pulls, are for a policy that reads them. Dicts and Series
-        are matched to the arms' names; arms that have none take the labels, in the order given.
-        """
-        return data.from_totals(self, setting, pulls=pulls, sums=sums, variances=variances)
-
-    def state_to_dict(self, state: Any) -> dict[str, Any]:
-        """The state as numbers and lists, for `json.dumps`, with the names of its arms."""
-        return live.to_dict(self, state)
-
-    def state_from_dict(self, setting: Setting, data: dict[str, Any]) -> Any:
-        """The state that `state_to_dict` was given, with its arms in the setting's order."""
-        return live.from_dict(self, setting, data)
+    from_totals = data.from_totals
+    state_to_dict = live.state_to_dict
+    state_from_dict = live.state_from_dict
 
     def conditions_for(self, arms: int) -> Iterator[Condition]:
         """Those of its `conditions` that depend on the number of arms."""
@@ -352,13 +343,6 @@ def _per_arm(policy: Policy, method: str, values: Array, setting: Setting) -> Ar
     return values
 
 
-@jax.jit
-@explained()
-def first_choice(policy: Policy, setting: Setting) -> Any:
-    """Tracing this raises whatever the policy has against the setting."""
-    return policy.select(setting, policy.init(setting), jax.random.key(0))
-
-
 # The live calls are compiled, since each may come once for every reward.
 @jit
 @explained()
@@ -382,10 +366,3 @@ def _replay(policy: Any, setting: Setting, state: Any, arms: Any, rewards: Any, 
     return jax.lax.fori_loop(
         0, rows, lambda row, state: _learn(policy, setting, state, arms[row], rewards[row]), state
     )
-
-
-@jit
-def _probabilities(policy: Policy, setting: Setting, state: Any) -> Array:
-    stats, memory = (state.stats, state.memory) if policy.shares_stats else (state, state)
-    found = Player(policy, setting).probabilities(stats, memory)
-    return found / found.sum()  # a memory or a floor may have been through float32

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, count, one_of, real_array, risks
-from jaxbandit.core.arrays import as_float, is_traced
+from jaxbandit.core.arrays import AnyArray, as_float, is_traced
 from jaxbandit.core.names import Names, SortedNames, as_names, in_order, names_of
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import Record, map_fields, static, with_fields
@@ -71,7 +71,8 @@ class Setting(Record):
         family = family if self._is_simulated else family.on_data()
         vars(self).update(arms=arms, family=broadcast_fields(family, (), arms))
         if self.tolerance is not None:
-            check_tolerance_under(family, real_array("tolerance", self.tolerance))
+            tolerance: Any = real_array("tolerance", self.tolerance)
+            check_tolerance_under(family, tolerance)
         if self.delta is not None:
             risks(self.delta)
         if self.question is not None:
@@ -122,8 +123,8 @@ def _given_names(arms: Any) -> tuple[str, ...] | None:
     return names
 
 
-def _reordered(family: Family, order: Array) -> Family:
-    def field(name: str, values: Array, by_arm: bool) -> Array:
+def _reordered(family: Family, order: AnyArray) -> Family:
+    def field(name: str, values: Array, by_arm: bool) -> AnyArray:
         if not by_arm or np.shape(values) != order.shape:
             return values
         return values[order] if is_traced(values) else real_array(name, given_digits(values)[order])
@@ -153,7 +154,7 @@ def known_horizon(policy: object, setting: Setting) -> Array:
     return as_float(setting.horizon)
 
 
-def known_range(policy: object, setting: Setting) -> tuple[Array, Array]:
+def known_range(policy: object, setting: Setting) -> tuple[Array | float, Array | float]:
     low, high = setting.family.reward_range
     if not is_traced(low, high) and math.isinf(high - low):
         name, family = type(policy).__name__, type(setting.family).__name__
@@ -164,7 +165,7 @@ def known_range(policy: object, setting: Setting) -> tuple[Array, Array]:
     return low, high
 
 
-def sub_gaussian_scale(policy: Any, setting: Setting) -> Array:
+def sub_gaussian_scale(policy: Any, setting: Setting) -> Array | float:
     """The policy's own `sigma`, or else the family's."""
     scale = setting.family.scale if policy.sigma is None else policy.sigma
     if scale is None:

@@ -1,6 +1,6 @@
 """The counts, sums and variances of a run's rewards."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -88,7 +88,7 @@ class Stats(NamedTuple):
     @property
     def divisors(self) -> Array:
         """The pulls as floats, with 1 for an arm that has none."""
-        if is_discounted(self):
+        if jnp.issubdtype(jnp.result_type(self.pulls), jnp.floating):  # as when discounted
             return jnp.where(self.pulls == 0, 1, self.pulls)
         return as_float(jnp.maximum(self.pulls, 1))
 
@@ -155,21 +155,43 @@ def with_reward(stats: Stats, arm: ArrayLike, reward: ArrayLike, sign: int = 1) 
     return Stats(t + sign, pulls, totals, residues, spread)
 
 
-class PolicyState(NamedTuple):
-    """The live state of a `StatsPolicy`: its `stats`, and the `memory` that `start` made.
+class Label(NamedTuple):
+    """What a live state knows beside its numbers."""
+
+    names: tuple[str, ...] | None = None
+    setting_terms: tuple[tuple[str, str], ...] = ()  # what its memory took from the setting
+    needs_64_bits: bool = False  # `jit` would silently wrap such counts round
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class PolicyState(NamedTuple("PolicyState", [("stats", Stats), ("memory", Any)])):
+    """The live state of a `StatsPolicy`: its `stats`, the `memory` that `start` made, and `names`.
 
     >>> state = jb.UCB().from_totals(jb.Setting(["a", "b"], "bernoulli"), [4, 4], [1, 3])
     >>> dict(zip(state.names, state.stats.means.tolist()))
     {'a': 0.25, 'b': 0.75}
     """
 
-    stats: Stats
-    memory: Any
+    label = Label()  # part of the tree's structure, so that it passes through `jit` and `scan`
 
     @property
     def names(self) -> tuple[str, ...] | None:
-        """The arms' names, if they have any."""
-        return None
+        return self.label.names
+
+    def _replace(self, **changes: Any) -> Self:  # type: ignore[misc]
+        return self.tree_unflatten(self.label, super()._replace(**changes))
+
+    def tree_flatten_with_keys(self) -> tuple[list, Label]:
+        return [*zip(map(jax.tree_util.GetAttrKey, self._fields), self)], self.label
+
+    def tree_flatten(self) -> tuple[Self, Label]:
+        return self, self.label
+
+    @classmethod
+    def tree_unflatten(cls, label: Label, fields: Any) -> Self:
+        state = cls(*fields)
+        state.label = label
+        return state
 
 
 def check_state(state: Any, setting: Any) -> None:
@@ -184,11 +206,6 @@ def check_state(state: Any, setting: Any) -> None:
 def check_arms(stats: Stats, arms: int) -> None:
     if len(stats.pulls) != arms:
         raise ValueError(f"the state has {len(stats.pulls)} arms, but the setting has {arms}")
-
-
-def is_discounted(stats: Stats) -> bool:
-    """Whether the pulls are floats, and so may lie between 0 and 1."""
-    return jnp.issubdtype(jnp.result_type(stats.pulls), jnp.floating)
 
 
 def all_seen(stats: Stats) -> Array:

@@ -178,6 +178,12 @@ def test_sound_policies_pass(policy):
     assert jb.check_policy(policy) is None
 
 
+@slow
+@pytest.mark.parametrize("means", [[1e7 + 0.3, 1e7], [2000.5, 2000]])
+def test_rounding_far_from_zero_is_no_broken_promise(means):
+    assert jb.check_policy(jb.UCB(), jb.Gaussian(means)) is None
+
+
 class Biased(Boxcar):
     def sample(self, key):
         return super().sample(key) + 0.01
@@ -324,7 +330,7 @@ def test_a_sound_strategy_passes_and_an_engine_that_played_on_would_not(monkeypa
         (lambda: jb.check_strategy(jb.Racing(), delta=2), ValueError, "delta"),
     ],
 )
-def test_bad_arguments_are_not_blamed_on_the_object(call, error, message):
+def test_bad_arguments_are_not_a_broken_promise(call, error, message):
     with pytest.raises(error, match=message):
         call()
 

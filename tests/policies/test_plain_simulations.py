@@ -141,7 +141,7 @@ def test_tsallis_inf_finds_its_normaliser(arms):
         2, size=(300, 1)
     )
     losses[:, 0] = 0
-    found = jax.jit(jax.vmap(lambda x: jb.TsallisINF()._weights(setting, 99, x)))(losses)
+    found = jax.jit(jax.vmap(lambda x: jb.TsallisINF().loss_weights(setting, 99, x)))(losses)
     assert_allclose(found, [tsallis(row, 99) for row in losses], rtol=1e-5)
 
 
