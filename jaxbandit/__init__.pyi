@@ -5,9 +5,8 @@ from .contract.family import check_family as check_family
 from .contract.policy import check_policy as check_policy, check_strategy as check_strategy
 from .core.records import parameters as parameters, per_arm as per_arm, static as static
 from .engine.round import Observation as Observation
-from .environments.base import Environment as Environment
+from .environments.changing import Environment as Environment, Piecewise as Piecewise
 from .environments.empirical import Empirical as Empirical
-from .environments.piecewise import Piecewise as Piecewise
 from .families.base import Family as Family
 from .families.builtin import (
     Bernoulli as Bernoulli,

@@ -25,7 +25,7 @@ from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.drivers import BLOCK_ROUNDS, BlockDriver, Driver, FusedDriver
 from jaxbandit.engine.plan import compiled_task
 from jaxbandit.engine.tasks import RegretTask, StoppingTask
-from jaxbandit.fused.backend import cuda
+from jaxbandit.fused import cuda
 
 T4 = """
 gpu_device_info {

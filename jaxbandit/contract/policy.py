@@ -26,7 +26,7 @@ from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.precision import in_float64, precise, using_float64
 from jaxbandit.core.records import declares, numeric_fields
 from jaxbandit.engine.round import draw_reward
-from jaxbandit.environments.base import Problem, arms_at, checked_any_problem, reward_limits
+from jaxbandit.environments.changing import Problem, arms_at, checked_any_problem, reward_limits
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, one_arm
 from jaxbandit.families.builtin import Bernoulli, Gaussian
 from jaxbandit.identification.strategy import Strategy, checked_for, one_trajectory_serves_all_risks

@@ -18,7 +18,7 @@ from jaxbandit.core.options import Options
 from jaxbandit.core.records import advising, without_names
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.user_code import Usage
-from jaxbandit.environments.base import Problem, reward_limits
+from jaxbandit.environments.changing import Problem, reward_limits
 from jaxbandit.environments.feedback import checked_feedback
 from jaxbandit.families.base import broadcast_fields, is_resolved
 from jaxbandit.families.builtin import Gaussian

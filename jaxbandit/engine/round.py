@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, as_float, at_arm, choose_tree
 from jaxbandit.core.records import conditions_hold
-from jaxbandit.environments.base import RegretSums, arms_at
+from jaxbandit.environments.changing import RegretSums, arms_at
 from jaxbandit.environments.feedback import Feedback, Pull, Queue, drawn_arrival
 from jaxbandit.families.base import Family, gaps, one_arm
 from jaxbandit.policies.player import Player, traits

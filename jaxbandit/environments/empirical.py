@@ -26,7 +26,7 @@ _UINT32_MAX = 2**32 - 1
 
 
 class Support(NamedTuple):
-    """The values that arms can draw, end to end. An arm is named by its place in `means.ravel()`."""
+    """The values that arms can draw, end to end. An arm is its index in `means.ravel()`."""
 
     values: AnyArray  # [N]; an arm may have one several times
     probabilities: AnyArray  # [N]; some may be 0

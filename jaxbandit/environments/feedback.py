@@ -12,7 +12,7 @@ from jaxbandit.core.arguments import Condition, count, count_array, require
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, float_dtype, is_traced
 from jaxbandit.core.platforms import never_whole
 from jaxbandit.core.records import Record, static
-from jaxbandit.environments.base import reward_limits
+from jaxbandit.environments.changing import reward_limits
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, checked_problem, one_arm
 from jaxbandit.families.builtin import FAMILIES

@@ -1,8 +1,8 @@
 """A compiler from a JAX loop body to one native loop: SIMD lanes on CPU, threads on GPU."""
 
 from .api import check, each, kernels_in, ptx, repeat
-from .backend.host import host_is_tested, host_trouble
 from .graph import Unsupported
+from .host import host_is_tested, host_trouble
 
 __all__ = [
     "Unsupported",

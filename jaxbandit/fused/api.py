@@ -14,7 +14,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from jaxbandit.core.platforms import inner_jaxprs
 
-from .backend.host import HostKernel
+from .host import HostKernel
 from .program import Program, lower, lower_once
 from .rules.context import is_key
 
@@ -139,7 +139,7 @@ def _row(leaf: Any) -> jax.ShapeDtypeStruct:
 def _kernel(program: Program, runs: int, threads: int) -> Any:
     if program.target != "cuda":
         return HostKernel(program, runs, threads, vectors=program.target == "cpu")
-    from .backend import cuda  # only a GPU needs it
+    from . import cuda  # only a GPU needs it
 
     return cuda.kernel_for(program)
 

@@ -21,7 +21,7 @@ from jax.typing import ArrayLike
 from jaxbandit.core.arrays import COUNT, AnyArray, choose_tree, float_dtype, is_traced, map_rows
 from jaxbandit.core.errors import silenced, warn
 from jaxbandit.core.records import with_fields
-from jaxbandit.environments.base import Environment, Problem, means_at
+from jaxbandit.environments.changing import Environment, Problem, means_at
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Gaussian
 from jaxbandit.gradients.fields import (

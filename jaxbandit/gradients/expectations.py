@@ -23,7 +23,7 @@ from jaxbandit.core.records import declares
 from jaxbandit.engine.batch import refusing_derivatives
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.engine.user_code import Usage
-from jaxbandit.environments.base import Environment, Problem
+from jaxbandit.environments.changing import Environment, Problem
 from jaxbandit.families.base import Family
 from jaxbandit.gradients.differences import Status, central_differences, report
 from jaxbandit.gradients.fields import (

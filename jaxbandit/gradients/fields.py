@@ -20,9 +20,8 @@ from jaxbandit.core.arrays import COUNT, as_float, float_dtype
 from jaxbandit.core.lanes import each_lane, is_shared, map_own
 from jaxbandit.core.platforms import inner_jaxprs
 from jaxbandit.core.records import Record, conditions_hold, numeric_fields
-from jaxbandit.environments.base import Environment, Problem, arms_at, reward_limits
+from jaxbandit.environments.changing import Environment, Piecewise, Problem, arms_at, reward_limits
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.environments.piecewise import Piecewise
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.policies.player import policies_in, range_conditions
 from jaxbandit.policies.policy import Policy

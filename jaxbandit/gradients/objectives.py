@@ -17,7 +17,7 @@ from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.options import Options
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.engine.batch import Batch
-from jaxbandit.environments.base import checked_any_problem
+from jaxbandit.environments.changing import checked_any_problem
 from jaxbandit.families.base import Family, checked_problem, gaps
 from jaxbandit.gradients.fields import Moves, Records, paths_through, with_leaves
 from jaxbandit.identification.strategy import checked_strategy

@@ -19,7 +19,7 @@ from jaxbandit.core.lanes import is_array_part
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import Record, numeric_fields, parameter_fields
-from jaxbandit.environments.base import Environment, Problem, checked_any_problem
+from jaxbandit.environments.changing import Environment, Problem, checked_any_problem
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, checked_problem
 from jaxbandit.gradients.differences import is_location, means_in, sampled_rounds, smallest_gap

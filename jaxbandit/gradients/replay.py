@@ -25,7 +25,7 @@ from jaxbandit.engine import machine
 from jaxbandit.engine.drivers import BLOCK_ROUNDS, LANE_GROUP, masked_by
 from jaxbandit.engine.layout import map_last
 from jaxbandit.engine.round import Lane, Run, play_round, pseudo_regret, start_run
-from jaxbandit.environments.base import arms_at
+from jaxbandit.environments.changing import arms_at
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.gradients.fields import Moves, fields_of, in_problem, with_leaves
 from jaxbandit.gradients.objectives import Objective, Runs

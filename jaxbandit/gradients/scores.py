@@ -35,8 +35,7 @@ from jaxbandit.engine.drivers import LANE_GROUP
 from jaxbandit.engine.execute import run
 from jaxbandit.engine.round import Lane, Run, pseudo_regret
 from jaxbandit.engine.tasks import RegretTask, StoppingTask
-from jaxbandit.environments.base import Problem, arms_at, means_at
-from jaxbandit.environments.piecewise import Piecewise
+from jaxbandit.environments.changing import Piecewise, Problem, arms_at, means_at
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, per_instance
 from jaxbandit.families.builtin import Gaussian
 from jaxbandit.gradients.fields import Moves, with_leaves

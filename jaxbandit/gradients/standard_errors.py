@@ -30,7 +30,7 @@ from jaxbandit.core.arrays import (
 )
 from jaxbandit.core.errors import expecting_nans, silenced, warn
 from jaxbandit.core.lanes import map_own
-from jaxbandit.environments.base import arms_in_round
+from jaxbandit.environments.changing import arms_in_round
 from jaxbandit.families.base import Family, broadcast_fields, gaps
 from jaxbandit.gradients.fields import with_leaves
 from jaxbandit.gradients.objectives import Objective, change_along

@@ -15,7 +15,7 @@ from jaxbandit.core.errors import expecting_nans, explained
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.core.records import declares, map_fields
-from jaxbandit.environments.base import Environment
+from jaxbandit.environments.changing import Environment
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, checked_problem
 from jaxbandit.rare.draws import KINDS, Draws

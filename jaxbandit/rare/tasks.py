@@ -26,7 +26,7 @@ from jaxbandit.engine.tasks import (
     is_searching,
     repeated,
 )
-from jaxbandit.environments.base import Environment
+from jaxbandit.environments.changing import Environment
 from jaxbandit.families.base import Family
 from jaxbandit.random.streams import stream_key
 from jaxbandit.rare.draws import counted_draws

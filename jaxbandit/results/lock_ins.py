@@ -16,7 +16,7 @@ from jaxbandit.core.arrays import float_dtype, namespace
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.batch import Batch
-from jaxbandit.environments.base import last_arms
+from jaxbandit.environments.changing import last_arms
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, gaps, per_instance
 from jaxbandit.families.builtin import (

@@ -18,7 +18,7 @@ from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.engine.tasks import BudgetTask, RegretTask, StoppingTask
 from jaxbandit.engine.user_code import Usage
-from jaxbandit.environments.base import Problem, checked_any_problem, last_arms
+from jaxbandit.environments.changing import Problem, checked_any_problem, last_arms
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, gaps
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.player import assumed_families, policies_in

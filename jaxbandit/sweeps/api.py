@@ -16,7 +16,7 @@ from jaxbandit.core.arguments import flag
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.options import Options, lists_options
 from jaxbandit.engine.machine import progress_bar
-from jaxbandit.environments.base import Problem
+from jaxbandit.environments.changing import Problem
 from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.dataset import Collector, warn_of_failed_runs

@@ -20,7 +20,7 @@ from jaxbandit.core.lanes import separated
 from jaxbandit.core.precision import in_float64, needs_float64
 from jaxbandit.core.records import Record, numeric_fields
 from jaxbandit.engine.user_code import Usage
-from jaxbandit.environments.base import checked_any_problem
+from jaxbandit.environments.changing import checked_any_problem
 from jaxbandit.families.base import checked_problem
 from jaxbandit.identification.strategy import checked_strategy
 from jaxbandit.policies.policy import Policy, checked_policy

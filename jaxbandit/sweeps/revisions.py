@@ -15,7 +15,7 @@ from jaxbandit.core.errors import warn
 from jaxbandit.core.options import Options
 from jaxbandit.core.records import Record
 from jaxbandit.engine.batch import Batch
-from jaxbandit.environments.base import arms_in_round
+from jaxbandit.environments.changing import arms_in_round
 from jaxbandit.families.builtin import Bernoulli, Gaussian, Poisson, UnknownVariance
 from jaxbandit.identification.fixed_confidence import KLLUCB, TopTwo
 from jaxbandit.identification.strategy import Strategy

@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.arrays import float_dtype
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
-from jaxbandit.environments.base import Environment
+from jaxbandit.environments.changing import Environment
 from jaxbandit.results.estimate import Estimate, average, proportion_interval
 from jaxbandit.results.quantities import FEW_LOCK_INS
 from jaxbandit.results.simulated import RegretResult

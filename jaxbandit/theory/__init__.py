@@ -5,33 +5,34 @@ it raises `ValueError`, or gives NaN where its input is traced.
 """
 
 from jaxbandit.theory.asymptotic import (
-    TwoGaussianConstants,
+    bayes_optimal_regret,
     commitment_ratio,
     lai_robbins,
     lai_robbins_pulls,
     sample_complexity,
-    two_gaussian_constants,
 )
-from jaxbandit.theory.bayes import bayes_optimal_regret
-from jaxbandit.theory.bounded import known_gap_bound, potential_bound
-from jaxbandit.theory.commit import (
-    ETCBound,
-    adaptive_etc_bound,
-    adaptive_etc_minimax_bound,
-    etc_bound,
-    etc_regret,
-    measured_etc_bound,
-    tuned_etc_length,
-)
-from jaxbandit.theory.general_potential import general_potential_bound
-from jaxbandit.theory.instances import (
+from jaxbandit.theory.bounded import (
+    general_potential_bound,
+    known_gap_bound,
     mean_and_gap_instances,
     mean_and_gap_lower_bound,
     only_gap_instances,
     only_gap_lower_bound,
     only_mean_instances,
     only_mean_left_side,
+    potential_bound,
     two_gaussians,
+)
+from jaxbandit.theory.commit import (
+    ETCBound,
+    TwoGaussianConstants,
+    adaptive_etc_bound,
+    adaptive_etc_minimax_bound,
+    etc_bound,
+    etc_regret,
+    measured_etc_bound,
+    tuned_etc_length,
+    two_gaussian_constants,
 )
 
 __all__ = [

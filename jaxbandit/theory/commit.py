@@ -9,14 +9,33 @@ from jax.scipy.special import ndtr
 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT
 from jaxbandit.families.base import Family
-from jaxbandit.theory.formula import Instance, evaluate
+from jaxbandit.theory.formula import Instance, formula
 
 if TYPE_CHECKING:
     from jaxbandit.results.simulated import RegretResult
 
 
+class TwoGaussianConstants(NamedTuple):
+    """What `two_gaussian_constants` gives. Each is [*batch].
+
+    `best_policy` = 2σ²/Δ is the least regret per unit of log T, `best_etc` = 4σ²/Δ is that of any
+    explore-then-commit policy, and `characteristic_time` = 8σ²/Δ² is T*.
+
+    >>> float(jb.theory.two_gaussian_constants(jb.Gaussian([0.0, -0.5])).characteristic_time)
+    32.0
+    """
+
+    best_policy: Array
+    best_etc: Array
+    characteristic_time: Array
+
+
 class ETCBound(NamedTuple):
-    """The two terms of R ≤ (Δ/2) E τ + T Δ P(wrong commitment). Each is [*batch]."""
+    """R ≤ `total`: `exploration` = (Δ/2) E τ plus `wrong_commitment` = T Δ P(wrong), each [*batch].
+
+    >>> jb.theory.ETCBound(exploration=25.0, wrong_commitment=5.0).total
+    30.0
+    """
 
     exploration: Array
     wrong_commitment: Array
@@ -26,36 +45,93 @@ class ETCBound(NamedTuple):
         return self.exploration + self.wrong_commitment
 
 
-def etc_regret(problem: Family, *, pulls_per_arm: Any, horizon: Any) -> Array:
-    """The exact regret of `ExploreThenCommit` on two Gaussian arms: [*batch].
+@formula
+def two_gaussian_constants(instance: Instance) -> TwoGaussianConstants:
+    """2σ²/Δ, 4σ²/Δ and 8σ²/Δ², for a `problem` of two Gaussian arms of one σ.
 
-    With n pulls each it is nΔ + (T − 2n) Δ Φ(−Δ √(n/(σ₁² + σ₂²))), or that of round robin if the
-    horizon comes first. A fractional n interpolates, so that it has a gradient.
+    >>> [float(x) for x in jb.theory.two_gaussian_constants(jb.Gaussian([0.0, -0.5]))]
+    [4.0, 8.0, 32.0]
     """
-    return evaluate("etc_regret", _regret, problem, pulls_per_arm=pulls_per_arm, horizon=horizon)
+    gap = instance.positive_gap()
+    unit = instance.common_sigma() ** 2 / gap
+    return TwoGaussianConstants(2 * unit, 4 * unit, 8 * unit / gap)
 
 
-def tuned_etc_length(problem: Family, *, horizon: Any) -> Array:
-    """`pulls_per_arm` for two Gaussian arms of known gap: ⌈2 W(T²g⁴/(32π))/g²⌉ with g = Δ/σ.
+@formula
+def etc_regret(instance: Instance, *, pulls_per_arm: Any, horizon: Any) -> Array:
+    """The exact regret of `ExploreThenCommit` on a `problem` of two Gaussian arms: [*batch].
 
-    It is an integer, so a traced instance outside the conditions gives 0, which no policy takes.
+    For n = `pulls_per_arm` and T = `horizon` it is nΔ + (T − 2n) Δ Φ(−Δ √(n/(σ₁² + σ₂²))), or that
+    of round robin if 2n > T. A fractional n interpolates, so that it has a gradient.
+
+    >>> round(float(jb.theory.etc_regret(jb.Gaussian([0, -0.2]), pulls_per_arm=283, horizon=1e4)))
+    73
     """
-    return evaluate("tuned_etc_length", _tuned_length, problem, horizon=horizon)
+    n, gap, variance = pulls_per_arm, instance.gap(), jnp.sum(instance.gaussian_sigmas() ** 2)
+    instance.needs_horizon(horizon)
+    instance.needs((n >= 1) & (n < math.inf), "pulls_per_arm must be finite and at least 1", n)
+    noisy = variance > 0
+    wrong = jnp.where(noisy, ndtr(-gap * jnp.sqrt(n / jnp.where(noisy, variance, 1))), 0)
+    # Round robin starts with the first arm, which gets the odd round.
+    in_turn = jnp.where(instance.worse[0], horizon - horizon // 2, horizon // 2)
+    return gap * jnp.where(2 * n > horizon, in_turn, n + (horizon - 2 * n) * wrong)
 
 
+@formula
+def tuned_etc_length(instance: Instance, *, horizon: Any) -> Array:
+    """`pulls_per_arm` for a `problem` of two Gaussian arms: ⌈2 W(T²g⁴/(32π))/g²⌉, [*batch].
+
+    T is the `horizon`, g = Δ/σ, and W is Lambert's function. It is an integer, so a traced instance
+    outside the conditions gives 0, which no policy takes.
+
+    >>> int(jb.theory.tuned_etc_length(jb.Gaussian([0, -0.2]), horizon=10_000))
+    283
+    """
+    gap = instance.positive_gap() / instance.common_sigma()
+    instance.needs_horizon(horizon)
+    log_argument = 2 * jnp.log(horizon * gap * gap / math.sqrt(32 * math.pi))
+    length = jnp.maximum(jnp.ceil(2 * _lambert_of_exp(log_argument) / (gap * gap)), 1)
+    instance.needs(length < MAX_COUNT, "the length is past the counters' limit", length)
+    return length.astype(COUNT)
+
+
+def _lambert_of_exp(x: Array) -> Array:
+    """W(exp x), since exp x overflows. Newton's method on w + log w = x, from log(1 + exp x)."""
+    x = jnp.maximum(x, -80)
+    w = jnp.logaddexp(0, x)
+    for _ in range(5):
+        w = w - w * (w + jnp.log(w) - x) / (1 + w)
+    return w
+
+
+@formula
 def etc_bound(
-    problem: Family, *, horizon: Any, mean_stopping_time: Any, error_rate: Any
+    instance: Instance, *, horizon: Any, mean_stopping_time: Any, error_rate: Any
 ) -> ETCBound:
-    """The bound on any policy that pulls two arms in turn until a time τ, and then commits."""
-    numbers = {"mean_stopping_time": mean_stopping_time, "error_rate": error_rate}
-    return evaluate("etc_bound", _two_terms, problem, horizon=horizon, **numbers)
+    """R ≤ (Δ/2) `mean_stopping_time` + `horizon` Δ `error_rate`, on a `problem` of two arms.
+
+    It holds for any policy that pulls the arms in turn until it stops, and then commits.
+
+    >>> arms = jb.Gaussian([0, -0.5])
+    >>> float(jb.theory.etc_bound(arms, horizon=80, mean_stopping_time=20, error_rate=0.25).total)
+    15.0
+    """
+    gap, time = instance.gap(), mean_stopping_time
+    instance.needs_horizon(horizon)
+    instance.needs(time >= 0, "mean_stopping_time must not be negative or NaN", time)
+    instance.needs(abs(error_rate - 0.5) <= 0.5, "error_rate must be in [0, 1]", error_rate)
+    return ETCBound(gap / 2 * time, horizon * gap * error_rate)
 
 
 def measured_etc_bound(result: "RegretResult") -> ETCBound:
-    """`etc_bound` with the stopping times and wrong commitments that a simulation saw.
+    """`etc_bound` with the stopping times and wrong commitments of a simulation's `result`.
 
     Both are read from the final pulls, so the policy must take the arms in turn until it commits.
     An instance with a run that is not valid gives NaN.
+
+    >>> out = jb.simulate(jb.Gaussian([0, -0.5]), jb.ExploreThenCommit(10), horizon=80, runs=16)
+    >>> float(jb.theory.measured_etc_bound(out).exploration)
+    5.0
     """
     require_regret_result(result)
     if not isinstance(result.problem, Family):
@@ -79,64 +155,15 @@ def measured_etc_bound(result: "RegretResult") -> ETCBound:
     return ETCBound(*(jnp.where(result.valid.all(axis=-1), term, jnp.nan) for term in terms))
 
 
-def adaptive_etc_bound(problem: Family, *, horizon: Any) -> Array:
-    """`AdaptiveETC` on two Gaussian arms has R ≤ σ²(4L + 334√L + 178)/Δ + Δ: [*batch].
+@formula
+def adaptive_etc_bound(instance: Instance, *, horizon: Any) -> Array:
+    """`AdaptiveETC` has R ≤ σ²(4L + 334√L + 178)/Δ + Δ on a `problem` of two Gaussian arms.
 
-    Here L = log(TΔ²/(4σ²)), and the bound needs TΔ² > 4e²σ².
+    Here L = log(TΔ²/(4σ²)) for the `horizon` T, and the bound needs TΔ² > 4e²σ².
+
+    >>> round(float(jb.theory.adaptive_etc_bound(jb.Gaussian([0, -1]), horizon=400)))
+    914
     """
-    return evaluate("adaptive_etc_bound", _adaptive, problem, horizon=horizon)
-
-
-def adaptive_etc_minimax_bound(problem: Family, *, horizon: Any) -> Array:
-    """`AdaptiveETC` on two Gaussian arms has R ≤ 32σ√T + Δ, whatever the gap: [*batch]."""
-    return evaluate("adaptive_etc_minimax_bound", _adaptive_minimax, problem, horizon=horizon)
-
-
-def require_regret_result(result: Any) -> None:
-    if not hasattr(result, "times") or not hasattr(result, "problem"):
-        raise TypeError(f"result must come from simulate, got {type(result).__name__}")
-
-
-def _regret(instance: Instance, pulls_per_arm: Array, horizon: Array) -> Array:
-    n, gap, variance = pulls_per_arm, instance.gap(), jnp.sum(instance.gaussian_sigmas() ** 2)
-    instance.needs_horizon(horizon)
-    instance.needs((n >= 1) & (n < math.inf), "pulls_per_arm must be finite and at least 1", n)
-    noisy = variance > 0
-    wrong = jnp.where(noisy, ndtr(-gap * jnp.sqrt(n / jnp.where(noisy, variance, 1))), 0)
-    # Round robin starts with the first arm, which gets the odd round.
-    in_turn = jnp.where(instance.worse[0], horizon - horizon // 2, horizon // 2)
-    return gap * jnp.where(2 * n > horizon, in_turn, n + (horizon - 2 * n) * wrong)
-
-
-def _tuned_length(instance: Instance, horizon: Array) -> Array:
-    gap = instance.positive_gap() / instance.common_sigma()
-    instance.needs_horizon(horizon)
-    log_argument = 2 * jnp.log(horizon * gap * gap / math.sqrt(32 * math.pi))
-    length = jnp.maximum(jnp.ceil(2 * _lambert_of_exp(log_argument) / (gap * gap)), 1)
-    instance.needs(length < MAX_COUNT, "the length is past the counters' limit", length)
-    return length.astype(COUNT)
-
-
-def _lambert_of_exp(x: Array) -> Array:
-    """W(exp x), since exp x overflows. Newton's method on w + log w = x, from log(1 + exp x)."""
-    x = jnp.maximum(x, -80)
-    w = jnp.logaddexp(0, x)
-    for _ in range(5):
-        w = w - w * (w + jnp.log(w) - x) / (1 + w)
-    return w
-
-
-def _two_terms(
-    instance: Instance, horizon: Array, mean_stopping_time: Array, error_rate: Array
-) -> ETCBound:
-    gap, time = instance.gap(), mean_stopping_time
-    instance.needs_horizon(horizon)
-    instance.needs(time >= 0, "mean_stopping_time must not be negative or NaN", time)
-    instance.needs(abs(error_rate - 0.5) <= 0.5, "error_rate must be in [0, 1]", error_rate)
-    return ETCBound(gap / 2 * time, horizon * gap * error_rate)
-
-
-def _adaptive(instance: Instance, horizon: Array) -> Array:
     gap, variance = instance.gap(), instance.common_sigma() ** 2
     instance.needs_horizon(horizon)
     evidence = horizon * gap * gap / variance
@@ -145,7 +172,18 @@ def _adaptive(instance: Instance, horizon: Array) -> Array:
     return variance * (4 * level + 334 * jnp.sqrt(level) + 178) / gap + gap
 
 
-def _adaptive_minimax(instance: Instance, horizon: Array) -> Array:
+@formula
+def adaptive_etc_minimax_bound(instance: Instance, *, horizon: Any) -> Array:
+    """`AdaptiveETC` has R ≤ 32σ√`horizon` + Δ on any `problem` of two Gaussian arms: [*batch].
+
+    >>> round(float(jb.theory.adaptive_etc_minimax_bound(jb.Gaussian([0, -1]), horizon=400)))
+    641
+    """
     gap, sigma = instance.gap(), instance.common_sigma()
     instance.needs_horizon(horizon)
     return 32 * sigma * jnp.sqrt(horizon) + gap
+
+
+def require_regret_result(result: Any) -> None:
+    if not hasattr(result, "times") or not hasattr(result, "problem"):
+        raise TypeError(f"result must come from simulate, got {type(result).__name__}")

@@ -2,22 +2,26 @@
 
 import collections
 import functools
+import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
-from jaxbandit.core.arrays import is_traced, without_slopes
+from jaxbandit.core.arrays import T, is_traced, without_slopes
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import conditions_hold
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem
 from jaxbandit.families.builtin import Gaussian
 from jaxbandit.user_code.compiled import jit
+
+P = ParamSpec("P")
 
 
 class Instance:
@@ -29,9 +33,9 @@ class Instance:
         self.gaps = self.best_mean - problem.means
         self.worse = self.gaps > 0
         # Ordered, since jit sorts a plain dictionary and the first failure is the one to report.
-        self.conditions: dict[str, tuple[Array, Array]] = collections.OrderedDict()
+        self.conditions: dict[str, tuple[Array, ArrayLike | None]] = collections.OrderedDict()
 
-    def needs(self, holds: Array, message: str, quoted: Array = None) -> None:
+    def needs(self, holds: Array, message: str, quoted: ArrayLike | None = None) -> None:
         self.conditions[message] = (holds, quoted)
 
     def needs_one_best_arm(self) -> None:
@@ -74,44 +78,54 @@ class Instance:
         return without_slopes(value, self.problem.means, ~self.worse & (jnp.sum(~self.worse) > 1))
 
 
-@precise
-def evaluate(
-    name: str, formula: Callable[..., Any], problem: Any, *options: Any, **numbers: Any
-) -> Any:
-    """`formula(instance, *options, **numbers)` over the batch. `options` are not traced.
+def formula(function: Callable[Concatenate[Instance, P], T]) -> Callable[Concatenate[Family, P], T]:
+    """Make `function(instance, **numbers)` a function of `problem`, and of arrays of numbers."""
 
-    An optional number is left out by `given`. Where a traced instance breaks a condition, floats
-    are NaN and integers are 0.
+    @functools.wraps(function)
+    def over_batch(problem: Family, **numbers: Any) -> Any:
+        # `jit` would take a function that no module exports for a user's, and trace it again.
+        return evaluate(function.__name__, over_batch, problem, **numbers)
+
+    signature = inspect.signature(function)
+    first, *numbers = signature.parameters.values()
+    parameters = [first.replace(name="problem", annotation=Family), *numbers]
+    vars(over_batch)["__signature__"] = signature.replace(parameters=parameters)
+    return over_batch  # type: ignore[return-value]
+
+
+@precise
+def evaluate(name: str, function: Callable, problem: Any, *options: Any, **numbers: Any) -> Any:
+    """`function(instance, *options, **numbers)` over the batch. `options` are not traced.
+
+    Where a traced instance breaks a condition, floats are NaN and integers are 0.
     """
+    defaults = inspect.unwrap(function).__kwdefaults__ or {}  # all are None
+    numbers = {key: x for key, x in numbers.items() if x is not None or key not in defaults}
     problem = checked_problem(problem)
     numbers = {key: real_array(key, value) for key, value in numbers.items()}
     shapes = {key: np.shape(value) for key, value in numbers.items()}
     batch = broadcast_named({"the problem's batch": problem.batch_shape, **shapes})
     try:
-        value, conditions = _over_batch(formula, options, batch, problem, numbers)
+        value, conditions = _over_batch(function, options, batch, problem, numbers)
         if not is_traced(problem, numbers):
             for message, (holds, quoted) in conditions.items():
                 require(holds, message, quoted)
-    except ValueError as refusal:
-        raise ValueError(f"{name}: {refusal}") from None
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
     return value
-
-
-def given(**numbers: Any) -> dict[str, Any]:
-    return {name: value for name, value in numbers.items() if value is not None}
 
 
 @functools.partial(jit, static_argnums=(0, 1, 2))
 def _over_batch(
-    formula: Callable[..., Any], options: tuple, batch: tuple, problem: Family, numbers: dict
+    function: Callable, options: tuple, batch: tuple, problem: Any, numbers: dict
 ) -> Any:
     def on_instance(problem: Family, numbers: dict) -> Any:
         instance = Instance(problem)
-        value = formula(instance, *options, **numbers)
-        sound = conditions_hold(problem)
+        value = inspect.unwrap(function)(instance, *options, **numbers)
+        valid = conditions_hold(problem)
         for holds, _ in instance.conditions.values():
-            sound = sound & holds
-        return jax.tree.map(lambda x: _spoilt_unless(sound, x), value), instance.conditions
+            valid = valid & holds
+        return jax.tree.map(lambda x: _nan_unless(valid, x), value), instance.conditions
 
     mapped = on_instance
     for _ in batch:
@@ -120,6 +134,6 @@ def _over_batch(
     return mapped(broadcast_fields(problem, batch, problem.arms), numbers)
 
 
-def _spoilt_unless(sound: Array, x: Array) -> Array:
+def _nan_unless(valid: ArrayLike, x: Array) -> Array:
     # A product, so that the gradient is NaN too.
-    return x * jnp.where(sound, 1, jnp.nan if jnp.issubdtype(x.dtype, jnp.floating) else 0)
+    return x * jnp.where(valid, 1, jnp.nan if jnp.issubdtype(x.dtype, jnp.floating) else 0)

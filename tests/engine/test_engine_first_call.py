@@ -22,7 +22,7 @@ jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: eve
 means, size = [0.6, 0.5, 0.4], dict(runs=32, progress=False)
 {}
 print(sum(event.endswith("backend_compile_duration") for event in events))
-print(*(name for name in ("host", "cuda") if "jaxbandit.fused.backend." + name in sys.modules))
+print(*(name for name in ("host", "cuda") if "jaxbandit.fused." + name in sys.modules))
 """
 
 

@@ -7,7 +7,7 @@ from engine_support import programs
 import jaxbandit as jb
 from jaxbandit.engine import execute
 from jaxbandit.environments.feedback import checked_feedback
-from jaxbandit.fused.backend import host
+from jaxbandit.fused import host
 
 ARMS = jb.Bernoulli([0.6, 0.5])
 LONG = 2**17

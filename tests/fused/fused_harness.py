@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit import fused
-from jaxbandit.fused.backend import host
+from jaxbandit.fused import host
 
 LANES = 203  # not a multiple of any vector's width
 KERNELS = ("across", "along", "one-lane")  # vectors across runs, along arrays, and none

@@ -13,7 +13,7 @@ from fused_harness import as_loop, one_lane, pairs
 
 from jaxbandit import fused
 from jaxbandit.core.platforms import enable_x64
-from jaxbandit.fused.backend import cuda
+from jaxbandit.fused import cuda
 from jaxbandit.fused.program import lower
 
 SHORT = "booleans", "float64", "int8", "uint64", "control", "samplers"

@@ -14,9 +14,9 @@ from gpu.mock_driver import mock_gpu
 from jax import lax, random
 
 from jaxbandit import fused
-from jaxbandit.fused.backend import cuda, host
-from jaxbandit.fused.backend.access import Layout
-from jaxbandit.fused.backend.instructions import Lanes
+from jaxbandit.fused import cuda, host
+from jaxbandit.fused.access import Layout
+from jaxbandit.fused.instructions import Lanes
 from jaxbandit.fused.program import lower
 
 ENDS = np.random.default_rng(0).integers(-3, 90, 21, dtype="i4")  # a vector, and twins in the next

@@ -15,8 +15,8 @@ from fused_harness import assert_same, evaluate, one_lane, reference, sample
 from jax import lax, random
 
 from jaxbandit import fused
-from jaxbandit.fused.backend import host
-from jaxbandit.fused.backend.instructions import Lanes
+from jaxbandit.fused import host
+from jaxbandit.fused.instructions import Lanes
 
 
 def step(state, inputs):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from fused_harness import evaluate
 
-from jaxbandit.fused.backend import host
-from jaxbandit.fused.backend.instructions import Lanes
+from jaxbandit.fused import host
+from jaxbandit.fused.instructions import Lanes
 from jaxbandit.fused.program import lower
 
 pytestmark = pytest.mark.skipif(

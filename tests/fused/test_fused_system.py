@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxbandit import fused
-from jaxbandit.fused.backend import host
+from jaxbandit.fused import host
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ import pytest
 from gpu.ptx_to_c import C_COMPILER, build
 
 from jaxbandit.engine import machine
-from jaxbandit.fused.backend import cuda
+from jaxbandit.fused import cuda
 
 SUCCESS, INVALID_VALUE, INVALID_DEVICE, INVALID_CONTEXT = 0, 1, 101, 201
 INVALID_HANDLE, NOT_FOUND, UNKNOWN = 400, 500, 999

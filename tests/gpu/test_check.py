@@ -8,8 +8,8 @@ import pytest
 from gpu.mock_driver import mock_gpu
 
 from jaxbandit.cli import main
-from jaxbandit.fused.backend import cuda
-from jaxbandit.fused.backend.access import Layout
+from jaxbandit.fused import cuda
+from jaxbandit.fused.access import Layout
 from jaxbandit.simulation import check
 
 CASES = {case.name: case for case in check.cases()}

@@ -11,7 +11,7 @@ import jaxbandit as jb
 from jaxbandit.core.arrays import refined_quotient
 from jaxbandit.engine import plan
 from jaxbandit.engine.drivers import BlockDriver
-from jaxbandit.environments.base import arms_at
+from jaxbandit.environments.changing import arms_at
 from jaxbandit.families.divergences import arm_by_arm
 
 COINS = jb.Bernoulli([0.3, 0.7, 0.5])

@@ -11,7 +11,7 @@ from gpu.mock_driver import mock_gpu
 import jaxbandit as jb
 from jaxbandit import fused
 from jaxbandit.engine import machine, steppers
-from jaxbandit.fused.backend import cuda, host, self_test as kernel_test
+from jaxbandit.fused import api as kernel_test, cuda, host
 
 pytestmark = pytest.mark.usefixtures("new_process")
 

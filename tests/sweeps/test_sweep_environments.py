@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sweep_support import SIZE, assert_same_cells, small_sweep, two_arms
 
 import jaxbandit as jb
-from jaxbandit.environments.base import checked_any_problem
+from jaxbandit.environments.changing import checked_any_problem
 from jaxbandit.sweeps.cells import Table
 
 UNIFORM = {"uniform": jb.Uniform()}

@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import UINT32
-from ..memory import Table
-from ..program import Program
-from ..schedule import Slot
+from .graph import UINT32
 from .instructions import SCALAR, Function, Lanes
+from .memory import Table
+from .program import Program
+from .schedule import Slot
 
 BLOCK = 16  # elements in a vector along an array, and in the padding on either side of a slot
 _SWEPT_SHARE = 32  # an array is swept if a sweep visits one in this many of its elements

@@ -16,12 +16,12 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from ..graph import Unsupported
-from ..memory import MAX_UNROLLED
-from ..program import Location, Program
 from .access import BLOCK, CACHE_LINE, UNALIGNED, Access, Layout, padded
 from .emitter import emit, emit_run
+from .graph import Unsupported
 from .instructions import SCALAR, Function, Lanes, buffer_parameters, declarations
+from .memory import MAX_UNROLLED
+from .program import Location, Program
 
 # A step with fewer operations leaves a core waiting, so two vectors run together.
 _SMALL_STEP, _SMALL_AVX512_STEP = 4000, 2500

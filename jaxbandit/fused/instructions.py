@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from ..graph import BOOL
-from ..program import Location
+from .graph import BOOL
+from .program import Location
 
 # For floats, signed integers, and unsigned integers or masks.
 _BINARY = {

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-from ..program import Program
 from .access import Layout
 from .emitter import emit_run
 from .instructions import SCALAR, Function, buffer_parameters, declarations
+from .program import Program
 
 Handle = ctypes.c_void_p
 

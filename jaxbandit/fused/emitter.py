@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import BOOL, INDEX, Graph, Loop, Value, split_constant
-from ..program import Program
-from ..schedule import Schedule, Sweep, operands_of, reachable
 from .access import BLOCK, Access, Address, Layout
+from .graph import BOOL, INDEX, Graph, Loop, Value, split_constant
 from .instructions import SCALAR, Function, Lanes
+from .program import Program
+from .schedule import Schedule, Sweep, operands_of, reachable
 
 
 def emit(access: Access, schedule: Schedule, load: Callable) -> list[str]:

@@ -1,1 +1,0 @@
-"""From a scheduled graph to LLVM IR, and from there to running code."""
