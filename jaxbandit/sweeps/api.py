@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxbandit.core.arguments import flag
 from jaxbandit.core.errors import ResultWarning, warn
-from jaxbandit.core.options import Options, lists_options
+from jaxbandit.core.options import lists_options
 from jaxbandit.engine.machine import progress_bar
 from jaxbandit.environments.changing import Problem
 from jaxbandit.simulation.api import try_first_choice
@@ -73,8 +73,6 @@ def sweep(
 
     None means an argument's default.
     """
-    for name in sorted(options.keys() - Options.fields().keys()):
-        raise TypeError(f"sweep() got an unexpected keyword argument {name!r}")
     progress = options.pop("progress", None)
     progress = progress is None or flag("progress", progress)
     given = {"horizon": horizon, "delta": delta, "budget": budget, "question": question, **options}
@@ -158,7 +156,7 @@ def single_cells(problem: Problem, policies: Mapping[str, Any], **given: Any) ->
     arguments = {name: x for name, x in given.items() if x is not None and task.takes(name)}
     for label, policy in policies.items():
         with noting(f"policy {label!r}"):
-            try_first_choice(problem, policy, {"max_rounds": Options.max_rounds} | arguments)
+            try_first_choice(problem, policy, arguments)
     with warnings.catch_warnings():
         warnings.showwarning = lambda text, *x, **y: show(f"{label}: {text}", *x, **y)
         for label, policy in policies.items():

@@ -28,6 +28,8 @@ from jaxbandit.user_code.digests import (
     trace_of,
 )
 
+# Marks, among an environment's outputs, arms whose code only the call can trace.
+_NEEDS_CALL = "needs the call"
 # Live calls come once for every observation, so a policy object keeps its traces.
 _live_traces: weakref.WeakKeyDictionary[Record, dict[tuple, Trace]] = weakref.WeakKeyDictionary()
 
@@ -109,30 +111,36 @@ def trace_of_code(code: list, arms: int, call: Callable, *arguments: Any) -> Tra
     Methods that take only arrays are traced alone, and the solver or the policy around them is not.
     Other code is traced as the call uses it.
     """
-    records, calls = [one_instance(x, arms) for x in code if isinstance(x, Record)], is_called(code)
+    records = [one_instance(x, arms) for x in code if isinstance(x, Record)]
+    calls = any(map(_needs_call, code))
     means = jax.ShapeDtypeStruct((arms,), float_dtype())
     # A call that is given no random bits, such as a solver's, draws no reward.
     key = _key() if any(map(_is_random, jax.tree.leaves(arguments))) else None
 
     def run(records: list, inputs: _Inputs, arguments: tuple) -> tuple:
-        return [_outputs(x, inputs) for x in records], call(*arguments) if calls else None
+        outputs = [_outputs(x, inputs) for x in records]
+        is_needed = calls or any(x is _NEEDS_CALL for x in jax.tree.leaves(outputs))
+        return outputs, call(*arguments) if is_needed else None
 
-    return trace_of(run, records, _Inputs(means, means, COUNT(0), key), arguments if calls else ())
+    may_call = calls or any(_role(type(x)) == "Environment" for x in code)
+    inputs = _Inputs(means, means, COUNT(0), key)
+    return trace_of(run, records, inputs, arguments if may_call else ())
 
 
 def is_called(code: list) -> bool:
     """Whether some of this `users_code` can be traced only as a call uses it."""
-    for each in code:
-        if (role := _role(kind := type(each))) not in _TRACED_ALONE:
-            return True
-        for name in _overridden(kind) - {*_TRACED_ALONE[role], "conditions"}:
-            # `Family` copies its own general methods into a subclass with a new `kl`.
-            method = getattr(kind, name)
-            if callable(method) and getattr(method, "__qualname__", "") != f"{role}.{name}":
-                return True
-        if role == "Environment" and is_called(users_code([each._outline()])):
-            return True
-    return False
+    arms = [x._outline() for x in code if _role(type(x)) == "Environment"]
+    return any(map(_needs_call, code + users_code(arms)))
+
+
+def _needs_call(code: Any) -> bool:
+    if (role := _role(kind := type(code))) not in _TRACED_ALONE:
+        return True
+    others = {n: getattr(kind, n) for n in _overridden(kind) - {*_TRACED_ALONE[role], "conditions"}}
+    # `Family` copies its own general methods into a subclass with a new `kl`.
+    return any(
+        callable(x) and getattr(x, "__qualname__", "") != f"{role}.{n}" for n, x in others.items()
+    )
 
 
 def one_instance(record: R, arms: int) -> R:
@@ -160,8 +168,8 @@ def _first_arm(family: Any) -> Any:
 
 
 def _with_their_code(arms: Any, inputs: _Inputs) -> tuple:
-    form = fingerprint(jax.tree.map(lambda _: 0, arms))
-    return arms, form, [_outputs(each, inputs) for each in users_code([arms])]
+    form, code = fingerprint(jax.tree.map(lambda _: 0, arms)), users_code([arms])
+    return arms, form, [(_outputs(x, inputs), _needs_call(x) and _NEEDS_CALL) for x in code]
 
 
 # How to call each method that is traced alone, by the name of the base class in a higher layer.

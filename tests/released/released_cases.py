@@ -147,7 +147,8 @@ def sweep(case, store):
 
 def keys(case):
     """Each policy's keys, from the description that a sweep stores before it computes anything."""
-    stop = mock.patch.dict(jb.sweep.__globals__, compute_missing=mock.Mock(side_effect=EOFError))
+    names = getattr(jb.sweep, "__wrapped__", jb.sweep).__globals__
+    stop = mock.patch.dict(names, compute_missing=mock.Mock(side_effect=EOFError))
     with tempfile.TemporaryDirectory() as store:
         with stop, contextlib.suppress(EOFError):
             sweep(case, store)

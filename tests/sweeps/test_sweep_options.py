@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sweep_support import SIZE, assert_same_cells, small_sweep, two_arms
 
 import jaxbandit as jb
-from jaxbandit.core.options import Options, option
+from jaxbandit.core.options import Options, lists_options, option
 from jaxbandit.sweeps import request
 from jaxbandit.sweeps.api import single_cells
 
@@ -32,6 +32,7 @@ def received(monkeypatch):
 
     monkeypatch.setattr(dataclasses, "fields", with_added)
     monkeypatch.setattr(request, "simulate", simulate)
+    monkeypatch.setattr(jb, "sweep", lists_options()(inspect.unwrap(jb.sweep)))  # as on import
     return found
 
 
