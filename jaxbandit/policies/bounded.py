@@ -91,10 +91,6 @@ class Potential(RandomisedPolicy):
         psi = jnp.where(psi < 0, jnp.nan, jnp.maximum(psi, np.finfo(distance.dtype).tiny))
         return jnp.where(confident, stats.means == top, smallest(psi) / psi)
 
-    def _key_revision(self) -> int:
-        """Before revision 1, rounding distorted the tiny probabilities that these allow."""
-        return int(callable(self.potential) or self.epsilon < 1e-2)
-
 
 def potential_function(potential: str | Callable, epsilon: ArrayLike) -> Callable[[Array], Array]:
     return potential if callable(potential) else lambda x: POTENTIALS[potential](x, epsilon)

@@ -50,10 +50,6 @@ class EpsilonGreedy(RandomisedPolicy):
         best = as_float(stats.means == largest(stats.means))
         return self.epsilon / setting.arms + best * ((1 - self.epsilon) / total(best))
 
-    def _key_revision(self) -> int:
-        """Before revision 1, rounding distorted probabilities this small."""
-        return int(0 < self.epsilon < 1e-3)
-
 
 class Softmax(RandomisedPolicy):
     """Draws an arm with probability proportional to exp(m / `temperature`), m being its mean.
@@ -72,10 +68,6 @@ class Softmax(RandomisedPolicy):
 
     def weights(self, setting: Setting, stats: Stats) -> Array:
         return jnp.exp((stats.means - largest(stats.means)) / self.temperature)
-
-    def _key_revision(self) -> int:
-        """Before revision 1, rounding distorted the tiny probability that a wide gap gives."""
-        return 1
 
 
 class _Waiting(NamedTuple):
