@@ -241,7 +241,7 @@ def _table(task: Task, cells: list[Row], axes: list[str]) -> str:
 
 def _planned_plot(task: Task, given: Row, axis: str | None) -> Callable[..., Any]:
     """Decided from the arguments of `sweep`, so that a refusal comes before the simulation."""
-    from jaxbandit.plots.series import MOST_SERIES  # matplotlib is slow to load
+    from jaxbandit.results.datasets import MOST_SERIES
 
     axes = given["grid"] | {n: given[n] for n in experiment.AXES if isinstance(given.get(n), list)}
     numeric = [name for name, values in axes.items() if all(map(is_number, values))]

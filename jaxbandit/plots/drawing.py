@@ -1,37 +1,83 @@
-"""What the plots share: axes, their names, literal text, legends and notes."""
+"""What the plots share: their input, their style, literal text, legends and notes.
+
+Series differ in colour, in dashes and in markers, so that they survive print in grey.
+"""
 
 import weakref
 from typing import Any, TypeVar
 
+import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 
 from jaxbandit.core.arguments import flag
+from jaxbandit.results.datasets import Series
 
 A = TypeVar("A", bound=Artist)
+Ax = Axes | None  # None for a new figure
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 ERROR_BARS = "±2 standard errors"
 
-_AXIS_NAMES = {
-    "above": "regret (reward units)",
-    "budget": "budget (pulls)",
-    "delay": "delay (rounds)",
-    "delta": "risk δ",
-    "gap": "gap Δ (reward units)",
-    "horizon": "horizon T (rounds)",
-    "time": "round",
-    "mean_regret": "mean regret (reward units)",
-    "mean_stopping_time": "mean stopping time (pulls)",
-    "simple_regret": "simple regret (reward units)",
+# Six of Okabe and Ito's colours, then four of Tol's. Black is left to reference lines.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#882255", "#999933", "#332288", "#888888"),
+)
+_USUAL_COLOURS = matplotlib.rcParamsDefault["axes.prop_cycle"].by_key()["color"]
+_IN_PLACE_OF = dict(zip(map(to_hex, _USUAL_COLOURS), COLOURS))
+
+# What a plot may draw: how to ask for it, and the headlines of the results that have it.
+_DRAWN = {
+    "regret": ("simulate or a sweep with horizon=", ["mean_regret"]),
+    "stopping times": ("identify or a sweep with delta=", ["mean_stopping_time"]),
+    "regret's tail": ("simulate or rare.regret_tail", ["mean_regret", "regret_tail"]),
+    "errors": (
+        "identify or rare.error_probability",
+        ["error_probability", "error_rate", "mean_stopping_time"],
+    ),
 }
 
 # How each label of ours is written, which a second call on the same axes must keep.
 _texts: weakref.WeakKeyDictionary[Artist, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
-def axes_or_new(ax: Axes | None) -> Axes:
+def having(what: str, whole: list[Series]) -> list[Series]:
+    origin, headlines = _DRAWN[what]
+    for got in (source.headline for source in whole):
+        if got.name not in headlines:
+            raise TypeError(f"this plot draws {what}, from {origin}, but got the {got.label}")
+    return whole
+
+
+def require_runs(whole: list[Series], *names: str) -> None:
+    for name in names:
+        if any(name not in series.data for series in whole):
+            raise ValueError(f"this plot needs each run's {name}: sweep with keep_runs=True")
+
+
+def wanted(name: str, choice: bool | None, series: list[Series]) -> bool:
+    """Whether to draw a line from theory: as asked, or by default if every series has one."""
+    return all(one.has_theory for one in series) if choice is None else flag(name, choice)
+
+
+def safe(colour: Any) -> Any:
+    """Ours in place of one of matplotlib's default colours. A user's own cycle is kept."""
+    return _IN_PLACE_OF.get(to_hex(colour), colour)
+
+
+def marker(number: int) -> str:
+    return "os^DPX*"[number % 7]
+
+
+def dashes(number: int) -> str:
+    """Series that share a colour never share these, up to the 40th."""
+    return ("-", "--", "-.", ":")[(number + number // 20) % 4]
+
+
+def axes_or_new(ax: Ax) -> Axes:
     if ax is None:
         from matplotlib import pyplot  # A caller with its own Figure needs no backend.
 
@@ -40,10 +86,6 @@ def axes_or_new(ax: Axes | None) -> Axes:
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one matplotlib Axes, got {type(ax).__name__}")
     return ax
-
-
-def axis_name(dim: str) -> str:
-    return _AXIS_NAMES.get(dim, dim)
 
 
 def text_style(math: bool) -> dict[str, Any]:
@@ -57,13 +99,12 @@ def labelled(artist: A, label: str, text: dict[str, Any] = LITERAL) -> A:
     return artist
 
 
-def show_legend(ax: Axes, title: str | None = None) -> None:
+def with_legend(ax: Axes, title: str | None) -> Axes:
     """matplotlib's own would read `$` as maths and drop labels that start with an underscore."""
     ours = [artist for artist in ax.get_children() if artist in _texts]
-    others = [handle for handle in ax.get_legend_handles_labels()[0] if handle not in ours]
-    handles = ours + others
+    handles = ours + [handle for handle in ax.get_legend_handles_labels()[0] if handle not in ours]
     if not handles:
-        return
+        return ax
     legend = ax.legend(
         handles,
         [""] * len(handles),
@@ -77,6 +118,7 @@ def show_legend(ax: Axes, title: str | None = None) -> None:
     )
     for text, handle in zip(legend.get_texts(), handles):
         text.set(text=handle.get_label(), **(_texts[handle] if handle in ours else {}))
+    return ax
 
 
 def note(ax: Axes, text: str) -> None:
@@ -84,8 +126,7 @@ def note(ax: Axes, text: str) -> None:
 
 
 def note_missing(ax: Axes, *values: np.ndarray) -> None:
-    missing = sum(np.count_nonzero(~np.isfinite(x)) for x in values)
-    if missing:
+    if missing := sum(np.count_nonzero(~np.isfinite(x)) for x in values):
         note(ax, f"{missing} not drawn: runs capped or not valid, or cells not computed")
 
 

@@ -1,90 +1,277 @@
-"""Results, estimates, sweeps and dicts of them, all read as labelled Datasets."""
+"""Results, sweeps and dicts of them, all read as labelled Datasets, for tables and plots."""
 
-from collections.abc import Mapping
+import ast
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas
 import xarray
 
+from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import is_traced
-from jaxbandit.results.quantities import FEW_COMMITMENTS, POOLED
+from jaxbandit.core.records import map_fields, numeric_fields
+from jaxbandit.environments.empirical import Empirical
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import FAMILIES
+from jaxbandit.policies.setting import as_family
+from jaxbandit.results import quantities
+from jaxbandit.results.quantities import FEW_COMMITMENTS, POOLED, QUANTITIES, Quantity, Result
+from jaxbandit.results.text import label_of
+from jaxbandit.solvers.questions import AboveThreshold, BeatsControl, BestArm, TopArms
 
-# A result, a rare event's estimate or a sweep's Dataset; or a dict of those by label.
-Results = Any
+Results = Result | xarray.Dataset | Mapping[Any, Result | xarray.Dataset]
 
-_HEADLINES = ("error_probability", "regret_tail", "mean_regret", "mean_stopping_time", "error_rate")
+MOST_SERIES = 40
+CHANGING = "the arms change, so they have no fixed means or gaps"
+_UNKNOWN = (
+    "this Dataset does not say what its arms are: pass family=, as in family=Gaussian(sigma=2)"
+)
+_QUESTIONS = {kind.__name__: kind for kind in (AboveThreshold, BeatsControl, BestArm, TopArms)}
+
+# An axis in a table or a legend, and along the side of a plot.
 _TITLES = {"delta": "δ", "batch_0": "instance"}
+_LABELS = {
+    "above": "regret (reward units)",
+    "budget": "budget (pulls)",
+    "delay": "delay (rounds)",
+    "delta": "risk δ",
+    "gap": "gap Δ (reward units)",
+    "horizon": "horizon T (rounds)",
+    "time": "round",
+}
 
 
-class Source(NamedTuple):
+class Series(NamedTuple):
+    """A result or a part of one, with its name in a table or a legend."""
+
     label: str
     data: xarray.Dataset
-    given: Any
+    headline: Quantity
+    problem: Any  # None if it is not known
+    question: Any  # None where only the Dataset can tell
+
+    @property
+    def is_done(self) -> bool:
+        """False where an unfinished sweep has none of this series' cells."""
+        return bool(np.any(self.data.coords.get("done", True)))
+
+    @property
+    def instances(self) -> int:
+        """How many were pooled."""
+        return self.data.sizes.get(POOLED, 1)
+
+    def along(self, name: str, *dims: str) -> np.ndarray:
+        """A variable, with its axes in the given order."""
+        return self.data[name].transpose(*dims).to_numpy()
+
+    def reliability(self, name: str) -> xarray.DataArray:
+        """False for an unreliable rare estimate, and for a stored error that is too small."""
+        data, reliable = self.data, xarray.ones_like(self.data[name], bool)
+        if name not in (self.headline.name, "value", "log_value"):
+            return reliable
+        return reliable & (data.get("reliable", 1) != 0) & (data.get(FEW_COMMITMENTS, 0) != 1)
+
+    def at_horizon(self) -> "Series":
+        """The last recorded round, which in a sweep over horizons is each one's own."""
+        if "time" not in (data := self.data).dims:
+            return self
+        has_own = "horizon" in data.coords and data["horizon"].isin(data["time"]).all()
+        return self._replace(data=data.sel(time=data["horizon"]) if has_own else data.isel(time=-1))
+
+    def with_axis(self, axis: str) -> "Series":
+        """Sorted along `axis`, which may be a single value or the instances' own gap."""
+        data = self.data
+        if axis == "gap" and "gap" not in data.coords and "true_means" in data:
+            data = _along_gap(data)
+        places = [str(name) for name, at in data.coords.items() if name in data.dims or not at.ndim]
+        one_of(
+            "axis", axis, [name for name in places if name not in ("arm", "run", "done", POOLED)]
+        )
+        data = data if axis in data.dims else data.expand_dims(axis)
+        return self._replace(data=data.sortby(axis) if data[axis].dtype.kind in "iuf" else data)
+
+    def split(self, keep: str = "") -> Iterator["Series"]:
+        """One series for each place on the result's axes other than `keep`."""
+        sizes = self.data[self.headline.name].sizes
+        dims = [str(dim) for dim in sizes if dim != keep]
+        if math.prod(sizes[dim] for dim in dims) > MOST_SERIES:
+            raise ValueError(
+                f"more than {MOST_SERIES} series along {', '.join(dims)} cannot be told apart: "
+                "make a batch one sample with result.pool(), or select some, as in data.sel(...) "
+                "or result.to_xarray().isel(...)"
+            )
+        for index in np.ndindex(*(sizes[dim] for dim in dims)):
+            data = _without_padding(self.data.isel(dict(zip(dims, index))))
+            names = [_place_name(data, dim, at) for dim, at in zip(dims, index) if sizes[dim] > 1]
+            if "policy" in data.coords and sizes.get("policy", 1) == 1 and not self.label:
+                names.insert(0, str(data["policy"].item()))
+            yield self._replace(label=", ".join(filter(None, [self.label, *names])), data=data)
+
+    # The rest is about the one problem of a part that was split off, or the batch that it pools.
+
+    @property
+    def tolerance(self) -> float:
+        return float(self.data.coords.get("tolerance", self.data.attrs.get("tolerance", 0)))
+
+    @property
+    def has_theory(self) -> bool:
+        if self._obstacle():
+            return False
+        return type(self.problem).kl is not Family.kl and self.data.sizes["arm"] > 1
+
+    def family(self) -> Family:
+        """Its kind of arms, with no means."""
+        if self.problem is None:
+            raise ValueError(_UNKNOWN)
+        return self._as_recorded("true_", self.problem.family)
+
+    def solved(self, solve: Callable[..., Any], what: str) -> Any:
+        """A function of its problem, and of its question and tolerance if it has any."""
+        if reason := self._obstacle():
+            raise ValueError(f"cannot draw {what}: {reason}")
+        options = {"question": self._question(), "tolerance": self.tolerance or None}
+        problem = self.family().replace(means=self._recorded("true_")["means"])
+        return solve(problem, **{name: x for name, x in options.items() if x is not None})
+
+    def constant(self, solve: Callable[..., Any], what: str) -> float:
+        """The mean of that over pooled instances; NaN for a cell that a sweep has not reached."""
+        return float(np.mean(np.asarray(self.solved(solve, what)))) if self.is_done else np.nan
+
+    def _obstacle(self) -> str | None:
+        if "true_means" not in self.data:
+            return CHANGING if self.is_done else "its cell is not computed yet"
+        is_data = Empirical.__name__ in str(self.data.attrs.get("family")).split(", ")
+        if is_data or isinstance(self.problem, Empirical):
+            return "arms that resample data belong to no family, so they have no divergence"
+        if isinstance(question := self._question(), str):
+            return f"this Dataset has only the name of its question, {question}: pass question="
+        return _UNKNOWN if self.problem is None else None
+
+    def _question(self) -> Any:
+        """The given one, or the built-in that a Dataset names. Of any other, only its text."""
+        if self.question is not None:
+            return self._as_recorded("question_", self.question)
+        data = self.data
+        text = data["question"].item() if "question" in data.coords else data.attrs.get("question")
+        name, _, arguments = (text or "").partition("(")
+        if name not in _QUESTIONS or not arguments:
+            return text
+        call: Any = ast.parse(str(text), mode="eval").body
+        options = {option.arg: ast.literal_eval(option.value) for option in call.keywords}
+        options |= self._recorded("question_")
+        return _QUESTIONS[name](*map(ast.literal_eval, call.args), **options)
+
+    def _as_recorded(self, prefix: str, record: Any) -> Any:
+        fields = self._recorded(prefix)
+        return map_fields(lambda name, given, _: fields.get(name, given), record)
+
+    def _recorded(self, prefix: str) -> dict[str, np.ndarray]:
+        """The fields of the problem or of the question, by their names."""
+        fields = self.data[[name for name in self.data if str(name).startswith(prefix)]]
+        # A sweep repeats them along a curve's axis, where they may also vary.
+        curve = [dim for dim in fields.dims if dim not in ("arm", POOLED)]
+        if any((x.max(curve) > x.min(curve)).any() for x in fields.values()):
+            raise ValueError(f"the problem varies along {curve[0]}, so it has no one reference")
+        return {str(name).removeprefix(prefix): x.max(curve).values for name, x in fields.items()}
 
 
-def sources(results: Results, *, means: bool = False) -> list[Source]:
-    """The empirical `means` can be costly."""
+def sources(
+    results: Results, family: Family | None = None, question: Any = None, means: bool = False
+) -> list[Series]:
+    """Each result as a whole. The empirical `means` can be costly."""
     is_labelled = isinstance(results, Mapping) and not isinstance(results, xarray.Dataset)
-    labelled = results if is_labelled else {"": results}
+    labelled: Any = results if is_labelled else {"": results}
     if not labelled:
         raise ValueError("results is empty, so there is nothing to show")
-    return [Source(str(label), _dataset(one, means), one) for label, one in labelled.items()]
-
-
-def headline(data: xarray.Dataset) -> str:
-    """The variable by which policies are compared. The lower it is, the better."""
-    for name in _HEADLINES:
-        if name in data and not (name == "mean_stopping_time" and "budget" in data.coords):
-            return name
-    raise TypeError(
-        "expected the result of simulate, identify or sweep, but got a Dataset with none of "
-        + ", ".join(_HEADLINES)
-    )
-
-
-def at_horizon(data: xarray.Dataset) -> xarray.Dataset:
-    """The last recorded round, which in a sweep over horizons is each one's own."""
-    if "time" not in data.dims:
-        return data
-    has_own = "horizon" in data.coords and data["horizon"].isin(data["time"]).all()
-    return data.sel(time=data["horizon"]) if has_own else data.isel(time=-1)
-
-
-def pooled_instances(data: xarray.Dataset) -> int:
-    """1 if the runs are those of one instance."""
-    return data.sizes.get(POOLED, 1)
-
-
-def reliability(data: xarray.Dataset) -> xarray.DataArray:
-    """False for a rare event's estimate that is in doubt, and for an error that is too small."""
-    values = data[headline(data)]
-    if FEW_COMMITMENTS in data:
-        return (data[FEW_COMMITMENTS] != 1).broadcast_like(values).transpose(*values.dims)
-    return data["reliable"] != 0 if "reliable" in data else xarray.ones_like(values, bool)
+    return [_source(str(label), one, family, question, means) for label, one in labelled.items()]
 
 
 def axis_title(dim: str) -> str:
     return _TITLES.get(dim, dim)
 
 
-def _dataset(result: Any, means: bool) -> xarray.Dataset:
-    if isinstance(result, xarray.Dataset):
-        data = result
-    elif not hasattr(result, "to_xarray") or not hasattr(result, "runs"):
+def axis_label(name: str, values: xarray.DataArray | None = None) -> str:
+    label = QUANTITIES[name].axis_label if name in QUANTITIES else _LABELS.get(name, name)
+    return label if values is None else values.attrs.get("long_name", label)
+
+
+def _source(label: str, given: Any, family: Family | None, question: Any, means: bool) -> Series:
+    if isinstance(given, xarray.Dataset):
+        data, problem = given, _named_family(given)
+    elif not isinstance(given, Result):
         raise TypeError(
             "results must be what simulate, identify or sweep returns, or a dict of those by "
-            f"label, got {type(result).__name__}"
+            f"label, got {type(given).__name__}"
         )
-    elif is_traced(result):
+    elif is_traced(given):
         raise TypeError("cannot show a traced result: return it from jit or vmap first")
     else:
-        data = result.to_xarray(**({"means": means} if hasattr(result, "valid") else {}))
-    name = headline(data)
-    if np.size(data[name]) == 0:
+        data, problem = given.to_xarray(means=means), given.problem
+        question = getattr(given, "question", None) if question is None else question
+    headline = _headline(data)
+    if data[headline.name].size == 0:
         raise ValueError("the selection is empty, so there is nothing to show")
-    # Under its own name, an estimate that is not reliable is NaN.
-    return data.assign({name: data["value"]}) if {"value", "reliable"} <= set(data) else data
+    if {"value", "reliable"} <= set(data):  # under its own name, an unreliable estimate is NaN
+        data = data.assign({headline.name: data["value"]})
+    return Series(label, data, headline, problem if family is None else as_family(family), question)
+
+
+def _headline(data: xarray.Dataset) -> Quantity:
+    tasks = (*quantities.RARE, quantities.AT_RISK, quantities.BUDGET)
+    for task, quantity in zip(tasks, map(quantities.headline, tasks)):
+        if quantity.name in data and not (task == quantities.AT_RISK and "budget" in data.coords):
+            return quantity
+    raise TypeError(
+        "expected the result of simulate, identify or sweep, but got a Dataset with none of "
+        + ", ".join(quantities.headline(task).name for task in tasks)
+    )
+
+
+def _named_family(data: xarray.Dataset) -> Family | None:
+    """The built-in that a Dataset names, if it holds all of its numbers."""
+    if (name := str(data.attrs.get("family")).lower()) not in FAMILIES:
+        return None
+    names = ["means", *(field for field, _, _ in numeric_fields(as_family(name)))]
+    return as_family(name) if all(f"true_{field}" in data for field in names) else None
+
+
+def _without_padding(data: xarray.Dataset) -> xarray.Dataset:
+    """A sweep pads its shorter instances with NaN. A cell not yet computed is all NaN."""
+    for by_arm in (data[name] for name in ("true_means", "mean_pulls", "pulls") if name in data):
+        exists = by_arm.notnull().any([dim for dim in by_arm.dims if dim != "arm"])
+        return data.isel(arm=exists) if exists.any() and not exists.all() else data
+    return data
+
+
+def _along_gap(data: xarray.Dataset) -> xarray.Dataset:
+    """Turns the one axis along which the two best means' gap varies into that gap."""
+    means = data["true_means"].transpose(..., "arm")
+    top_two = -np.sort(-means.to_numpy(), axis=-1)[..., :2]  # a sweep's padding, NaN, sorts last
+    gaps = means.isel(arm=0, drop=True).copy(data=np.ptp(top_two, axis=-1))
+    gaps = gaps.mean(POOLED) if POOLED in gaps.dims else gaps
+    varying = [dim for dim in gaps.dims if (gaps.max([dim]) > gaps.min([dim])).any()]
+    if not varying:
+        raise ValueError(
+            "the gap does not vary: simulate a batch, as in Gaussian([[0, -0.1], [0, -0.2]]), or "
+            "name an axis of the sweep"
+        )
+    if len(varying) > 1:
+        raise ValueError(
+            f"the gap varies along {', '.join(map(str, varying))}: keep one of them, with "
+            "result.pool(axis=...) or .isel(...)"
+        )
+    gaps = gaps.max([dim for dim in gaps.dims if dim not in varying])
+    gaps.attrs["long_name"] = "mean " * (POOLED in means.dims) + _LABELS["gap"]
+    return data.assign_coords(gap=gaps).swap_dims({varying[0]: "gap"})
+
+
+def _place_name(data: xarray.Dataset, dim: str, index: int) -> str:
+    if dim not in data.coords:
+        return f"{axis_title(dim)} {index}"
+    value = label_of(data[dim].item())
+    return value if dim in ("policy", "question") else f"{axis_title(dim)} = {value}"
 
 
 def frame_of_runs(data: xarray.Dataset) -> pandas.DataFrame:

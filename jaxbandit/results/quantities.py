@@ -1,7 +1,8 @@
-"""The quantities that results measure, each defined once.
+"""The quantities that results measure, each defined once, and `Result`, which has them.
 
-Printing, exports, tables, plots, sweeps and the command all read them from here. To add a summary,
-add a line to `QUANTITIES`. Stored sweeps use its name, and their older cells are NaN in it.
+Printing, exports, tables, plots, sweeps and the command all read results through this module. To
+add a summary, add a `Quantity` to `_DEFINITIONS`. Sweeps store it by its name, and cells that were
+stored without it are NaN in it.
 """
 
 import itertools
@@ -12,10 +13,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.records import described_fields
 from jaxbandit.results.text import POOL_ADVICE, as_html, counted, figure, with_error, with_interval
 from jaxbandit.version import __version__
+
+if TYPE_CHECKING:
+    import xarray
+
+# The dimension of a list of risks, budgets or regrets. A Dataset calls it delta, budget or above.
+LEVEL = "level"
+# The dimension of the true parameters along the instances that were pooled.
+POOLED = "pooled_instance"
+ROWS_SHOWN = 8
 
 # A task says what made a result: `simulate`, `identify` at a risk or within a budget, or one of the
 # functions of `jaxbandit.rare`.
@@ -33,13 +44,14 @@ FEW_COMMITMENTS = "few_wrong_commitments"
 ZERO_IF_ABSENT = ("reliable", FEW_LOCK_INS, FEW_COMMITMENTS, LEAST_STDERR)
 
 _STDERR, _INTERVAL = ("stderr",), ("error_low", "error_high")
+_DIAGNOSTICS: tuple[str, ...] = ("stderr", "log_value", "relative_error", "reliable")
+_DIAGNOSTICS += ("effective_runs", "tail_shape", "unfinished")
 
 
 class Quantity(NamedTuple):
     """Something that is measured on each instance, at each risk, budget or level."""
 
     name: str
-    label: str
     tasks: tuple[str, ...]  # whose results have it
     # From a result's runs: the value, a tuple of it and its errors, or None if it does not apply.
     # By default it is the result's attribute of this name.
@@ -47,11 +59,15 @@ class Quantity(NamedTuple):
     errors: tuple[str, ...] = ()  # the names of its standard error, or of its 95% interval's ends
     dim: str = ""  # "time" or "arm", if it has a value for each
     direction: int = -1  # -1 if lower is better, 1 if higher is, 0 if neither
+    samples: str = ""  # each run's variable that it is the mean of, by which tables pair the runs
+    title: str = ""  # its label, if that is not its name
+    short: str = ""  # its label among the command's columns, if that differs
     unit: str = ""
-    short: str = ""  # its label beside others, if that differs
-    # The variable with a value for each run that it is the mean of, by which tables pair runs.
-    samples: str = ""
     digits: int = 4  # to print, if it has no error
+
+    @property
+    def label(self) -> str:
+        return self.title or self.name.replace("_", " ")
 
     @property
     def has_interval(self) -> bool:
@@ -76,92 +92,59 @@ def _mean_of(name: str) -> Callable[[Any], Any]:
     return lambda out: None if (runs := getattr(out, name)) is None else out._average(runs).value
 
 
-def _fixed_arm_regret(out: Any) -> Any:
-    return None if out._last_arms is None else out.against_best_fixed_arm().mean_regret
-
-
-def _count(out: Any, runs: np.ndarray) -> np.ndarray:
-    return np.sum(runs, out._run_axis, np.int32)
+def _count_of(runs: Callable[[Any], np.ndarray]) -> Callable[[Any], np.ndarray]:
+    return lambda out: np.sum(runs(out), out._run_axis, np.int32)
 
 
 # In the order of a Dataset's variables. A task's first quantity is its headline.
 _DEFINITIONS = (
-    Quantity("error_probability", "error probability", ("error_probability",), errors=_STDERR),
-    Quantity("regret_tail", "chance of more regret", ("regret_tail",), errors=_STDERR),
+    Quantity("error_probability", ("error_probability",), errors=_STDERR),
+    Quantity("regret_tail", ("regret_tail",), errors=_STDERR, title="chance of more regret"),
     Quantity(
         "mean_regret",
-        "mean regret",
         (REGRET, "mean_regret"),
         lambda out: out._mean_regret(),
         errors=_STDERR,
         dim="time",
-        unit="reward units",
         samples="regret",
+        unit="reward units",
     ),
     Quantity(
         "mean_fixed_arm_regret",
-        "mean fixed arm regret",
         (REGRET,),
-        _fixed_arm_regret,
+        lambda out: None if out._last_arms is None else out.against_best_fixed_arm().mean_regret,
         errors=_STDERR,
         dim="time",
         short="against a fixed arm",
     ),
     Quantity(
         "mean_stopping_time",
-        "mean stopping time",
         (AT_RISK,),
         lambda out: out._average(out.stopping_time, out.stopped),
         errors=_STDERR,
-        unit="pulls",
         samples="stopping_time",
+        unit="pulls",
     ),
-    Quantity(
-        "median_stopping_time",
-        "median stopping time",
-        (AT_RISK,),
-        lambda out: out.quantiles(0.5),
-        short="median",
-    ),
-    Quantity(
-        "q95_stopping_time",
-        "95% quantile of the stopping time",
-        (AT_RISK,),
-        lambda out: out.quantiles(0.95),
-        short="95%",
-    ),
-    Quantity("stop_rate", "stop rate", (AT_RISK,), direction=1),
-    Quantity(
-        "capped_runs",
-        "capped runs",
-        (AT_RISK,),
-        lambda out: _count(out, out.valid & ~out.stopped),
-        short="capped",
-    ),
-    Quantity(
-        "error_rate",
-        "error rate",
-        SIMULATED,
-        lambda out: (out.error_rate, *out.error_interval()),
-        errors=_INTERVAL,
-    ),
-    Quantity("simple_regret", "simple regret", SIMULATED, unit="reward units", digits=3),
-    Quantity("value", "value", RARE, errors=_STDERR),
-    Quantity("stderr", "standard error", RARE, direction=0),
-    Quantity("log_value", "log value", RARE),
-    Quantity("relative_error", "relative error", RARE, direction=0),
-    Quantity("reliable", "reliable", RARE, direction=0),
-    Quantity("effective_runs", "effective runs", RARE, direction=0, digits=3),
-    Quantity("tail_shape", "tail shape", RARE, direction=0),
-    Quantity("unfinished", "unfinished", RARE),
-    Quantity("invalid_runs", "invalid runs", SIMULATED + RARE, lambda out: _count(out, ~out.valid)),
-    Quantity("mean_pulls", "mean pulls", SIMULATED, _mean_of("pulls"), dim="arm", direction=0),
-    Quantity(
-        "mean_variances", "variance", SIMULATED, _mean_of("variances"), dim="arm", direction=0
-    ),
-    Quantity(FEW_LOCK_INS, "few lock-ins", (REGRET,), lambda out: out._few_lock_ins(), direction=0),
+    Quantity("median_stopping_time", (AT_RISK,), lambda out: out.quantiles(0.5), short="median"),
+    Quantity("q95_stopping_time", (AT_RISK,), lambda out: out.quantiles(0.95), short="95%"),
+    Quantity("stop_rate", (AT_RISK,), direction=1),
+    Quantity("capped_runs", (AT_RISK,), _count_of(lambda x: x.valid & ~x.stopped), short="capped"),
+    Quantity("error_rate", SIMULATED, lambda x: (x.error_rate, *x.error_interval()), _INTERVAL),
+    Quantity("simple_regret", SIMULATED, unit="reward units", digits=3),
+    Quantity("value", RARE, errors=_STDERR),
+    *(Quantity(name, RARE, direction=0, digits=3) for name in _DIAGNOSTICS),
+    Quantity("invalid_runs", SIMULATED + RARE, _count_of(lambda out: ~out.valid)),
+    Quantity("mean_pulls", SIMULATED, _mean_of("pulls"), dim="arm", direction=0),
+    Quantity("mean_variances", SIMULATED, _mean_of("variances"), dim="arm", direction=0),
+    Quantity(FEW_LOCK_INS, (REGRET,), lambda out: out._few_lock_ins(), direction=0),
 )
 QUANTITIES = {quantity.name: quantity for quantity in _DEFINITIONS}
+
+# A result's attributes that have a value for each run, in the order of its exports.
+_CURVES = ("regret", "pulls", "means", "recommended", "valid")
+_STOPS = ("stopping_time", "stopped", "recommended", "correct", "valid", "pulls", "means", "answer")
+_TRACE = ("trace_arms", "trace_rewards", "trace_probabilities")
+RUN_NAMES = {*_CURVES, *_STOPS, *_TRACE, "variances", "observed", "run", "round", LEAST_STDERR}
 
 # What is shown after a task's headline, by a printed result and by the command.
 _PRINTED = {REGRET: ["error_rate"], AT_RISK: ["error_rate", "stop_rate"], BUDGET: ["simple_regret"]}
@@ -179,10 +162,6 @@ def headline(task: str) -> Quantity:
     return quantities_of(task)[0]
 
 
-def printed(task: str) -> list[Quantity]:
-    return [headline(task), *(QUANTITIES[name] for name in _PRINTED.get(task, ()))]
-
-
 def summary_names(task: str) -> set[str]:
     """The variables that the summary of a task's result can have."""
     return {name for each in quantities_of(task) for name in (each.name, *each.errors)}
@@ -190,25 +169,16 @@ def summary_names(task: str) -> set[str]:
 
 def columns(task: str, row: Mapping[str, Any]) -> dict[str, str]:
     """A row of a task's variables as the cells of a table, by their headings."""
-    first = headline(task)
     if task in RARE:
         text = QUANTITIES["value"].text(row)
         text = text if row["reliable"] else f"unreliable ({figure(row['value'], 1)}?)"
-        return {first.label: text, "effective runs": QUANTITIES["effective_runs"].text(row)}
+        return {headline(task).label: text, "effective runs": figure(row["effective_runs"], 3)}
     names = [name for name in ["mean_fixed_arm_regret"] if name in row] + _COLUMNS[task]
-    shown = [first, *(QUANTITIES[name] for name in names)]
-    return {quantity.heading(short=True): quantity.text(row) for quantity in shown}
+    return {quantity.heading(short=True): quantity.text(row) for quantity in _shown(task, names)}
 
 
-if TYPE_CHECKING:
-    import xarray
-
-# The dimension of a list of risks, budgets or regrets. A Dataset calls it delta, budget or above.
-LEVEL = "level"
-# The dimension of the true parameters along the instances that were pooled.
-POOLED = "pooled_instance"
-
-ROWS_SHOWN = 8
+def _shown(task: str, names: list[str]) -> list[Quantity]:
+    return [headline(task), *(QUANTITIES[name] for name in names)]
 
 
 class Variable(NamedTuple):
@@ -242,7 +212,9 @@ class Result:
             for name, values, by_arm in () if record is None else described_fields(record):
                 dims = (POOLED,) * self.pooled + ("arm",) * by_arm
                 found[f"{prefix}_{name}"] = Variable(dims, np.asarray(values))
-        return found | self._run_variables(means) if keep_runs else found
+        return (
+            found | _run_variables(self, means) if keep_runs and self.task in SIMULATED else found
+        )
 
     def to_xarray(self, *, means: bool = True) -> "xarray.Dataset":
         """A labelled copy, with the dimensions batch_0, ..., run, time, arm and the levels' name.
@@ -261,17 +233,28 @@ class Result:
         return data.assign_coords({dim: np.arange(data.sizes[dim]) for dim in numbered})
 
     def __repr__(self) -> str:
+        if not self._has_values:
+            return f"{type(self).__name__}(engine={getattr(self, 'engine', None)!r})"
         heading, rows, remarks = self._printed(lambda *numbers: " ± ".join(map(figure, numbers)))
         lines = [
-            ", ".join(f"{label} {cell}" for label, cell in row.items()) for row in rows.values()
+            f"{list(index)} " * bool(index) + ", ".join(map(" ".join, row.items()))
+            for index, row in rows.items()
         ]
-        lines = [f"{list(index)} {line}" if index else line for index, line in zip(rows, lines)]
         return "\n  ".join([heading, *lines, *remarks])
 
     def _repr_html_(self) -> str | None:
+        if not self._has_values:
+            return None
         heading, rows, remarks = self._printed(with_error)
         table = [{"": str(list(index))} | row if index else row for index, row in rows.items()]
         return as_html(table, int("" in table[0]), [heading], remarks)
+
+    @property
+    def _has_values(self) -> bool:
+        """Not under a trace, nor after `jax.tree.map` has put other things in its leaves."""
+        leaves = jax.tree.leaves(self)
+        are_arrays = all(x is self or hasattr(x, "__array__") for x in leaves)
+        return bool(leaves) and are_arrays and not is_traced(leaves)
 
     def _printed(self, with_stderr: Callable) -> tuple[str, dict[tuple, dict[str, str]], list[str]]:
         """The heading, the cells of the first rows by their index, and what to say under them."""
@@ -279,7 +262,7 @@ class Result:
         columns = {}
         for name, places in itertools.islice(final._coords().items(), 1):
             columns = {"at round": [places[-1]]} if name == "time" else {name: [places]}
-        for quantity in printed(self.task):
+        for quantity in _shown(self.task, _PRINTED.get(self.task, [])):
             found = _measured(final, quantity).values()
             numbers = [x[..., -1] if "time" in dims else x for dims, x in found]
             has_stderr = not (quantity.has_interval or is_one_run)
@@ -309,9 +292,6 @@ class Result:
         """As `Quantity.measure`. A result that keeps no runs has an attribute for each."""
         return getattr(self, quantity.name)
 
-    def _run_variables(self, means: bool) -> Summary:
-        return {}
-
     def _coords(self) -> dict[str, Any]:
         """Of its Dataset. The levels, or else the recorded rounds, come first."""
         return {}
@@ -331,9 +311,27 @@ def _measured(result: Result, quantity: Quantity) -> Summary:
     if (found := result._measure(quantity)) is None:
         return {}
     arrays = [np.asarray(x) for x in (found if isinstance(found, tuple) else [found])]
-    dims = (LEVEL, quantity.dim) if quantity.dim else (LEVEL,)
-    dims = dims[len(dims) + len(result.batch_shape) - arrays[0].ndim :]  # those that it has
+    possible = [LEVEL, quantity.dim] if quantity.dim else [LEVEL]
+    dims = tuple(possible[len(possible) + len(result.batch_shape) - arrays[0].ndim :])
     return {name: Variable(dims, x) for name, x in zip((quantity.name, *quantity.errors), arrays)}
+
+
+def _run_variables(out: Any, means: bool) -> Summary:
+    runs, found = ("run", LEVEL)[: -out._run_axis], {}
+    time = ("time",) * (out.task == REGRET)
+    for name in (*(_CURVES if time else _STOPS), "variances"):
+        if (means or name != "means") and (values := getattr(out, name)) is not None:
+            own = time if name == "regret" else ("arm",) * (values.ndim - out.valid.ndim)
+            found[name] = runs + own, values
+    for path, leaf in jax.tree.leaves_with_path(out.observed):
+        key = jax.tree_util.keystr(path, simple=True, separator="_")
+        name = f"observed_{key}" if path else "observed"
+        own = tuple(f"{name}_{axis}" for axis in range(leaf.ndim - out.valid.ndim - len(time)))
+        found[name] = runs + time + own, leaf
+    for name, values in zip(_TRACE, getattr(out, "trace", None) or ()):
+        if values is not None:
+            found[name] = ("run", "round", "arm")[: values.ndim - len(out.batch_shape)], values
+    return {name: Variable(dims, np.asarray(values)) for name, (dims, values) in found.items()}
 
 
 def asked_attributes(question: Any, tolerance: Any) -> dict[str, Any]:

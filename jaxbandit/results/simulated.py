@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -19,21 +19,13 @@ from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.steppers import Remainder, final_means
 from jaxbandit.families.base import Family, gaps
 from jaxbandit.random.streams import STREAM_VERSION
-from jaxbandit.results.estimate import (
-    Estimate,
-    at_least,
-    average,
-    quantiles,
-    rate_interval,
-    reported,
-    unseen_share,
-)
+from jaxbandit.results import estimate
+from jaxbandit.results.estimate import Estimate, at_least, unseen_share
 from jaxbandit.results.lock_ins import LockIn, Seen, least_error
 from jaxbandit.results.quantities import (
     AT_RISK,
     BUDGET,
     LEAST_STDERR,
-    LEVEL,
     REGRET,
     ROWS_SHOWN,
     Quantity,
@@ -47,7 +39,6 @@ from jaxbandit.results.text import counted
 if TYPE_CHECKING:
     import pandas
     import xarray
-
 
 _POLICY_BYTES = 512
 
@@ -105,9 +96,6 @@ class SimulatedResult(Result):
     stream_version: int = static(STREAM_VERSION)
     pooled: bool = static(False)
 
-    # Its attributes that have a value for each run, as exports list them.
-    _BY_RUN: ClassVar[tuple[str, ...]]
-
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return np.shape(self.last_arms.means)[: -1 - self.pooled]
@@ -138,8 +126,9 @@ class SimulatedResult(Result):
 
     def error_interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """Wilson's interval for `error_rate`."""
-        ends = rate_interval(self._wrong, self.valid, self._run_axis, confidence, self._instances)
-        return self._if_independent(ends[0]), self._if_independent(ends[1])
+        axis, instances = self._run_axis, self._instances
+        low, high = estimate.rate_interval(self._wrong, self.valid, axis, confidence, instances)
+        return self._if_independent(low), self._if_independent(high)
 
     def pool(self, axis: int | tuple[int, ...] | None = None) -> Self:
         """The batch's instances as one sample, or those along some of its axes.
@@ -187,21 +176,6 @@ class SimulatedResult(Result):
 
         return frame_of_runs(self.to_xarray(means=means))
 
-    def __repr__(self) -> str:
-        return (
-            super().__repr__()
-            if self._has_values
-            else f"{type(self).__name__}(engine={self.engine!r})"
-        )
-
-    def _repr_html_(self) -> str | None:
-        return super()._repr_html_() if self._has_values else None
-
-    @property
-    def _has_values(self) -> bool:
-        leaves = jax.tree.leaves(self)
-        return bool(leaves) and not is_traced(self) and all(hasattr(x, "__array__") for x in leaves)
-
     def _heading(self) -> str:
         arms = counted(self.last_arms.arms, f"{type(self.problem).__name__} arm")
         heading = f"{counted(self.runs, 'run')} on {arms}"
@@ -236,7 +210,7 @@ class SimulatedResult(Result):
         valid = self.valid if valid is None else valid
         own = samples.ndim - valid.ndim  # an axis of arms or of rounds
         valid = namespace(valid).asarray(valid).reshape(valid.shape + (1,) * own)
-        value, stderr = average(samples, valid, self._run_axis - own, self._instances)
+        value, stderr = estimate.average(samples, valid, self._run_axis - own, self._instances)
         return Estimate(value, self._if_independent(stderr))
 
     @expecting_nans()
@@ -244,7 +218,7 @@ class SimulatedResult(Result):
         if not self.pooled or self._origin is None:
             return error
         is_shared = self._origin.shares_noise()
-        return reported(namespace(error, is_shared).where(is_shared, np.nan, error))
+        return estimate.reported(namespace(error, is_shared).where(is_shared, np.nan, error))
 
     def _require_paired(self, other: Any, field: str) -> None:
         if type(other) is not type(self):
@@ -260,37 +234,19 @@ class SimulatedResult(Result):
             raise ValueError(f"cannot pair {self.runs} runs with {other.runs}")
         broadcast_named({"this batch": self.batch_shape, "the other's": other.batch_shape})
         ours, theirs = getattr(self, field), getattr(other, field)
-        if ours.shape != theirs.shape or not (
-            is_traced(ours, theirs) or np.array_equal(ours, theirs)
-        ):
+        may_agree = is_traced(ours, theirs) or np.array_equal(ours, theirs)
+        if ours.shape != theirs.shape or not may_agree:
             raise ValueError(f"cannot pair results that differ in their {field}")
 
     def _measure(self, quantity: Quantity) -> Any:
         return quantity.measure(self) if quantity.measure else super()._measure(quantity)
 
-    def _run_variables(self, means: bool) -> Summary:
-        runs, found = ("run", LEVEL)[: -self._run_axis], {}
-        time = ("time",) * (self.task == REGRET)
-        for name in self._BY_RUN:
-            if (means or name != "means") and (values := getattr(self, name)) is not None:
-                own = time if name == "regret" else ("arm",) * (values.ndim - self.valid.ndim)
-                found[name] = Variable(runs + own, np.asarray(values))
-        for path, leaf in jax.tree.leaves_with_path(self.observed):
-            name = "observed" + "_" * bool(path)
-            name += jax.tree_util.keystr(path, simple=True, separator="_")
-            own = tuple(f"{name}_{axis}" for axis in range(leaf.ndim - self.valid.ndim - len(time)))
-            found[name] = Variable(runs + time + own, np.asarray(leaf))
-        return found
-
     def _coords(self) -> dict[str, Any]:
         return {} if self.names is None else {"arm_name": ("arm", np.array(self.names, object))}
 
     def _attributes(self) -> dict[str, Any]:
-        found = super()._attributes() | {
-            "engine": self.engine,
-            "stream_version": self.stream_version,
-        }
-        return found | (self._origin.attributes() if self._origin else {})
+        ran = {"engine": self.engine, "stream_version": self.stream_version}
+        return super()._attributes() | ran | (self._origin.attributes() if self._origin else {})
 
 
 @jax.tree_util.register_dataclass
@@ -316,11 +272,7 @@ class RegretResult(SimulatedResult):
     _fixed_arm_regret: Array | None = None
     _lock_in: LockIn | None = None
 
-    _BY_RUN = ("regret", "pulls", "means", "recommended", "valid", "variances")
-
-    @property
-    def task(self) -> str:
-        return REGRET
+    task = REGRET
 
     @property
     def means(self) -> AnyArray:
@@ -361,7 +313,8 @@ class RegretResult(SimulatedResult):
 
     def quantiles(self, levels: Any = (0.05, 0.5, 0.95)) -> Array:
         """Quantiles of regret over runs: [*batch, Q, P], or [*batch, P] for one level."""
-        return quantiles(self.regret, namespace(self).asarray(self.valid)[..., None], levels, -2)
+        valid = namespace(self.valid).asarray(self.valid)[..., None]
+        return estimate.quantiles(self.regret, valid, levels, -2)
 
     def difference(self, other: "RegretResult") -> Estimate:
         """This mean regret minus the other's, paired run by run: [*batch, P]."""
@@ -377,41 +330,36 @@ class RegretResult(SimulatedResult):
         return namespace(self.times).asarray(self.times).reshape(-1, self.times.shape[-1])[0]
 
     def _at_horizon(self) -> Self:
-        return dataclasses.replace(
-            self, times=self._times[-1:], regret=np.asarray(self.regret)[..., -1:]
-        )
+        final = np.asarray(self.regret)[..., -1:]
+        return dataclasses.replace(self, times=self._times[-1:], regret=final)
 
     def _mean_regret(self) -> Estimate:
         found = self._average(self.regret)
         return at_least(found, self._least_error(found.value))
 
     def _least_error(self, mean: AnyArray) -> AnyArray:
-        if self._lock_in is None:
+        if (way := self._lock_in) is None:
             return np.zeros(mean.shape, mean.dtype)
-        seen, arms = Seen(mean, self.error_rate, self.simple_regret), self.last_arms
-        return least_error(
-            self._lock_in, arms, self._times, seen, self.runs, self.pooled, self._gaps
-        )
+        seen, times = Seen(mean, self.error_rate, self.simple_regret), self._times
+        return least_error(way, self.last_arms, times, seen, self.runs, self.pooled, self._gaps)
 
     def _few_lock_ins(self) -> np.ndarray | None:
         """Where unseen lock-ins set the final standard error; None if that is nowhere."""
+        if self._lock_in is None:
+            return None
         final = self._at_horizon()
         mean, stderr = final._average(final.regret)
-        few = (final._least_error(mean) > np.asarray(stderr))[..., 0]
+        few = np.greater(final._least_error(mean), stderr)[..., 0]
         return few if few.any() else None
 
-    def _run_variables(self, means: bool) -> Summary:
-        found = super()._run_variables(means)
-        if self._lock_in is not None and np.any(least := self._least_error(self.mean_regret)):
+    def variables(self, keep_runs: bool = False, means: bool = True) -> Summary:
+        found = super().variables(keep_runs, means)
+        if keep_runs and np.any(least := self._least_error(found["mean_regret"].values)):
             found[LEAST_STDERR] = Variable(("time",), np.asarray(least))
-        for name, values in zip(Trace._fields, self.trace or ()):
-            if values is not None:
-                dims = ("run", "round", "arm")[: values.ndim - len(self.batch_shape)]
-                found[f"trace_{name}"] = Variable(dims, np.asarray(values))
         return found
 
     def _coords(self) -> dict[str, Any]:
-        rounds = {} if self.trace is None else {"round": np.arange(1, self._times[-1] + 1)}
+        rounds = {} if self.trace is None else {"round": np.arange(int(self._times[-1])) + 1}
         return {"time": self._times} | rounds | super()._coords()
 
 
@@ -440,11 +388,6 @@ class IdentificationResult(SimulatedResult):
     stopped: Array
     correct: Array
     _answer: Array | None = None  # None where it is the recommended arm
-
-    _BY_RUN = (
-        *("stopping_time", "stopped", "recommended", "correct", "valid"),
-        *("pulls", "means", "answer", "variances"),
-    )
 
     @property
     def task(self) -> str:
@@ -479,7 +422,7 @@ class IdentificationResult(SimulatedResult):
         """Quantiles of the stopping time, in place of the run axis. NaN past a capped run."""
         xp = namespace(self)
         times = xp.where(xp.asarray(self.stopped), xp.asarray(self.stopping_time), np.inf)
-        return quantiles(times, self.valid, levels, self._run_axis)
+        return estimate.quantiles(times, self.valid, levels, self._run_axis)
 
     def difference(self, other: "IdentificationResult") -> Estimate:
         """This mean stopping time minus the other's, paired run by run: [*batch].
@@ -516,11 +459,6 @@ class IdentificationResult(SimulatedResult):
 
     def _attributes(self) -> dict[str, Any]:
         return super()._attributes() | asked_attributes(self.question, self.tolerance)
-
-
-# The names that each run's values can take in a Dataset.
-RUN_NAMES = {*RegretResult._BY_RUN, *IdentificationResult._BY_RUN, "observed", LEAST_STDERR}
-RUN_NAMES |= {"run", "round", *(f"trace_{name}" for name in Trace._fields)}
 
 
 def played_stats(result: RegretResult) -> tuple[Array, Array]:

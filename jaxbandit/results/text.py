@@ -65,31 +65,14 @@ Rows = Sequence[Mapping[str, str]]
 
 # pdfLaTeX knows none of these outside formulas.
 _FORMULAS = {
-    **{
-        letter: "\\" + case(unicodedata.name(letter).split()[-1])
-        for case, letters in [(str.lower, "αβγδζηθικμνξπρστυφχψω"), (str.title, "ΓΔΘΞΠΣΦΨΩ")]
-        for letter in letters
-    },
-    "µ": r"\mu",
-    "λ": r"\lambda",
-    "Λ": r"\Lambda",
-    "ε": r"\varepsilon",
-    "ϵ": r"\epsilon",
-    "ϕ": r"\phi",
-    "ϑ": r"\vartheta",
-    "ς": r"\varsigma",
-    "ℓ": r"\ell",
-    "′": "'",
-    "−": "-",
-    "±": r"\pm",
-    "√": r"\surd",
-    "∞": r"\infty",
-    "≤": r"\le",
-    "≥": r"\ge",
-    "≈": r"\approx",
-    "≠": r"\ne",
-    "∝": r"\propto",
+    letter: "\\" + case(unicodedata.name(letter).split()[-1])
+    for case, letters in [(str.lower, "αβγδζηθικμνξπρστυφχψω"), (str.title, "ΓΔΘΞΠΣΦΨΩ")]
+    for letter in letters
 }
+_FORMULAS |= {"µ": r"\mu", "λ": r"\lambda", "Λ": r"\Lambda", "ε": r"\varepsilon", "ϵ": r"\epsilon"}
+_FORMULAS |= {"ϕ": r"\phi", "ϑ": r"\vartheta", "ς": r"\varsigma", "ℓ": r"\ell"}
+_FORMULAS |= {"′": "'", "−": "-", "±": r"\pm", "√": r"\surd", "∞": r"\infty"}
+_FORMULAS |= {"≤": r"\le", "≥": r"\ge", "≈": r"\approx", "≠": r"\ne", "∝": r"\propto"}
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[*"},  # which `\\` would take as its own

@@ -1,8 +1,4 @@
-"""Whether the rewards of a user's family average the means that it declares.
-
-Adaptive sampling biases each run's empirical mean, but not the sum of (reward − mean) over all
-pulls (Wald's identity), so that sum is what is tested.
-"""
+"""What may make a result mislead, before a simulation and after it. All of it runs on the host."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,29 +7,44 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxbandit.core.arrays import is_traced
+from jaxbandit.core.arrays import AnyArray, is_traced
 from jaxbandit.core.errors import ResultWarning, expecting_nans, warn
 from jaxbandit.core.records import is_built_in
 from jaxbandit.families.base import Family, per_instance
-from jaxbandit.families.builtin import FAMILIES, Gaussian, UnknownVariance
+from jaxbandit.families.builtin import FAMILIES, Gaussian
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.results.estimate import proportion_interval
 from jaxbandit.results.lock_ins import constant_arms
-from jaxbandit.results.simulated import IdentificationResult
+from jaxbandit.results.quantities import AT_RISK
+from jaxbandit.results.simulated import SimulatedResult
 from jaxbandit.solvers.questions import Game, Question, asks_best_arm, has_ties
 from jaxbandit.user_code.compiled import jit
 
+_FALSE_ALARMS = 1e-6  # in a call
+# A heavy tail hides from the standard error, but not by this many times the wildest run,
+# once this many rewards are in.
+_WILDEST_RUNS, _ENOUGH_REWARDS = 50, 300
 
-def warn_of_result(result: Any, independent: bool = False) -> None:
-    for doubt in result_warnings(result, independent):
-        warn(doubt)
+
+def warn_of_result(result: SimulatedResult, independent: bool = False) -> None:
+    for warning in result_warnings(result, independent):
+        warn(warning)
+
+
+def warn_of_ties(problem: Family, question: Question | None, max_rounds: int) -> None:
+    for warning in tie_warnings(problem, question, max_rounds):
+        warn(warning)
+
+
+def warn_of_invalid_runs(valid: AnyArray) -> None:
+    for warning in _invalid_runs(valid):
+        warn(warning)
 
 
 def require_varying_arms(problem: Family, strategy: Any) -> None:
     """Equal rewards show no variance, so a rule that must learn it would never stop."""
-    if not isinstance(strategy.family, UnknownVariance) or is_traced(problem):
+    if not (strategy.family and strategy.family.variance_is_unknown) or is_traced(problem):
         return
     if isinstance(strategy._stopping_rule(), ThresholdRule):
         for *instance, arm in np.argwhere(constant_arms(problem)).tolist():
@@ -44,26 +55,28 @@ def require_varying_arms(problem: Family, strategy: Any) -> None:
             )
 
 
-def warn_of_ties(problem: Family, question: Question | None, max_rounds: int) -> None:
+def tie_warnings(problem: Family, question: Any, max_rounds: int) -> Iterator[ResultWarning]:
     """Before a search with no tolerance, which may then take very long."""
     if is_traced(problem, question):
         return
     if question is None or asks_best_arm(question):
         best = problem.means == problem.means.max(axis=-1, keepdims=True)
-        tie = "the best arms tie" if np.any(best.sum(axis=-1) > 1) else None
+        ties, which = best.sum(axis=-1) > 1, "the best arms"
     else:
-        name = type(question).__name__
-        tie = f"means that {name} must part tie" if np.any(_ties(Game(problem, question))) else None
-    if tie:
-        message = (
-            f"{tie}, so most runs will go on to max_rounds={max_rounds}: give a tolerance to let "
-            "them stop"
+        ties, which = (
+            _ties(Game(problem, question)),
+            f"means that {type(question).__name__} must part",
         )
-        warn(ResultWarning(message, "ties"))
+    if np.any(ties):
+        yield ResultWarning(
+            f"{which} tie, so most runs will go on to max_rounds={max_rounds}: give a tolerance to "
+            "let them stop",
+            "ties",
+        )
 
 
 @jit
-def _ties(games: Game) -> Array:
+def _ties(games: Game) -> jax.Array:
     return per_instance(lambda game: has_ties(game.question, game.problem.means), games)
 
 
@@ -72,37 +85,37 @@ def result_warnings(result: Any, independent: bool = False) -> Iterator[ResultWa
     if is_traced(result):
         return
     result = jax.device_get(result)
-    yield from invalid_runs(result.valid)
-    if isinstance(result, IdentificationResult):
-        # From here on the risks or budgets come first, as one more batch axis.
-        def by_run(x: np.ndarray) -> np.ndarray:
-            axis = len(result.batch_shape) + 1
-            return np.moveaxis(x, axis, 0) if result.valid.ndim > axis else x[None]
 
-        pulls, means, valid = map(by_run, (result.pulls, result.means, result.valid))
-        if result.delta is not None:
-            yield from _capped_runs(result)
-            wrong = by_run(result._wrong)
-            yield from _excess_errors(wrong, result.delta.reshape(-1), independent)
-    else:
-        pulls, means, valid = result.pulls, result._means, result.valid
+    def levels_first(x: np.ndarray) -> np.ndarray:
+        """The risks or budgets as one more batch axis."""
+        return x[None] if result._run_axis == -1 else np.moveaxis(x, len(result.batch_shape) + 1, 0)
+
+    yield from _invalid_runs(result.valid)
+    if result.task == AT_RISK:
+        if (capped := result.valid & ~result.stopped).any():
+            yield ResultWarning(
+                f"{np.count_nonzero(capped)} of {capped.size} runs reached max_rounds="
+                f"{result.stopping_time.max()} without stopping, so their instances' mean stopping "
+                "times are NaN: raise max_rounds, or give a tolerance",
+                "capped",
+            )
+        yield from _excess_errors(levels_first(result._wrong), result.delta.ravel(), independent)
     if isinstance(result.problem, Family) and not is_built_in(result.problem):
-        pulls = pulls if valid.all() else pulls * valid[..., None]
-        yield from contradicted_means(result.problem, pulls, means)
+        pulls = result.pulls if result.valid.all() else result.pulls * result.valid[..., None]
+        yield from contradicted_means(result.problem, *map(levels_first, (pulls, result.means)))
 
 
-def _capped_runs(result: IdentificationResult) -> Iterator[ResultWarning]:
-    capped = result.valid & ~result.stopped
-    if capped.any():
+def _invalid_runs(valid: AnyArray) -> Iterator[ResultWarning]:
+    if not is_traced(valid) and not np.all(valid):
         yield ResultWarning(
-            f"{np.count_nonzero(capped)} of {capped.size} runs reached max_rounds="
-            f"{result.stopping_time.max()} without stopping, so their instances' mean stopping "
-            "times are NaN: raise max_rounds, or give a tolerance",
-            "capped",
+            f"{np.size(valid) - np.count_nonzero(valid)} of {np.size(valid)} runs are not valid (a "
+            "NaN index or reward, an arm out of range, or means that leave their range), so "
+            "their instances' means are NaN",
+            "invalid",
         )
 
 
-def _excess_errors(wrong: Array, risks: Array, independent: bool) -> Iterator[ResultWarning]:
+def _excess_errors(wrong: Any, risks: Any, independent: bool) -> Iterator[ResultWarning]:
     """`wrong` is [D, *batch, runs]."""
     errors = wrong.reshape(len(risks), -1, wrong.shape[-1]).sum(axis=-1)
     samples = [(errors, wrong.shape[-1])]
@@ -129,14 +142,12 @@ def _excess_errors(wrong: Array, risks: Array, independent: bool) -> Iterator[Re
             return
 
 
-_FALSE_ALARMS = 1e-6  # in a call
-# A heavy tail hides from the standard error, but not by this many times the wildest run,
-# once this many rewards are in.
-_WILDEST_RUNS, _ENOUGH_REWARDS = 50, 300
+def contradicted_means(problem: Any, pulls: Any, means: Any) -> Iterator[ResultWarning]:
+    """Whether the rewards of a user's family average the means that it declares.
 
-
-def contradicted_means(problem: Family, pulls: Array, means: Array) -> Iterator[ResultWarning]:
-    """`pulls` and `means` are [..., runs, K]."""
+    `pulls` and `means` are [..., runs, K]. Adaptive sampling biases each run's empirical mean, but
+    not the sum of (reward − mean) over all pulls (Wald's identity), so that sum is what is tested.
+    """
     pulls, declared = pulls.astype(float), problem.means.astype(float)
     means, count = np.where(pulls > 0, means, 0), pulls.sum(axis=-2)
     with np.errstate(all="ignore"):
@@ -160,7 +171,7 @@ def contradicted_means(problem: Family, pulls: Array, means: Array) -> Iterator[
         unseen = np.where(pooled == 0, np.inf, np.maximum(abs(pooled), abs(declared)))
         wildest = np.where(wildest > 0, wildest, unseen)
         found = (errors > -stdtrit(runs - 1, level)) & (drift > _WILDEST_RUNS * wildest)
-        if (variances := declared_variances(problem)) is None:
+        if (variances := _declared_variances(problem)) is None:
             found &= count >= _ENOUGH_REWARDS
         else:
             promised = drift / np.sqrt(count * variances)
@@ -181,37 +192,13 @@ def contradicted_means(problem: Family, pulls: Array, means: Array) -> Iterator[
         )
 
 
-def declared_variances(problem: Family) -> np.ndarray | None:
+def _declared_variances(problem: Any) -> AnyArray | None:
     """[*batch, K], or a bound on them from the family's scale."""
     if type(problem) in FAMILIES.values():  # in NumPy, so that nothing compiles
-        return (
-            problem.sigma**2 if isinstance(problem, Gaussian) else problem.variance(problem.means)
-        )
-    for variances in (_variances, _squared_scales):
+        return problem.sigma**2 if type(problem) is Gaussian else problem.variance(problem.means)
+    for variance in (lambda one: one.variance(one.means), lambda one: one.scale**2):
         # Neither need be defined, and a check must not lose a finished result.
         with contextlib.suppress(Exception), expecting_nans():
-            return np.asarray(per_instance(variances, problem), float)
+            by_arm = per_instance(lambda one: variance(one) * jnp.ones(one.arms), problem)  # noqa: B023
+            return np.asarray(by_arm, float)
     return None
-
-
-def _variances(instance: Family) -> Array:
-    return jnp.broadcast_to(instance.variance(instance.means), instance.means.shape)
-
-
-def _squared_scales(instance: Any) -> Array:
-    return jnp.broadcast_to(instance.scale**2, instance.means.shape)
-
-
-def warn_of_invalid_runs(valid: Array) -> None:
-    for warning in invalid_runs(valid):
-        warn(warning)
-
-
-def invalid_runs(valid: Array) -> Iterator[ResultWarning]:
-    if not is_traced(valid) and not np.all(valid):
-        yield ResultWarning(
-            f"{np.size(valid) - np.count_nonzero(valid)} of {np.size(valid)} runs are not valid (a "
-            "NaN index or reward, an arm out of range, or means that leave their range), so "
-            "their instances' means are NaN",
-            "invalid",
-        )

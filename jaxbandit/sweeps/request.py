@@ -20,8 +20,7 @@ from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.plan import ENGINES
 from jaxbandit.families.base import Family
 from jaxbandit.random.streams import seed_key
-from jaxbandit.results.quantities import summary_names
-from jaxbandit.results.simulated import RUN_NAMES
+from jaxbandit.results.quantities import RUN_NAMES, summary_names
 from jaxbandit.simulation.api import identify, recorded_rounds, simulate
 from jaxbandit.solvers.questions import BestArm, Question
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxbandit as jb
-from jaxbandit.plots import style
+from jaxbandit.plots import drawing as style
 
 PROBLEM = jb.Bernoulli([0.6, 0.5, 0.45, 0.35])
 RISKS = [1e-1, 1e-2, 1e-4, 1e-8, 1e-12, 1e-16, 1e-20, 1e-25, 1e-30]

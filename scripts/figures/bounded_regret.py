@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import jaxbandit as jb
 from jaxbandit import theory
-from jaxbandit.plots import style
+from jaxbandit.plots import drawing as style
 
 GAP = 0.5
 PROBLEM = theory.two_gaussians(GAP)

@@ -12,7 +12,7 @@ import xarray
 from matplotlib.figure import Figure
 from PIL import Image
 
-from jaxbandit.plots.style import COLOURS
+from jaxbandit.plots.drawing import COLOURS
 
 Data = dict[str, xarray.Dataset]
 

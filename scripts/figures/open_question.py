@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxbandit as jb
-from jaxbandit.plots.style import COLOURS
+from jaxbandit.plots.drawing import COLOURS
 
 FAMILIES = {"Gaussian": jb.Gaussian, "Bernoulli": jb.Bernoulli}
 # The means stay in a box, and the best stays apart: ρ is not defined at a tie.

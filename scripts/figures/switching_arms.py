@@ -6,7 +6,7 @@ from figure_script import Data, by_policy, main, panels
 from matplotlib.figure import Figure
 
 import jaxbandit as jb
-from jaxbandit.plots import style
+from jaxbandit.plots import drawing as style
 
 MEANS = np.array([[0.5, 0.3, 0.4], [0.5, 0.3, 0.8], [0.5, 0.3, 0.2]])
 STARTS, HORIZON = [0, 600, 1200], 2000
