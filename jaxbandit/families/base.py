@@ -236,8 +236,8 @@ class Assumption(Family):
         )
 
 
-def one_arm(family: F, arm: Any) -> F:
-    return map_fields(lambda _, x, by_arm: at_arm(x, arm) if by_arm and np.ndim(x) else x, family)
+def one_arm(family: F, arm: Any, take: Callable = at_arm) -> F:
+    return map_fields(lambda _, x, by_arm: take(x, arm) if by_arm and np.ndim(x) else x, family)
 
 
 def gaps(problem: Family) -> Array:

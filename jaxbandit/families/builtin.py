@@ -13,18 +13,8 @@ from jax import Array
 from jaxbandit.core.arguments import Condition, finite
 from jaxbandit.core.arrays import as_float, is_traced, largest, total
 from jaxbandit.core.records import per_arm, with_fields
+from jaxbandit.families import divergences
 from jaxbandit.families.base import Assumption, Family, is_narrow
-from jaxbandit.families.divergences import (
-    TINY,
-    at_least,
-    bernoulli_distance,
-    bernoulli_kl,
-    exponential_kl,
-    log_ratio_root,
-    moved,
-    poisson_kl,
-    upper_bound_scores,
-)
 from jaxbandit.random import samplers
 
 # Nearer than this to 0 or 1, Beta draws are compared by their odds.
@@ -76,7 +66,7 @@ class Bernoulli(Family):
         return samplers.bernoulli(key, self.means)
 
     def kl(self, p: Array, q: Array) -> Array:
-        return bernoulli_kl(p, q)
+        return divergences.bernoulli_kl(p, q)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
@@ -86,15 +76,14 @@ class Bernoulli(Family):
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         near, far = (mean, 1 - mean) if upper else (1 - mean, mean)
-        y = bernoulli_distance(near, far, level)
+        y = divergences.bernoulli_distance(near, far, level)
         return mean - far * jnp.expm1(-y) if upper else mean * jnp.exp(-y)
 
     def upper_scores(self, means: Array, levels: Array) -> Array:
-        return upper_bound_scores(means, levels)
+        return divergences.upper_bound_scores(means, levels)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
-        ones = poisson_kl(mean, moved(mean, step), step)
-        return ones + poisson_kl(1 - mean, moved(1 - mean, -step), -step)
+        return Poisson()._kl_step(mean, step) + Poisson()._kl_step(1 - mean, -step)
 
 
 class Gaussian(Family):
@@ -179,7 +168,8 @@ class Gaussian(Family):
         return with_fields(super().family, _lacks_sigma=is_nominal)
 
     def replace(self, **changes: Any) -> Self:
-        return self if self.means is None and not changes else super().replace(**changes)
+        keeps_mark = self._lacks_sigma and self.means is None and not changes
+        return self if keeps_mark else super().replace(**changes)
 
     def _convert_fields(self) -> None:
         is_left_out = type(self) is Gaussian and self.sigma is _DEFAULT_SIGMA
@@ -194,19 +184,19 @@ class Gaussian(Family):
         return leaves, (names, rest + mark)
 
 
-def _refuse_sigma(family: Family) -> NoReturn:
-    raise ValueError(
-        "this decision needs the rewards' standard deviation, and Gaussian() does not state it: "
-        "give it, as in Gaussian(sigma=30), or give their range with Bounded(low, high), or learn "
-        "it with UnknownVariance()"
-    )
-
-
 class GaussianWithoutSigma(Gaussian):
     """What `Gaussian()` says of data. It serves any decision that does not read σ."""
 
-    sigma: ClassVar[Any] = property(_refuse_sigma)  # type: ignore[misc]
+    sigma: ClassVar[Any]  # type: ignore[misc]
     conditions = Family.conditions
+
+    @property  # type: ignore[no-redef]
+    def sigma(self) -> NoReturn:
+        raise ValueError(
+            "this decision needs the rewards' standard deviation, and Gaussian() does not state "
+            "it: give it, as in Gaussian(sigma=30), or give their range with Bounded(low, high), "
+            "or learn it with UnknownVariance()"
+        )
 
 
 class Poisson(Family):
@@ -225,7 +215,7 @@ class Poisson(Family):
         return samplers.poisson(key, self.means)
 
     def kl(self, p: Array, q: Array) -> Array:
-        return poisson_kl(p, q, q - p)
+        return divergences.poisson_kl(p, q, q - p)
 
     def variance(self, mean: Array) -> Array:
         return mean
@@ -238,11 +228,13 @@ class Poisson(Family):
         )
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
-        s = log_ratio_root(jnp.clip(level / at_least(mean, TINY), TINY**2, 1e30), upper)
+        tiny = divergences.TINY
+        relative = jnp.clip(level / divergences.at_least(mean, tiny), tiny**2, 1e30)
+        s = divergences.log_ratio_root(relative, upper)
         return mean + level + mean * s if upper else mean * jnp.exp(s)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
-        return poisson_kl(mean, moved(mean, step), step)
+        return divergences.poisson_kl(mean, divergences.moved(mean, step), step)
 
     @property
     def _noise(self) -> Array:
@@ -265,7 +257,7 @@ class Exponential(Family):
         return self.means * samplers.exponential(key)
 
     def kl(self, p: Array, q: Array) -> Array:
-        return exponential_kl(p, q, q - p)
+        return divergences.exponential_kl(p, q, q - p)
 
     def variance(self, mean: Array) -> Array:
         return mean**2
@@ -285,10 +277,10 @@ class Exponential(Family):
         )
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
-        return mean * jnp.exp(-log_ratio_root(jnp.minimum(level, 1e30), not upper))
+        return mean * jnp.exp(-divergences.log_ratio_root(jnp.minimum(level, 1e30), not upper))
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
-        return exponential_kl(mean, moved(mean, step), step)
+        return divergences.exponential_kl(mean, divergences.moved(mean, step), step)
 
     @property
     def _noise(self) -> Array:
@@ -327,7 +319,7 @@ class Bounded(Assumption):
         return (self.high - self.low) / 2
 
     def kl(self, p: Array, q: Array) -> Array:
-        return bernoulli_kl(self._to_unit(p), self._to_unit(q))
+        return divergences.bernoulli_kl(self._to_unit(p), self._to_unit(q))
 
     def variance(self, mean: Array) -> Array:
         """The largest that an arm of this mean can have."""
@@ -343,7 +335,7 @@ class Bounded(Assumption):
         return self._from_unit(Bernoulli().invert_kl(self._to_unit(mean), level, upper))
 
     def upper_scores(self, means: Array, levels: Array) -> Array:
-        return upper_bound_scores(self._to_unit(means), levels)
+        return divergences.upper_bound_scores(self._to_unit(means), levels)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
         return Bernoulli()._kl_step(self._to_unit(mean), step / (self.high - self.low))

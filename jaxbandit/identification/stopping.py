@@ -206,13 +206,14 @@ class ThresholdRule(StoppingRule):
         """Where the weakest of these pairs stands."""
         statistics, thresholds = self._compared(setting, stats, delta, pairs)
         statistics = jnp.where(some(unmeasured(setting, stats)), 0, statistics)
-        statistics, thresholds = _listed(pairs, statistics, thresholds)
+        statistics, thresholds = pairs.listed(statistics, jnp.inf), pairs.listed(thresholds, 0)
         weakest = first_best(thresholds - statistics)
         arms = (arm[0] for arm in pairs.at(weakest).arms())
         return Margin(at_arm(statistics, weakest), at_arm(thresholds, weakest), *arms)
 
     def _all_pass(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> Array:
-        statistics, thresholds = _listed(pairs, *self._compared(setting, stats, delta, pairs))
+        statistics, thresholds = self._compared(setting, stats, delta, pairs)
+        statistics, thresholds = pairs.listed(statistics, jnp.inf), pairs.listed(thresholds, 0)
         if len(statistics) <= FEW_ARMS:
             # A pair that always passes. XLA vectorises the costs only if they end in a pad.
             statistics = jnp.pad(statistics, (0, 1), constant_values=1)
@@ -238,12 +239,6 @@ class ThresholdRule(StoppingRule):
         return self.threshold is None and setting.family.variance_is_unknown
 
 
-def _listed(pairs: Pairs, statistics: Array, thresholds: Array) -> tuple[Array, Array]:
-    """Both as flat lists, in which padding passes."""
-    statistics = pairs.listed(pairs.padded(statistics, jnp.inf))
-    return statistics, pairs.listed(pairs.padded(as_float(thresholds), 0))
-
-
 class LikelihoodStopping(ThresholdRule):
     """Stops once the likelihood ratio Z(t) exceeds β(t, δ), which `threshold` names.
 
@@ -260,13 +255,12 @@ class LikelihoodStopping(ThresholdRule):
     def __call__(self, setting: Setting, stats: Stats, delta: Array) -> Array:
         pairs = empirical_claims(setting, stats)
         all_pass = functools.partial(self._all_pass, setting, stats, delta, pairs)
-        is_dear = math.prod(pairs.shape) >= _FEWEST_TO_SCREEN
+        has_many = math.prod(pairs.shape) >= _FEWEST_TO_SCREEN
         # Only a fused kernel can jump over work. XLA would pay for both the test and the work.
-        if not (is_dear and in_kernel.value) or self._uses_t_test(setting):
+        if not (has_many and in_kernel.value) or self._uses_t_test(setting):
             return all_pass()
         # Until near the end, the closest pair shows that the run goes on.
-        gaps = pairs.listed(pairs.padded(pairs.leads(stats.means), jnp.inf))
-        closest = pairs.at(first_best(-gaps))
+        closest = pairs.at(first_best(-pairs.listed(pairs.leads(stats.means), jnp.inf)))
         statistic, threshold = self._compared(setting, stats, delta, closest)
         fails = closest.padded(statistic, jnp.inf) < _SAFETY * threshold
         may_pass = ~some(unmeasured(setting, stats)) & ~fails
@@ -286,9 +280,9 @@ class LikelihoodStopping(ThresholdRule):
             return costs, pairs.by_kind(
                 lambda: beta(pairs.arm, pairs.other), lambda: beta(pairs.arm)
             )
-        if jnp.size(value := beta()) == 1:
+        if jnp.size(value := as_float(beta())) == 1:
             return costs, jnp.reshape(value, ())
-        own, other = pairs.sides(jnp.asarray(value), -jnp.inf)
+        own, other = pairs.sides(value, -jnp.inf)
         return costs, other if asks_best_arm(setting.question) else jnp.maximum(own, other)
 
 
@@ -337,12 +331,18 @@ def mixture_calibration(x: Array) -> Array:
 
 def gaussian_calibration(x: Array) -> Array:
     """Their C_G(x), the least (g(λ) + x)/λ. Any λ is valid, so a grid of them is safe."""
+    slopes, heights = map(as_float, _gaussian_lines())
+    return smallest(slopes * x + heights)
+
+
+@functools.cache
+def _gaussian_lines() -> tuple[np.ndarray, np.ndarray]:
     rate = 1 - np.geomspace(0.3, 1e-3, 32)
     # ζ(2λ), with an integral that bounds its tail from above. SciPy's is slow to import.
     terms = np.arange(1.0, 1000)[:, None] ** (-2 * rate)
     zeta = terms.sum(axis=0) + (len(terms) + 0.5) ** (1 - 2 * rate) / (2 * rate - 1)
     g = 2 * rate * (1 - np.log(4 * rate)) + np.log(zeta) - np.log1p(-rate) / 2
-    return smallest(as_float(1 / rate) * x + as_float(g / rate))
+    return 1 / rate, g / rate
 
 
 def _student_radii(stats: Stats, delta: Array) -> Array:

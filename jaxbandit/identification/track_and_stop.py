@@ -19,6 +19,7 @@ from jaxbandit.solvers.questions import asks_best_arm, checked_question
 
 # While pulls are forced w* is not used. The solver starts again this many rounds before they end.
 _STEPS_TO_SETTLE = 32
+_EXPLORATIONS = ("gk16", "sqrt")
 
 
 class Tracker(NamedTuple):
@@ -50,7 +51,8 @@ class TrackAndStop(Strategy):
     shift_invariant = True
 
     def __post_init__(self) -> None:
-        _check_exploration(self.exploration)
+        if self.exploration is not None:
+            one_of("exploration", self.exploration, _EXPLORATIONS)
         one_of("tracking", self.tracking, ("D", "C"))
         if self.tracking == "C" and self.exploration == "gk16":
             raise ValueError("C-tracking forces no pulls, so it would ignore exploration")
@@ -91,7 +93,8 @@ class BestChallenger(Strategy):
     shift_invariant = True
 
     def __post_init__(self) -> None:
-        _check_exploration(self.exploration)
+        if self.exploration is not None:
+            one_of("exploration", self.exploration, _EXPLORATIONS)
 
     def start(self, setting: Setting) -> Tracker:
         return _new_tracker(setting)
@@ -127,11 +130,6 @@ def weights_step(setting: Setting, stats: Stats, weights: Array) -> Array:
         play = even_play(pairs, setting.arms)._replace(weights=weights)
         improved = refit(family, means, pairs, play, setting.tolerance).weights
     return jnp.where(all_seen(stats), improved, 1 / setting.arms)
-
-
-def _check_exploration(exploration: str | None) -> None:
-    if exploration is not None:
-        one_of("exploration", exploration, ("gk16", "sqrt"))
 
 
 def _forced_pulls(exploration: str | None, t: Array, arms: int) -> Array:
@@ -172,7 +170,7 @@ def _with_optimal_weights(
     if setting.arms <= FEW_ARMS and memory.multipliers is None:
         return memory._replace(weights=stepped()[0])
     is_due = all_seen(stats)
-    if memory.multipliers is not None:  # many pairs make a step dear: one in every other round
+    if memory.multipliers is not None:  # with many pairs a step is costly: take every other one
         is_due &= total(memory.asked) & 1 == 0
     if least is not None and setting.arms > FEW_ARMS:  # fewer arms are never forced for long
         is_due &= total(jnp.maximum(least - as_float(memory.asked), 0)) <= _STEPS_TO_SETTLE

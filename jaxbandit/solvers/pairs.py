@@ -11,8 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, T, at_arm, choose_tree, one_hot
-from jaxbandit.core.records import map_fields, static
-from jaxbandit.families.base import Family
+from jaxbandit.core.records import static
+from jaxbandit.families.base import Family, one_arm
 
 LEVEL = -1  # stands for the level, where an arm is expected
 
@@ -52,8 +52,9 @@ class Pairs(NamedTuple):
         """The shape of an array with one entry for each pair."""
         return np.broadcast_shapes(*map(np.shape, self))
 
-    def listed(self, values: ArrayLike) -> Array:
-        """A value for each pair, as a flat list."""
+    def listed(self, values: Any, padding: ArrayLike | None = None) -> Array:
+        """A value for each pair as a flat list, with `padding` for those that are not needed."""
+        values = values if padding is None else self.padded(values, padding)
         return jnp.ravel(jnp.broadcast_to(values, self.shape))
 
     def padded(self, values: Array, padding: ArrayLike) -> Array:
@@ -117,10 +118,10 @@ class Pairs(NamedTuple):
         self, family: Family, means: Array, own_weight: Any, other_weight: Array, tolerance: Any
     ) -> tuple[Array, Array]:
         """Those of each pair's `arm` and `other` where they meet, at the least weighted sum."""
-        own = _family_of(family, self.arm), taken(means, self.arm)
+        own = one_arm(family, self.arm, taken), taken(means, self.arm)
 
         def between_arms() -> tuple[Array, Array]:
-            other = _family_of(family, self.other), taken(means, self.other)
+            other = one_arm(family, self.other, taken), taken(means, self.other)
             (ahead, top), (behind, bottom) = self.ordered(own, other)
             top_weight, weight = self.ordered(own_weight, other_weight)
             return self.ordered(
@@ -179,10 +180,6 @@ def taken(values: Array, index: Any) -> Array:
     if np.ndim(index) == 0:
         return at_arm(values, index)
     return jnp.asarray(values).at[index].get(mode="clip")
-
-
-def _family_of(family: Family, index: Any) -> Family:
-    return map_fields(lambda _, x, by_arm: taken(x, index) if by_arm and np.ndim(x) else x, family)
 
 
 def _summed(values: Array, index: Any, arms: int) -> Array:

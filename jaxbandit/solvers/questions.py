@@ -344,13 +344,13 @@ def is_correct(question: Any, answer: Array, means: Array, tolerance: Array | No
     pairs = _checked_pairs(as_question(question), answer)
     if tolerance is not None:
         tolerance = with_rounding(tolerance, pairs.ordered(*pairs.sides(means, pairs.level))[1])
-    return every(pairs.listed(pairs.padded(pairs.leads(means, tolerance) >= 0, True)))
+    return every(pairs.listed(pairs.leads(means, tolerance) >= 0, True))
 
 
 def has_ties(question: Any, means: Array) -> Array:
     """Whether a pair of the true answer is level, so that no evidence can part it."""
     pairs = claims(question, means, jnp.zeros(len(means), COUNT))
-    return ~every(pairs.listed(pairs.padded(pairs.leads(means) > 0, True)))
+    return ~every(pairs.listed(pairs.leads(means) > 0, True))
 
 
 def with_rounding(tolerance: Array, mean: Array) -> Array:

@@ -141,7 +141,7 @@ def test_racing_drops_an_arm_only_when_it_is_beaten_outright():
     assert not strategy.should_stop(setting.replace(tolerance=0.0), state)
 
 
-def test_live_mistakes_are_named():
+def test_live_errors_are_named():
     strategy, lone = jb.TrackAndStop(), jb.Setting(1, jb.Gaussian(sigma=1))
     with pytest.raises(ValueError, match="should_stop needs delta"):
         strategy.should_stop(BERNOULLI, strategy.init(BERNOULLI))
