@@ -10,14 +10,15 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-import numpy as np
-
 from jaxbandit.core.arguments import flag
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.options import lists_options
+from jaxbandit.core.precision import precise
 from jaxbandit.engine.machine import progress_bar
 from jaxbandit.environments.changing import Problem
+from jaxbandit.results.warnings import tie_warnings
 from jaxbandit.simulation.api import try_first_choice
+from jaxbandit.solvers.questions import question_for
 from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.dataset import Collector, warn_of_failed_runs
 from jaxbandit.sweeps.jobs import Job, Jobs, run_job, run_on_cluster, worker_count
@@ -114,12 +115,8 @@ def compute_missing(
 
     def starting() -> Iterator[Job]:
         for job in jobs:
-            if _has_ties(job):  # which is worth knowing before its runs have taken hours
-                message = (
-                    "the best arms tie in a problem, so most of its runs will go on to max_rounds="
-                    f"{job.arguments['max_rounds']}: give a tolerance to let them stop"
-                )
-                warn_once(job, ResultWarning(message, "ties"))
+            for warning in _ties(job.problem, job.arguments):  # before its runs have taken hours
+                warn_once(job, warning)
             yield job
 
     if client is None:
@@ -143,11 +140,12 @@ def compute_missing(
     return jobs.cell_count
 
 
-def _has_ties(job: Job) -> bool:
-    if "delta" not in job.arguments or "question" in job.arguments or job.arguments["tolerance"]:
-        return False
-    means = job.problem.means
-    return int(np.sum(means == means.max(axis=-1, keepdims=True))) > len(means)
+@precise
+def _ties(problem: Any, arguments: dict[str, Any]) -> list[ResultWarning]:
+    if "delta" not in arguments or arguments["tolerance"]:
+        return []
+    question = question_for(problem, arguments.get("question"))
+    return list(tie_warnings(problem, question, arguments["max_rounds"]))
 
 
 def single_cells(problem: Problem, policies: Mapping[str, Any], **given: Any) -> dict[str, Any]:

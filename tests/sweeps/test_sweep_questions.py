@@ -34,6 +34,12 @@ def test_stopping_times_have_their_quantiles():
     assert_allclose(data.q95_stopping_time, data.stopping_time.quantile(0.95, "run"), 1e-6)
 
 
+def test_a_tie_that_a_question_must_part_is_told_before_its_runs(monkeypatch):
+    monkeypatch.setattr("jaxbandit.sweeps.request.identify", lambda *_, **__: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="must part tie"), pytest.raises(ZeroDivisionError):
+        sweep(delta=0.1, question=jb.AboveThreshold(-0.5))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -309,7 +309,7 @@ def test_a_policys_score_follows_its_rule_and_compiles_for_nothing_else(compilat
 
 @pytest.mark.exhaustive
 def test_a_rare_event_sees_an_edit():
-    """After m and n pulls, the worse arm leads with a chance of Φ(−1/√(1/m + 1/n))."""
+    """After m and n pulls, the worse arm leads with probability Φ(−1/√(1/m + 1/n))."""
     cells = notebook(
         "class Early(jb.Strategy):\n"
         " def choose(self, setting, stats, memory, key):\n"
