@@ -142,21 +142,28 @@ class Streaks(Stepper):
     def schedule(self, play: Callable, runs: Run, logs: Any, end: Array) -> tuple[Run, Any]:
         """Streaks go on for ever longer periods while they pay, and else are tried again later."""
 
-        # No branch, of which an outer vmap would take both sides: either call may play no round.
+        def is_due(loop: tuple) -> Array:
+            return (loop[0] <= loop[1].stats.t[0]) & (loop[1].stats.t[0] < end)
+
         def period(loop: tuple) -> tuple:
-            since, runs, logs = loop
-            t = jnp.clip(since, runs.stats.t[0], end)
-            runs, logs = play(Stepper(), runs, logs, t)
-            rounds = jnp.minimum(jnp.maximum(t // 16, t - since), end - t)
+            (since, runs, logs), t = loop, loop[1].stats.t[0]
+            rounds = jnp.minimum(jnp.maximum(t // 16, t - since), end - t) * is_due(loop)
             tuning = _Tuning(runs.stats.t, jnp.zeros_like(runs.stats.t, float))
             runs, logs = play(self, runs._replace(stepping=tuning), logs, t + rounds)
             # A short period tells nothing.
-            pays = (runs.stepping.cost.mean() < rounds) | (rounds <= t // 64)
+            pays = (runs.stepping.cost.mean() < rounds) | (rounds < t // 64)
             later = jnp.maximum(3 * jnp.minimum(t + rounds, MAX_COUNT // 3), t + rounds)
             return jnp.where(pays, since, later), runs._replace(stepping=None), logs
 
+        def plain_then_streaks(loop: tuple) -> tuple:
+            since, runs, logs = loop
+            played = play(Stepper(), runs, logs, jnp.clip(since, runs.stats.t[0], end))
+            # A loop in place of a branch, of which an outer vmap would take both sides.
+            return jax.lax.while_loop(is_due, period, (since, *played))
+
         loop = runs.stepping[0], runs._replace(stepping=None), logs
-        since, runs, logs = jax.lax.while_loop(lambda x: x[1].stats.t[0] < end, period, loop)
+        loop = jax.lax.while_loop(lambda loop: loop[1].stats.t[0] < end, plain_then_streaks, loop)
+        since, runs, logs = loop
         return runs._replace(stepping=jnp.full_like(runs.stats.t, since)), logs
 
 

@@ -87,8 +87,10 @@ def test_a_seeds_raw_key_is_that_of_its_jax_key(x64):
             np.testing.assert_array_equal(seed_key(seed), expected, err_msg=repr(seed))
 
 
-def test_a_call_with_constant_arguments_works_under_jit():
-    def pulls():
-        return jb.simulate(PROBLEM, jb.UCB(), horizon=50, runs=16, seed=3).pulls
+class TestConstantArguments(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_they_give_the_same_runs(self):
+        def pulls():
+            return jb.simulate(PROBLEM, jb.UCB(), horizon=50, runs=16, seed=3).pulls
 
-    np.testing.assert_array_equal(jax.jit(pulls)(), pulls())
+        np.testing.assert_array_equal(self.variant(pulls)(), pulls())

@@ -84,6 +84,15 @@ def test_late_feedback_changes_none_either():
 
 
 @pytest.mark.slow
+def test_an_outer_vmap_takes_streaks_in_one_call_and_not_in_another():
+    def pulls(means):
+        return jb.simulate(jb.Gaussian(means), jb.UCB(), horizon=50_000, runs=4, record=1).pulls
+
+    apart_and_tied = np.float32([[0, -1], [0, 0]])
+    np.testing.assert_array_equal(jax.vmap(pulls)(apart_and_tied), [*map(pulls, apart_and_tied)])
+
+
+@pytest.mark.slow
 def test_most_rounds_need_no_decision():
     problem = jb.Gaussian([0, -0.5], sigma=[1, 1])
     lane = Lane(problem, jb.UCB(), (np.uint32(1), np.uint32(2)), 10**6, None)

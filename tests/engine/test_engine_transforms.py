@@ -1,5 +1,6 @@
 """jit, vmap, float64, and what does and does not compile."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,11 +96,14 @@ def test_float64(engine):
         np.testing.assert_allclose(out.means[:, 0], 1e9, rtol=0, atol=4e-3 / 7)
 
 
-def test_a_result_is_a_pytree():
-    out = ucb()
-    copy = jax.tree.unflatten(*jax.tree.flatten(out)[::-1])
-    assert_same_runs(copy, out)
-    np.testing.assert_allclose(jax.jit(lambda out: out.mean_regret)(out), out.mean_regret, 1e-6)
+class TestResult(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_it_is_a_pytree(self):
+        out = ucb()
+        copy = jax.tree.unflatten(*jax.tree.flatten(out)[::-1])
+        assert_same_runs(copy, out)
+        mean = self.variant(lambda out: out.mean_regret)(copy)
+        np.testing.assert_allclose(mean, out.mean_regret, 1e-6)
 
 
 @pytest.mark.slow

@@ -89,7 +89,8 @@ def test_the_command_passes_here(capsys):
     ],
 )
 def test_the_command_fails_on_a_broken_gpu(fault, reason, capsys, monkeypatch):
-    monkeypatch.setattr(check, "cases", lambda: [CASES["explore-then-commit's regret, under jit"]])
+    fresh = [case for case in check.cases() if "jit" in case.name]  # a new jit, with no trace
+    monkeypatch.setattr(check, "cases", lambda: fresh)
     with mock_gpu(**fault):
         assert main(["check"]) == 1
     printed = capsys.readouterr().out

@@ -169,8 +169,8 @@ def test_a_live_policy_draws_arms_with_its_stated_probabilities(policy, expected
     np.testing.assert_allclose(policy.probabilities(setting, state), expected, atol=1e-6)
     keys = jax.random.split(jax.random.key(0), 20_000)
     arms = np.asarray(jax.vmap(lambda key: policy.select(setting, state, key)[0])(keys))
-    for arm, chance in enumerate(expected):
-        assert_mean(arms == arm, chance)
+    for arm, probability in enumerate(expected):
+        assert_mean(arms == arm, probability)
     assert int(policy.recommend(setting, state, keys[0])) in (0, 2)
 
 

@@ -193,7 +193,7 @@ def python_set(setting, stats, key):
 
 
 @pytest.mark.parametrize("function", [top_two, python_set])
-def test_a_recommendation_that_is_no_arm_is_blamed(function):
+def test_a_recommendation_that_is_no_arm_is_named(function):
     strategy = jb.Strategy(sampling=jb.Uniform(), recommendation=function)
     with pytest.raises(TypeError, match=f"^the recommendation {function.__name__} must give"):
         jb.identify(TWO, strategy, delta=0.1)
