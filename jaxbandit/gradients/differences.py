@@ -24,17 +24,7 @@ from jaxbandit.core.records import with_fields
 from jaxbandit.environments.changing import Environment, Problem, means_at
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Gaussian
-from jaxbandit.gradients.fields import (
-    MEANS,
-    Coordinate,
-    Moves,
-    Records,
-    coordinates_at,
-    fields_of,
-    in_problem,
-    least_over,
-    with_leaves,
-)
+from jaxbandit.gradients.fields import MEANS, Coordinate, Moves, fields_of, least_over, with_leaves
 from jaxbandit.gradients.objectives import Objective, Runs, difference, regret_of
 from jaxbandit.results.estimate import average
 from jaxbandit.user_code.compiled import jit
@@ -147,7 +137,8 @@ def _slope(objective: Objective, centre: Runs, number: Coordinate, steps: _Steps
 
     def attempt(search: _Search) -> _Search:
         trial, moved = _both_sides(objective.records, number, steps, search)
-        sides, direct = map_rows(side, moved), 0.0
+        sides = map_rows(side, moved)
+        direct: ArrayLike = 0.0
         is_family = isinstance(objective.problem, Family)
         if objective.is_regret and is_family and MEANS in number.direction:
             # The sides' pulls make the sum a plain difference. Wider sides would only add bias.
@@ -202,7 +193,7 @@ def _begin(first: Array, outcomes: Array) -> _Search:
 
 
 @jit
-def _both_sides(records: Records, number: Coordinate, steps: _Steps, search: _Search) -> tuple:
+def _both_sides(records: tuple, number: Coordinate, steps: _Steps, search: _Search) -> tuple:
     """The next trial, and its moved leaves, stacked."""
     step = _shared_step(records, number, search.wanted)
     step = jnp.where(step < jnp.inf, step, steps.first)
@@ -231,7 +222,7 @@ def _both_sides(records: Records, number: Coordinate, steps: _Steps, search: _Se
     return trial, jax.vmap(functools.partial(number.shifted, records))(shifts)
 
 
-def _shared_step(records: Records, number: Coordinate, steps: Array) -> Array:
+def _shared_step(records: tuple, number: Coordinate, steps: Array) -> Array:
     """[*batch]: the least step among the risks and the policies that share the number."""
     steps = least_over(steps, number.value.shape)
     return jnp.where(number.in_problem, least_over(steps, records[0].batch_shape), steps)
@@ -350,10 +341,10 @@ def _own_gaps(means: Array) -> Array:
 
 @functools.partial(jit, static_argnames="places")
 def _steps_at(
-    records: Records, places: tuple, rounds: Array, horizon: Array, empirical: Array, share: Array
+    records: tuple, places: tuple, rounds: Array, horizon: Array, empirical: Array, share: Array
 ) -> tuple[Coordinate, _Steps]:
     """Along a first axis of numbers. `empirical` holds the runs' means, [..., runs, K]."""
-    problem, fields, numbers = records[0], fields_of(records), coordinates_at(records, places)
+    problem, fields, numbers = records[0], fields_of(records), Coordinate.at(records, places)
     by_arm, means = (*numbers.value.shape[1:], problem.arms), means_in(problem, rounds)
     gap = jnp.broadcast_to(_own_gaps(means).mean(axis=-2), by_arm)
     # How much each arm's empirical mean varies among runs. A constant arm borrows the largest.
@@ -434,7 +425,7 @@ def _steps_at(
 
     parts, ends = [], np.cumsum([fields[place].length for place in places])
     for place, value in zip(places, jnp.split(jnp.moveaxis(numbers.value, 0, -1), ends[:-1], -1)):
-        changes = isinstance(problem, Environment) and in_problem(records, place)
+        changes = isinstance(problem, Environment) and fields[place].in_problem
         found = (of_environment if changes else of_field)(place, value)
         parts.append([jnp.broadcast_to(x, value.shape) for x in found])
     steps = _Steps(*(jnp.moveaxis(jnp.concatenate(x, axis=-1), -1, 0) for x in zip(*parts)))

@@ -3,7 +3,6 @@
 The rule belongs to the mean: on single runs it would give wrong gradients.
 """
 
-import enum
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,39 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, as_float, is_moving, is_traced
+from jaxbandit.core.arrays import as_float, is_moving, is_traced
 from jaxbandit.core.errors import expecting_nans
-from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import lists_options
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import precise
-from jaxbandit.core.records import declares
 from jaxbandit.engine.batch import refusing_derivatives
-from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.engine.user_code import Usage
-from jaxbandit.environments.changing import Environment, Problem
+from jaxbandit.environments.changing import Problem
 from jaxbandit.families.base import Family
 from jaxbandit.gradients.differences import Status, central_differences, report
-from jaxbandit.gradients.fields import (
-    MEANS,
-    Field,
-    Moves,
-    arms_of_first_instance,
-    fields_of,
-    in_problem,
-    is_inside,
-    jumping_places,
-    paths_through,
-    with_leaves,
-)
+from jaxbandit.gradients.fields import MEANS, Estimator, Moves, estimator_for, fields_of, is_inside
 from jaxbandit.gradients.objectives import NOT_AVERAGED, Objective, Runs, change_along
 from jaxbandit.gradients.replay import replayed_change
 from jaxbandit.gradients.scores import changes_by_rare_rewards, scored_runs
 from jaxbandit.gradients.standard_errors import intercepted
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.policy import Policy, RandomisedPolicy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.solvers.questions import Question
-from jaxbandit.user_code.compiled import jit
 
 # Of the choices that an argument beside its edge allows, in all the runs, for it to have a score.
 _FEWEST_DRAWS = 16
@@ -89,7 +73,7 @@ def expected_regret(
     [50.0, -50.0]
     """
     estimators = statistic, method, policy_method, step
-    return expectation(Objective.of(True, problem, policy, *estimators, horizon=horizon, **options))
+    return expectation(Objective.of(problem, policy, *estimators, horizon=horizon, **options))
 
 
 @lists_options("identify", without=NOT_AVERAGED)
@@ -117,10 +101,9 @@ def expected_stopping_time(
     >>> bool(times[0] < times[1])
     True
     """
-    options |= {"delta": delta, "question": question}
     estimators = statistic, method, policy_method, step
-    objective = Objective.of(False, problem, strategy, *estimators, **options)
-    mean = expectation(objective)
+    options |= {"delta": delta, "question": question}
+    mean = expectation(objective := Objective.of(problem, strategy, *estimators, **options))
     return jnp.moveaxis(mean, 0, -1) if objective.arguments["delta"].ndim else mean
 
 
@@ -158,40 +141,30 @@ def _moves(tangents: Any) -> Moves:
     return {place: x for place, x in enumerate(jax.tree.leaves(tangents)) if is_moving(x)}
 
 
-class _Estimator(enum.Enum):
-    TOTALS = "the score of each arm's rewards, from their sum"
-    REPLAY = "the score of each round's choice or reward, from a second pass"
-    DIFFERENCES = "central differences"
-    NONE = "NaN, for parameters that act through a jump"
-
-
 def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[Array, Array]:
     """The mean outcome, and its change along the moves."""
     records, fields = objective.records, fields_of(objective.records)
-    served: dict[_Estimator, Moves] = {estimator: {} for estimator in _Estimator}
-    choice = functools.cache(lambda: paths_through(_first_choice, objective.batch(1).chunk(0, 1)))
+    served: dict[Estimator, Moves] = {estimator: {} for estimator in Estimator}
+    lanes = functools.cache(lambda: objective.batch(1).chunk(0, 1))
     for place, move in moves.items():
-        if in_problem(records, place):
-            served[_for_problem(objective, place, fields[place])][place] = move
-        else:
-            served[_for_policy(objective, place, fields[place], choice)][place] = move
+        method = objective.method if fields[place].in_problem else objective.policy_method
+        served[estimator_for(records, place, method, lanes)][place] = move
 
     slopes = {}
-    if served[_Estimator.TOTALS]:
+    if served[Estimator.TOTALS]:
         runs, slopes[MEANS] = scored_runs(objective)
     else:
         runs = objective.simulated()
-    if places := list(served[_Estimator.DIFFERENCES]):
+    if places := list(served[Estimator.DIFFERENCES]):
         slopes |= central_differences(objective, runs, places)
     value = runs.mean
     changes = [change_along(value, x, fields[p].flat(moves[p])) for p, x in slopes.items()]
-    if replayed := served[_Estimator.REPLAY]:
-        of_problem = {p: move for p, move in replayed.items() if in_problem(records, p)}
-        for place in (p for p in replayed if p not in of_problem and fields[p].axes is not None):
-            replayed[place] *= jnp.where(_has_score(objective, runs, place), 1, jnp.nan)
+    if replayed := served[Estimator.REPLAY]:
+        replayed = {p: _where_scored(objective, runs, p, move) for p, move in replayed.items()}
         changes.append(replayed_change(objective, runs, replayed))
+        of_problem = {p: move for p, move in replayed.items() if fields[p].in_problem}
         changes += changes_by_rare_rewards(objective, runs, of_problem)
-    for place, move in served[_Estimator.NONE].items():
+    for place, move in served[Estimator.NONE].items():
         report(objective, [fields[place].name], np.array([Status.JUMPS]))
         changes.append(change_along(value, jnp.full(move.size, jnp.nan), move.reshape(-1)))
     if of_statistic:
@@ -199,92 +172,12 @@ def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[
     return value, sum(changes[1:], changes[0]) if changes else jnp.zeros_like(value)
 
 
-def _has_score(objective: Objective, runs: Runs, place: int) -> Array:
+def _where_scored(objective: Objective, runs: Runs, place: int, move: Array) -> Array:
     """At or beside an edge, such as ε = 0, a move gives weight to arms that no run has drawn."""
+    field = fields_of(objective.records)[place]
+    if field.in_problem or field.axes is None:
+        return move
     choices = as_float(runs.pulls).sum(axis=(-2, -1)).min()
     inside = is_inside(objective.records, place, jnp.minimum(_FEWEST_DRAWS / choices, 2.0**-7))
-    name = fields_of(objective.records)[place].name
-    report(objective, [name], jnp.where(inside, Status.SOUND, Status.AT_EDGE))
-    return inside
-
-
-def _for_problem(objective: Objective, place: int, field: Field) -> _Estimator:
-    problem, is_parameter = objective.problem, field.axes is None
-    wants_score = objective.method == "score" or is_parameter
-    if field.is_data:
-        raise TypeError(
-            "there is no derivative in an Empirical's data or means: its means follow from data "
-            "that it only resamples, and these have no score. Fit a family, such as Gaussian, and "
-            "differentiate that"
-        )
-    if wants_score and isinstance(problem, Environment):
-        if place in jumping_places(problem):  # no score sees a jump
-            return _Estimator.NONE if is_parameter else _Estimator.DIFFERENCES
-        if _moves_only_scored_means(problem, place, field.value):
-            return _Estimator.REPLAY
-    elif wants_score and place == MEANS and declares(problem, "exponential_family"):
-        return _Estimator.TOTALS
-    if is_parameter:
-        raise TypeError(
-            f"{type(problem).__name__}'s {field.name} has no gradient: a problem's parameters() "
-            "have one only in an Environment, and if they move nothing but the means of an "
-            "exponential family. A numeric field has one by differences"
-        )
-    return _Estimator.DIFFERENCES
-
-
-def _moves_only_scored_means(problem: Environment, place: int, value: Array) -> bool:
-    """A policy is told the arms' other fields, so no reward's score covers those."""
-
-    def others(x: Array) -> list[Array]:
-        arms = arms_of_first_instance(with_leaves(problem, {place: x}), COUNT(0))
-        return [leaf for leaf in jax.tree.leaves(arms.family) if leaf.dtype == x.dtype]
-
-    moved = paths_through(lambda x, move: jax.jvp(others, (x,), (move,))[1], value, value)
-    return 1 not in moved.smooth and declares(problem._outline(), "exponential_family")
-
-
-def _for_policy(objective: Objective, place: int, field: Field, choice: Callable) -> _Estimator:
-    """`choice()` gives the paths from the fields to the log-probability of a choice."""
-    is_parameter, name = field.axes is None, type(objective.policy).__name__
-    if not is_parameter and objective.policy_method != "score":
-        return _Estimator.DIFFERENCES
-    prefix = _randomised_part(objective.policy)
-    if prefix is not None and field.name.startswith(prefix):
-        if not is_parameter:
-            return _Estimator.DIFFERENCES if place in choice().jumping else _Estimator.REPLAY
-        # Networks compare for many harmless reasons, so a smooth path is taken on trust.
-        return _Estimator.NONE if place in choice().jumping - choice().smooth else _Estimator.REPLAY
-    if is_parameter:
-        raise TypeError(
-            f"{name}'s {field.name} has no gradient: one in parameters() comes from the "
-            "probabilities of the policy's choices, and a deterministic choice has none. Subclass "
-            "RandomisedPolicy, give the index over a temperature as its log_weights, and leave "
-            "choose as it is. Of wrappers, only SlidingWindow, Discounted, Floor and Strategy pass "
-            "those probabilities on"
-        )
-    if prefix is None:
-        raise TypeError(
-            f"{name}'s choices have no score, which takes a RandomisedPolicy whose weights move "
-            'smoothly and that leaves choose as it is: use policy_method="differences"'
-        )
-    return _Estimator.DIFFERENCES  # a wrapper's argument, or a stopping rule's
-
-
-@jit
-def _first_choice(lanes: Lane) -> Array:
-    lane = map_own(lambda x: x[0], lanes)
-    run = start_run(lane)
-    return lane.player.log_probability(run.known, run.memory, COUNT(0)).log
-
-
-def _randomised_part(policy: Policy) -> str | None:
-    """What starts the names of the fields that act only through known probabilities, if any do."""
-    if getattr(policy, "log_probability", None) is None or not policy.shares_stats:
-        return None
-    if isinstance(policy, RandomisedPolicy):
-        return None if policy.smooth is False else ""  # a user's field may have this name
-    for name, inner in vars(policy).items():
-        if isinstance(inner, Policy) and (prefix := _randomised_part(inner)) is not None:
-            return f"{name}.{prefix}"
-    return None
+    report(objective, [field.name], jnp.where(inside, Status.SOUND, Status.AT_EDGE))
+    return move * jnp.where(inside, 1, jnp.nan)

@@ -1,12 +1,13 @@
-"""The fields of a problem and a policy: which act through a jump, and how far each may move.
+"""The fields of a problem and a policy: which estimator serves each, and how far it may move.
 
 A field's *place* is its index among the leaves of `(problem, policy)`.
 """
 
+import enum
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,12 +20,13 @@ from jax.typing import ArrayLike
 from jaxbandit.core.arrays import COUNT, as_float, float_dtype
 from jaxbandit.core.lanes import each_lane, is_shared, map_own
 from jaxbandit.core.platforms import inner_jaxprs
-from jaxbandit.core.records import Record, conditions_hold, numeric_fields
+from jaxbandit.core.records import Record, conditions_hold, declares, numeric_fields
+from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.environments.changing import Environment, Piecewise, Problem, arms_at, reward_limits
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.policies.player import policies_in, range_conditions
-from jaxbandit.policies.policy import Policy
+from jaxbandit.policies.policy import Policy, RandomisedPolicy
 from jaxbandit.user_code.compiled import jit
 
 MEANS = 0  # their place, if the problem is a family
@@ -40,6 +42,7 @@ class Field(NamedTuple):
     axes: int | None
     is_shared: bool = False  # by all lanes
     is_data: bool = False
+    in_problem: bool = False
 
     @property
     def own_shape(self) -> tuple[int, ...]:
@@ -62,8 +65,9 @@ class Field(NamedTuple):
         return [f"{self.name}{list(index)}" for index in np.ndindex(self.own_shape)]
 
 
-def fields_of(records: Iterable[Record]) -> list[Field]:
-    return [field for record in records for field in _fields(record)]
+def fields_of(records: Sequence[Any]) -> list[Field]:
+    problem, policy = records
+    return [*(x._replace(in_problem=True) for x in _fields(problem)), *_fields(policy)]
 
 
 def _fields(record: Record, prefix: str = "") -> Iterator[Field]:
@@ -87,13 +91,94 @@ def _fields(record: Record, prefix: str = "") -> Iterator[Field]:
         yield from (x._replace(is_data=True) if isinstance(record, Empirical) else x for x in found)
 
 
-def in_problem(records: Records, place: int) -> bool:
-    return place < len(jax.tree.leaves(records[0]))
-
-
 def with_leaves(tree: Any, changed: Moves) -> Any:
     leaves, structure = jax.tree.flatten(tree)
     return jax.tree.unflatten(structure, [changed.get(*leaf) for leaf in enumerate(leaves)])
+
+
+class Estimator(enum.Enum):
+    TOTALS = "the score of each arm's rewards, from their sum"
+    REPLAY = "the score of each round's choice or reward, from a second pass"
+    DIFFERENCES = "central differences"
+    NONE = "NaN, for parameters that act through a jump"
+
+
+def estimator_for(records: Records, place: int, method: str, lanes: Callable) -> Estimator:
+    """`lanes()` gives some runs of the call. Their first leaves are those of the records."""
+    (problem, policy), field = records, fields_of(records)[place]
+    if field.is_data:
+        raise TypeError(
+            "there is no derivative in an Empirical's data or means: its means follow from data "
+            "that it only resamples, and these have no score. Fit a family, such as Gaussian, and "
+            "differentiate that"
+        )
+    is_parameter = field.axes is None
+    if method == "differences" and not is_parameter:
+        return Estimator.DIFFERENCES
+    across_jumps = Estimator.NONE if is_parameter else Estimator.DIFFERENCES  # no score sees one
+    if not field.in_problem:
+        prefix, name = _randomised_part(policy), type(policy).__name__
+        if prefix is not None and field.name.startswith(prefix):
+            smooth, jumping = paths_through(_first_choice, lanes())
+            # Networks compare for many harmless reasons, so a smooth path is taken on trust.
+            jumps = place in (jumping - smooth if is_parameter else jumping)
+            return across_jumps if jumps else Estimator.REPLAY
+        if is_parameter:
+            raise TypeError(
+                f"{name}'s {field.name} has no gradient: one in parameters() comes from the "
+                "probabilities of the policy's choices, and a deterministic choice has none. "
+                "Subclass RandomisedPolicy, give the index over a temperature as its log_weights, "
+                "and leave choose as it is. Of wrappers, only SlidingWindow, Discounted, Floor and "
+                "Strategy pass those probabilities on"
+            )
+        if prefix is None:
+            raise TypeError(
+                f"{name}'s choices have no score, which takes a RandomisedPolicy whose weights "
+                'move smoothly and that leaves choose as it is: use policy_method="differences"'
+            )
+    elif place in jumping_places(problem):
+        return across_jumps
+    elif isinstance(problem, Environment) and _moves_only_scored_means(problem, place, field.value):
+        return Estimator.REPLAY
+    elif isinstance(problem, Family) and place == MEANS and declares(problem, "exponential_family"):
+        return Estimator.TOTALS
+    elif is_parameter:
+        raise TypeError(
+            f"{type(problem).__name__}'s {field.name} has no gradient: a problem's parameters() "
+            "have one only in an Environment, and if they move nothing but the means of an "
+            "exponential family. A numeric field has one by differences"
+        )
+    return Estimator.DIFFERENCES
+
+
+def _moves_only_scored_means(problem: Environment, place: int, value: Array) -> bool:
+    """A policy is told the arms' other fields, so no reward's score covers those."""
+
+    def others(x: Array) -> list[Array]:
+        arms = _first_instance(with_leaves(problem, {place: x}), COUNT(0))
+        return [leaf for leaf in jax.tree.leaves(arms.family) if leaf.dtype == x.dtype]
+
+    moved = paths_through(lambda x, move: jax.jvp(others, (x,), (move,))[1], value, value)
+    return 1 not in moved.smooth and declares(problem._outline(), "exponential_family")
+
+
+@jit
+def _first_choice(lanes: Lane) -> Array:
+    lane = map_own(lambda x: x[0], lanes)
+    run = start_run(lane)
+    return lane.player.log_probability(run.known, run.memory, COUNT(0)).log
+
+
+def _randomised_part(policy: Policy) -> str | None:
+    """What starts the names of the fields that act only through known probabilities, if any do."""
+    if getattr(policy, "log_probability", None) is None or not policy.shares_stats:
+        return None
+    if isinstance(policy, RandomisedPolicy):
+        return None if policy.smooth is False else ""  # a user's field may have this name
+    for name, inner in vars(policy).items():
+        if isinstance(inner, Policy) and (prefix := _randomised_part(inner)) is not None:
+            return f"{name}.{prefix}"
+    return None
 
 
 # Jumps. JAX's derivative is blind to them, so they are read from the traced code.
@@ -121,11 +206,11 @@ def jumping_places(problem: Problem) -> frozenset[int]:
     """The fields of an environment that act through a comparison, a floor or the like."""
     if not isinstance(problem, Environment):
         return frozenset()
-    return paths_through(arms_of_first_instance, problem, COUNT(0)).jumping
+    return paths_through(_first_instance, problem, COUNT(0)).jumping
 
 
 @jit
-def arms_of_first_instance(problem: Environment, t: Array) -> Family:
+def _first_instance(problem: Environment, t: Array) -> Family:
     batch = problem.batch_shape
     whole = broadcast_fields(problem, batch, problem.arms)
     return arms_at(map_own(lambda x: x[(0,) * len(batch)], whole), t)
@@ -178,12 +263,28 @@ class Coordinate(NamedTuple):
     jumps: Array  # whether it makes an environment's arms jump
     value: Array  # [*batch]
 
+    @classmethod
+    def at(cls, records: Records, places: tuple[int, ...]) -> "Coordinate":
+        """Those of all the fields at `places`, along a first axis."""
+        fields = [fields_of(records)[place] for place in places]
+        batch = np.broadcast_shapes(*(record.batch_shape for record in records))
+        lengths = [field.length for field in fields]
+        directions = jnp.split(jnp.eye(sum(lengths)), np.cumsum(lengths)[:-1], axis=1)
+        values = [jnp.broadcast_to(x.flat(x.value), (*batch, x.length)) for x in fields]
+        return cls(
+            dict(zip(places, directions)),
+            jnp.asarray(np.repeat([field.in_problem for field in fields], lengths)),
+            jnp.asarray(np.repeat(np.isin(places, list(jumping_places(records[0]))), lengths)),
+            jnp.moveaxis(jnp.concatenate(values, axis=-1), -1, 0),
+        )
+
     def shifted(self, records: Records, shift: Array) -> Moves:
         """The leaves that move. A problem keeps its batch shape, since its noise depends on it."""
         fields, leaves = fields_of(records), {}
         for place, direction in self.direction.items():
-            own = least_over(shift, records[0].batch_shape) if in_problem(records, place) else shift
-            leaves[place] = fields[place].value + fields[place].unflat(own[..., None] * direction)
+            field = fields[place]
+            own = least_over(shift, records[0].batch_shape) if field.in_problem else shift
+            leaves[place] = field.value + field.unflat(own[..., None] * direction)
         return leaves
 
     def allows(self, records: Records, shift: Array) -> Array:
@@ -206,21 +307,6 @@ class Coordinate(NamedTuple):
 
         found = jax.vmap(towards)(as_float(np.array([1, -1])))
         return jnp.where(found < floats.max / 16, found, jnp.inf)
-
-
-def coordinates_at(records: Records, places: tuple[int, ...]) -> Coordinate:
-    """Those of all the fields at `places`, along a first axis."""
-    fields = [fields_of(records)[place] for place in places]
-    batch = np.broadcast_shapes(*(record.batch_shape for record in records))
-    lengths = [field.length for field in fields]
-    directions = jnp.split(jnp.eye(sum(lengths)), np.cumsum(lengths)[:-1], axis=1)
-    values = [jnp.broadcast_to(x.flat(x.value), (*batch, x.length)) for x in fields]
-    return Coordinate(
-        dict(zip(places, directions)),
-        jnp.asarray(np.repeat([in_problem(records, place) for place in places], lengths)),
-        jnp.asarray(np.repeat(np.isin(places, list(jumping_places(records[0]))), lengths)),
-        jnp.moveaxis(jnp.concatenate(values, axis=-1), -1, 0),
-    )
 
 
 def least_over(values: Array, shape: tuple[int, ...]) -> Array:

@@ -53,7 +53,7 @@ class Objective:
     problem: Any
     policy: Any
     arguments: dict[str, Any]  # the keywords of `simulate` or `identify`
-    statistic: Callable[..., Array] | None
+    statistic: Any  # a function of a run's regret or stopping time, or None
     method: str
     policy_method: str
     step: float
@@ -64,7 +64,6 @@ class Objective:
     @classmethod
     def of(
         cls,
-        is_regret: bool,
         problem: Any,
         policy: Any,
         statistic: Any = None,
@@ -73,11 +72,7 @@ class Objective:
         step: Any = 0.1,
         **arguments: Any,
     ) -> Self:
-        call, own = ("simulate", {"horizon"}) if is_regret else ("identify", {"delta", "question"})
-        for name in sorted(arguments.keys() - own - (Options.fields(call).keys() - NOT_AVERAGED)):
-            caller = "expected_regret" if is_regret else "expected_stopping_time"
-            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
-        if is_regret:
+        if is_regret := "horizon" in arguments:
             problem, policy = checked_any_problem(problem), checked_policy(policy)
         else:
             problem, policy = checked_problem(problem), checked_strategy(policy)
@@ -138,9 +133,9 @@ class Objective:
         if self.is_regret:
             out = simulate(*self.records, record=1, **self.arguments)
             is_judged = isinstance(judged_on, Family)
-            regret = regret_of(judged_on, out.pulls) if is_judged else out.regret[..., 0]
+            regret: Any = regret_of(judged_on, out.pulls) if is_judged else out.regret[..., 0]
             return Runs(self.outcomes(regret, out.valid), out.pulls, regret, *played_stats(out))
-        found = identify(*self.records, **self.arguments)
+        found = identify(self.problem, self.policy, **self.arguments)
         time, pulls = found.stopping_time, found.pulls
         runs = Runs(self.outcomes(time, found.stopped), pulls, time, pulls, found.means)
         if self.arguments["delta"].ndim:
@@ -157,7 +152,6 @@ class Objective:
 
     @full_precision()
     def _statistic(self, value: Array) -> Array:
-        assert self.statistic is not None
         found = as_float(self.statistic(value, *self.closed_over))
         if found.shape:
             raise ValueError(f"statistic must give one number for a run, got {found.shape}")
@@ -166,7 +160,6 @@ class Objective:
     @full_precision()
     def closure_converted(self) -> Self:
         """With the traced values that the statistic closes over turned into its arguments."""
-        assert self.statistic is not None
         # A new function each time: the conversion is cached, and a global may have changed.
         statistic, values = jax.closure_convert(functools.partial(self.statistic), as_float(0))
         return self.replace(statistic=statistic, closed_over=tuple(values))
@@ -187,11 +180,9 @@ class Objective:
             other = self.replace(closed_over=with_leaves(self.closed_over, moved))
             return average(other.outcomes(runs.plain), ~jnp.isnan(runs.outcomes), -1).value
 
-        def trend(place: int, entry: Array) -> Array:
+        def trend(place: int, i: Array) -> Array:
             flat, shape = values[place].ravel(), values[place].shape
-            return self._trend(
-                lambda x: mean({place: flat.at[entry].set(x).reshape(shape)}), flat[entry]
-            )
+            return self._trend(lambda x: mean({place: flat.at[i].set(x).reshape(shape)}), flat[i])
 
         for place in [list(moves)[i] for i in sorted(paths_through(mean, values).jumping)]:
             slopes = jax.lax.map(functools.partial(trend, place), jnp.arange(values[place].size))

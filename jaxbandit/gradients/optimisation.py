@@ -1,6 +1,7 @@
 """Stochastic optimisation of regret or a stopping time: `tune` and `hardest_instance`."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -23,15 +24,8 @@ from jaxbandit.environments.changing import Environment, Problem, checked_any_pr
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, checked_problem
 from jaxbandit.gradients.differences import is_location, means_in, sampled_rounds, smallest_gap
-from jaxbandit.gradients.expectations import expectation
-from jaxbandit.gradients.fields import (
-    Records,
-    coordinates_at,
-    fields_of,
-    is_inside,
-    suits_problem,
-    with_leaves,
-)
+from jaxbandit.gradients.expectations import expectation, expected_regret, expected_stopping_time
+from jaxbandit.gradients.fields import Coordinate, fields_of, is_inside, suits_problem, with_leaves
 from jaxbandit.gradients.objectives import Objective
 from jaxbandit.gradients.standard_errors import lock_in_error
 from jaxbandit.policies.policy import Policy, checked_policy
@@ -44,7 +38,7 @@ from jaxbandit.user_code.compiled import jit
 
 Point = dict[str, Any]
 
-_ARGUMENTS_RATE, _PARAMETERS_RATE, _MEANS_RATE = 0.1, 0.02, 0.05
+_RATE, _PARAMETERS_RATE, _MEANS_RATE = 0.1, 0.02, 0.05  # Adam's first; `_RATE` is for arguments
 # Of fresh batches for the final figure: enough for its standard error, and few enough to be quick.
 _LEAST_DRAWS, _MOST_DRAWS = 32, 256
 _LEAST_SHARE = 2.0**-10  # of a step that would leave the range
@@ -123,22 +117,22 @@ def _goal(horizon: Any, delta: Any, options: dict[str, Any]) -> dict[str, Any]:
         raise TypeError("give either horizon, for regret, or delta, for stopping times")
     if np.ndim(delta):
         raise ValueError(f"delta must be one risk, got {delta!r}")
+    call = expected_regret if delta is None else expected_stopping_time
+    inspect.signature(call).bind_partial(**options)  # refuses what that call would
     return options | ({"horizon": horizon} if delta is None else {"delta": delta})
 
 
 @precise
 def _loss(problem: Problem, policy: Policy, **goal: Any) -> Array:
-    objective = Objective.of("horizon" in goal, problem, policy, **goal)
-    return jnp.mean(expectation(objective.replace(for_descent=True)))
+    return jnp.mean(expectation(Objective.of(problem, policy, **goal).replace(for_descent=True)))
 
 
-def _measure(records: Records, trial: int, seed: Any, **goal: Any) -> tuple[Estimate, Callable]:
+def _measure(records: tuple, trial: int, seed: Any, **goal: Any) -> tuple[Estimate, Callable]:
     """The mean over the batch, on a seed that no step and no other trial has used.
 
     Also gives the least error that lock-ins allow, as a function of the runs on each instance.
     """
-    seed = derived_seed(seed, -1 - trial)
-    objective = Objective.of("horizon" in goal, *records, seed=seed, **goal)
+    objective = Objective.of(*records, seed=derived_seed(seed, -1 - trial), **goal)
     outcomes = objective.simulated().outcomes
     found = average(outcomes.reshape(-1, outcomes.shape[-1]).mean(axis=0), True, 0)
     return found, functools.partial(lock_in_error, objective, found.value, pooled=True)
@@ -273,9 +267,7 @@ class _Variables:
         self.room = {name: _room((problem, policy), self.places[name]) for name in self.arguments}
 
     def default_optimiser(self, steps: Any) -> optax.GradientTransformation:
-        rates = {
-            x: _ARGUMENTS_RATE if x in self.arguments else _PARAMETERS_RATE for x in self.start
-        }
+        rates = dict.fromkeys(self.start, _PARAMETERS_RATE) | dict.fromkeys(self.arguments, _RATE)
         optimisers: dict = {name: _adam(rate, steps) for name, rate in rates.items()}
         return optax.partition(optimisers, {name: name for name in rates})
 
@@ -288,15 +280,12 @@ class _Variables:
         }
 
     def policy_at(self, point: Point) -> Policy:
-        fields, changed = fields_of([self.policy]), {}
+        records, changed = (self.problem, self.policy), dict[int, Array]()
+        floats = [(p, x) for p, x in enumerate(fields_of(records)) if _is_float(x.value)]
         for name, tree in (point | self.arguments_at(point)).items():
-            places = [
-                place
-                for place, field in enumerate(fields)
-                if f"{field.name}.".startswith(f"{name}.") and _is_float(field.value)
-            ]
-            changed |= dict(zip(places, jax.tree.leaves(tree), strict=True))
-        return with_leaves(self.policy, changed)
+            own = (p for p, x in floats if not x.in_problem and f"{x.name}.".startswith(f"{name}."))
+            changed |= dict(zip(own, jax.tree.leaves(tree), strict=True))
+        return with_leaves(records, changed)[1]
 
     def confined(self, point: Point, proposal: Point) -> Point:
         """The step is halved until the policy is valid, and each argument can move both ways."""
@@ -307,19 +296,18 @@ class _Variables:
         def is_too_long(share: Array) -> Array:
             records = self.problem, self.policy_at(part(share))
             inside = [is_inside(records, self.places[name]).all() for name in self.arguments]
-            return (share > _LEAST_SHARE) & ~jnp.array(
-                [suits_problem(*records).all(), *inside]
-            ).all()
+            fits = functools.reduce(jnp.logical_and, inside, suits_problem(*records).all())
+            return (share > _LEAST_SHARE) & ~fits
 
         share = jax.lax.while_loop(is_too_long, lambda share: share / 2, jnp.asarray(1.0))
         return choose_tree(share > _LEAST_SHARE, part(share), point)
 
 
 @functools.partial(jit, static_argnames="place")
-def _room(records: Records, place: int) -> tuple[Array, Array]:
+def _room(records: tuple, place: int) -> tuple[Array, Array]:
     """How far an argument may rise and fall. A positive one stays so."""
     value = fields_of(records)[place].value
-    found = jax.vmap(lambda x: x.distances_to_ends(records))(coordinates_at(records, (place,)))
+    found = jax.vmap(lambda x: x.distances_to_ends(records))(Coordinate.at(records, (place,)))
     above, below = found.reshape(value.size, 2, -1).min(axis=-1).T.reshape(2, *value.shape)
     return above, jnp.where((value > 0) & (below > 0.99 * value), value, below)
 

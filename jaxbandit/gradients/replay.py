@@ -27,15 +27,9 @@ from jaxbandit.engine.layout import map_last
 from jaxbandit.engine.round import Lane, Run, play_round, pseudo_regret, start_run
 from jaxbandit.environments.changing import arms_at
 from jaxbandit.environments.feedback import Pull
-from jaxbandit.gradients.fields import Moves, fields_of, in_problem, with_leaves
+from jaxbandit.gradients import scores
+from jaxbandit.gradients.fields import Moves, fields_of, with_leaves
 from jaxbandit.gradients.objectives import Objective, Runs
-from jaxbandit.gradients.scores import (
-    baseline_group,
-    has_rare_reward,
-    least_odds,
-    regret_slope,
-    score,
-)
 from jaxbandit.user_code.compiled import jit
 
 # Lanes times arms in a chunk. On a CPU, a network's activations should stay in the cache.
@@ -62,7 +56,7 @@ class _Layout(NamedTuple):
 def replayed_change(objective: Objective, runs: Runs, moves: Moves) -> Array:
     """[*batch]: the change in the mean outcome along these moves."""
     count = runs.outcomes.shape[-1]
-    group = 1 if count == 1 else baseline_group(count)
+    group = 1 if count == 1 else scores.baseline_group(count)
     batch = objective.batch(count + -count % group)
     if batch.lanes == math.prod(objective.problem.batch_shape) and not batch.options.common_noise:
         group = LANE_GROUP  # of single runs, whose neighbours are independent too
@@ -72,9 +66,8 @@ def replayed_change(objective: Objective, runs: Runs, moves: Moves) -> Array:
     is_causal = objective.is_regret and objective.statistic is None
     layout = _Layout((*batch.shape, batch.runs), size, group, is_causal, on_cpu)
     rounds = objective.rounds if objective.is_regret else runs.plain
-    known = _FirstPass(
-        runs.outcomes, objective.slopes_in_regret(runs), rounds, least_odds(objective)
-    )
+    odds = scores.least_odds(objective)
+    known = _FirstPass(runs.outcomes, objective.slopes_in_regret(runs), rounds, odds)
     return _change(batch.chunk(0, batch.lanes + -batch.lanes % size), known, moves, layout)
 
 
@@ -195,7 +188,7 @@ class _Replay:
         return self._sum_over_rounds(add, zeros)
 
     def _sum_over_rounds(self, add: Callable[[Any, _Term], Any], zero: Any) -> Any:
-        of_problem = [place for place in self.places if in_problem(self.lanes[:2], place)]
+        of_problem = [place for place in self.places if fields_of(self.lanes[:2])[place].in_problem]
         of_policy = [place for place in self.places if place not in of_problem]
 
         def step(t: Array, loop: tuple) -> tuple:
@@ -275,9 +268,9 @@ def _slopes_in_means(
     """[K]: through this round's reward, unless a rare one has its own estimator, and its gap."""
     arms = arms_at(lane.problem, run.stats.t)
     pulled = as_float(one_hot(pull.arm, arms.arms))
-    through_reward = advantage * score(arms, pulled, pull.reward)
-    is_rare = has_rare_reward(arms, known.least_odds)
-    return jnp.where(is_rare, 0, through_reward) + known.slope * regret_slope(arms, pulled)
+    through_reward = advantage * scores.score(arms, pulled, pull.reward)
+    is_rare = scores.has_rare_reward(arms, known.least_odds)
+    return jnp.where(is_rare, 0, through_reward) + known.slope * scores.regret_slope(arms, pulled)
 
 
 def _regret_so_far(run: Run, lane: Lane) -> Array:

@@ -17,17 +17,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxbandit.core import arrays
 from jaxbandit.core.arguments import count
-from jaxbandit.core.arrays import (
-    COUNT,
-    along,
-    as_float,
-    at_arm,
-    float_dtype,
-    is_traced,
-    namespace,
-    one_hot,
-)
+from jaxbandit.core.arrays import COUNT, as_float, float_dtype, is_traced, namespace, one_hot
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.records import declares, map_fields, with_fields
 from jaxbandit.engine.batch import Batch
@@ -155,14 +147,13 @@ class _CausalScoreTask(RegretTask):
         scores = score(lane.problem, run.stats.pulls, run.stats.means)
         return super().row(run, lane).regret, scores
 
-    def finish(self, state: Any, lanes: Lane, times: Array) -> tuple:
-        def ended(run: Run, lane: Lane) -> tuple:
-            ending = self.ending(run, lane)
-            direct = regret_slope(lane.problem, ending.pulls)
-            return ending.valid, ending.pulls, run.stats.pulls, run.stats.means, direct
+    def ending(self, run: Run, lane: Lane) -> tuple:
+        ending = super().ending(run, lane)
+        direct = regret_slope(lane.problem, ending.pulls)
+        return ending.valid, ending.pulls, run.stats.pulls, run.stats.means, direct
 
-        *found, direct = self.driver.each(ended, state.runs, lanes)
-        regret, scores = (rows[:, : len(times)] for rows in state.records.log.rows)
+    def finish(self, state: Any, lanes: Lane, times: Array) -> tuple:
+        (*found, direct), (regret, scores), _ = super().finish(state, lanes, times)
         gained = jnp.diff(regret, prepend=0, axis=1)
         gained = _less_baseline(gained.reshape(-1, self.group, len(times)), 1).reshape(gained.shape)
         return regret[:, -1], *found, direct + jnp.sum(gained[..., None] * scores, axis=1)
@@ -277,12 +268,14 @@ class _Alteration(NamedTuple):
     change: Array
 
     def applied(self, reward: Array, run: Run, arms: Family, arm: Array) -> Array:
-        position = at_arm(run.stats.pulls, arm) if run.losses is None else run.stats.t
+        position = arrays.at_arm(run.stats.pulls, arm) if run.losses is None else run.stats.t
         altered = jnp.clip(as_float(reward) + self.change, *arms.reward_range).astype(reward.dtype)
         return jnp.where((arm == self.arm) & (position == self.position), altered, reward)
 
 
 class _AlteredBatch(Batch):
+    alteration: _Alteration  # [lanes]
+
     def altered(self, alteration: _Alteration) -> "_AlteredBatch":
         xp, other = jnp if self.is_traced else np, copy.copy(self)
         lanes = (xp.broadcast_to(x, (*self.shape, self.runs)).reshape(-1) for x in alteration)
@@ -304,13 +297,12 @@ def _altered_slopes(
 ) -> Array:
     """[*batch, runs, K]: each run's part in the gradient."""
     batch = objective.batch(objective.options.runs, _AlteredBatch).altered(alteration)
-    task = RegretTask() if objective.is_regret else StoppingTask()
-    found, _ = run(task, batch, np.array([batch.horizon], COUNT))
+    found, _ = run(RegretTask() if objective.is_regret else StoppingTask(), batch)
     if objective.is_regret:
         outcomes = objective.outcomes(found.log.regret[..., 0], found.ending.valid)
     else:
         outcomes = objective.outcomes(found.stopping_time[..., 0], found.stopped[..., 0])
-    return along(difference(outcomes, runs.outcomes)[..., None] / batch.runs, weights)
+    return arrays.along(difference(outcomes, runs.outcomes)[..., None] / batch.runs, weights)
 
 
 def _picks(objective: Objective, runs: Runs) -> tuple[_Alteration, Array, Array]:

@@ -17,17 +17,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxbandit.core import arrays
 from jaxbandit.core.arguments import count, unmasked
-from jaxbandit.core.arrays import (
-    COUNT,
-    AnyArray,
-    as_float,
-    float_dtype,
-    is_moving,
-    is_traced,
-    map_rows,
-    namespace,
-)
+from jaxbandit.core.arrays import COUNT, AnyArray, as_float, float_dtype, is_traced, namespace
 from jaxbandit.core.errors import expecting_nans, silenced, warn
 from jaxbandit.core.lanes import map_own
 from jaxbandit.environments.changing import arms_in_round
@@ -79,7 +71,9 @@ def estimate_gradient(
 
     repeats = count("repeats", repeats, minimum=2)
     with warnings.catch_warnings(record=True) as caught:
-        found = map_rows(lambda number: _differentiated(repeat(number), point), jnp.arange(repeats))
+        found = arrays.map_rows(
+            lambda number: _differentiated(repeat(number), point), jnp.arange(repeats)
+        )
         least = _least_errors(repeat(0), point, repeats)
     # Each warning once, however many repeats gave it.
     for message in {str(warning.message): warning.message for warning in caught}.values():
@@ -267,9 +261,11 @@ def _relative_change(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
     change = jnp.zeros_like(ones)
     for place, move in enumerate(jax.tree.leaves(tangents)):
-        if is_moving(move):
+        if arrays.is_moving(move):
             directions = xp.eye(math.prod(move.shape[ones.ndim :]), dtype=ones.dtype)
             with np.errstate(all="ignore"):
-                slopes = jnp.moveaxis(map_rows(functools.partial(slope, place), directions), 0, -1)
+                slopes = jnp.moveaxis(
+                    arrays.map_rows(functools.partial(slope, place), directions), 0, -1
+                )
             change += change_along(ones, slopes, move.reshape(slopes.shape))
     return ones, change

@@ -1,9 +1,12 @@
-"""Tilting a policy's own draws, where their chances are known.
+"""Tilting a policy's own draws, where their probabilities are known.
 
 In each round the likeliest arm is the favourite, and any other choice is a departure. A proposal
-multiplies the chance of each departure by a rate, and then divides all chances by their new sum.
-An arm has a rate for each kind of departure to it: with a small chance, with a large one, and
-forced by a `Floor`. The last may be to the favourite too, since it holds the inner policy back.
+multiplies the probability p of each departure by a rate, so that a run's likelihood ratio is
+
+    log Π rate / (Σ p × rate) = Σ over departures of log rate − Σ over rounds of log Σ p × rate.
+
+An arm has a rate for each kind of departure to it: with a small p, with a large one, and forced by
+a `Floor`. The last may be to the favourite too, since it holds the inner policy back.
 """
 
 from collections.abc import Callable
@@ -15,48 +18,39 @@ import numpy as np
 from jax import Array
 from scipy.special import kl_div
 
-from jaxbandit.core.arrays import (
-    COUNT,
-    as_float,
-    at_arm,
-    choose_tree,
-    first_best,
-    one_hot,
-    some,
-    total,
-)
+from jaxbandit.core import arrays
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, choose_tree, first_best, one_hot
 from jaxbandit.core.lanes import each_lane
 from jaxbandit.core.platforms import inner_jaxprs
 from jaxbandit.core.records import is_built_in, per_arm, with_fields
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.identification.fixed_confidence import TopTwo
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.player import Player, policies_in, traits
-from jaxbandit.policies.policy import Policy, RandomisedPolicy, unless_overridden
+from jaxbandit.policies.player import Player, policies_in
+from jaxbandit.policies.policy import RandomisedPolicy, unless_overridden
 from jaxbandit.policies.randomised import Exp3
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, Sum
 from jaxbandit.policies.wrappers import Floor, SlidingWindow, Wrapped, Wrapper
-from jaxbandit.random import uniform
 from jaxbandit.random.choice import draw_arm
+from jaxbandit.random.samplers import uniform
 from jaxbandit.random.streams import plain_threefry, stream_key, to_raw_key
 
 KINDS = 3
 _LEAST = 1e-6  # divisor, which rounding could take below 0
 _FEWEST = 1 / 4  # what a count of 0 is taken for
-# Times 1/K. A rate that lifts a tiny chance must not also act on an even one, as in a tie.
-_SMALL = 1 / 4
-_STREAM_STEP = -200  # apart from the streams of the arms, the engine and the roulette
+_SMALL = 1 / 4  # times 1/K. A rate that lifts a tiny p must not also act on an even one, as a tie's
+_STREAM = -200  # apart from the streams of the arms, the engine and the roulette
 _RANDOM_BITS = {"random_bits", "random_gamma", plain_threefry.__name__}
 
 
 class Draws(NamedTuple):
     """What a run's draws did. An axis of 2 is for rounds that favour the best arm, and the rest."""
 
-    departures: Any  # [..., KINDS, K]
-    expected: Any  # [..., 2, KINDS, K]: the sum of their true chances
-    rounds: Any  # [..., 2]: in which there was a choice
-    kept: Any  # [..., 2]: those without a departure
+    departures: np.ndarray  # [..., KINDS, K]
+    expected: np.ndarray  # [..., 2, KINDS, K]: the sum of their true probabilities
+    rounds: np.ndarray  # [..., 2]: in which there was a choice
+    kept: np.ndarray  # [..., 2]: those without a departure
 
     @classmethod
     def none(cls, shape: tuple[int, ...], arms: int) -> "Draws":
@@ -67,7 +61,7 @@ class Draws(NamedTuple):
         return Draws(*(x[runs] for x in self))
 
     def log_divisors(self, log_rates: np.ndarray) -> np.ndarray:
-        """Σ over rounds of log Σ chance × rate, at the mean chances: by concavity, an upper bound.
+        """Σ over rounds of log Σ p × rate, at the mean p: by concavity, an upper bound.
 
         The rates are [..., J, KINDS, K], and the result [..., J].
         """
@@ -97,19 +91,13 @@ class Draws(NamedTuple):
 class _Rounds(NamedTuple):
     """The sums over those that favour the best arm, or over the rest."""
 
-    expected: tuple[Sum, ...]
+    expected: tuple[Sum, ...]  # by kind
     rounds: Array
     kept: Array
 
-    def plus(self, counts: Array, chances: tuple, is_kept: Array) -> "_Rounds":
-        sums = (x.plus(jnp.where(counts, p, 0)) for x, p in zip(self.expected, chances))
+    def plus(self, counts: Array, probabilities: tuple, is_kept: Array) -> "_Rounds":
+        sums = (x.plus(jnp.where(counts, p, 0)) for x, p in zip(self.expected, probabilities))
         return _Rounds(tuple(sums), self.rounds + counts, self.kept + (counts & is_kept))
-
-
-class _Counts(NamedTuple):
-    departures: tuple[Array, ...]
-    groups: tuple[_Rounds, _Rounds]
-    log_divisors: Sum
 
 
 class TiltedDraws(Wrapper, Strategy):
@@ -120,140 +108,70 @@ class TiltedDraws(Wrapper, Strategy):
     large_rates: Array = per_arm()
     forced_rates: Array = per_arm()
 
+    learns_one_by_one = unless_overridden("learn", value=False)
+
     def start(self, setting: Setting) -> Wrapped:
         zero, sums = jnp.zeros((), COUNT), Sum.zeros(setting.arms)
-        group = _Rounds((sums, sums, Sum.zeros()), zero, zero)
-        counts = _Counts((jnp.zeros(setting.arms, COUNT),) * KINDS, (group, group), Sum.zeros())
-        return Wrapped(Player(self.policy, setting).start(), counts)
+        departures = (jnp.zeros(setting.arms, COUNT),) * KINDS
+        groups = (_Rounds((sums, sums, Sum.zeros()), zero, zero),) * 2
+        return Wrapped(Player(self.policy, setting).start(), (departures, groups, Sum.zeros()))
 
     def choose(self, setting: Setting, stats: Stats, memory: Wrapped, key: Array) -> tuple:
-        lottery = _lottery(Player(self.policy, setting), stats, memory.inner, key)
-        chances, floor = lottery.chances, as_float(lottery.floor)
-        favourite = one_hot(likeliest := first_best(chances), setting.arms)
-        is_small = chances < _SMALL / setting.arms
+        p, next_memory, floor = _lottery(Player(self.policy, setting), stats, memory.inner, key)
+        favourite, floor = one_hot(likeliest := first_best(p), setting.arms), as_float(floor)
+        is_small = p < _SMALL / setting.arms
         rates = jnp.where(favourite, 1, jnp.where(is_small, self.small_rates, self.large_rates))
-        forced = floor * self.forced_rates
-        weights = chances * rates + forced
-        arm = draw_arm(weights, key := _apart(key))
-        lot = uniform(key := _apart(key)) * at_arm(weights, arm) / at_arm(self.forced_rates, arm)
-        is_forced = (lot <= lottery.floor) & (lottery.floor > 0)
+        weights = p * rates + floor * self.forced_rates
+        arm = draw_arm(weights, key := stream_key(to_raw_key(key), _STREAM, 0))
+        lot = uniform(stream_key(to_raw_key(key), _STREAM, 0))
+        lot = lot * at_arm(weights, arm) / at_arm(self.forced_rates, arm)
+        is_forced = (lot <= floor) & (floor > 0)
 
-        pulled, counts = one_hot(arm, setting.arms), memory.own
+        departures, (on_best, elsewhere), log_divisors = memory.own
+        pulled = one_hot(arm, setting.arms)
         small, large = ~favourite & is_small, ~favourite & ~is_small
         made = small & ~is_forced, large & ~is_forced, is_forced
-        due = jnp.where(small, chances, 0), jnp.where(large, chances, 0), floor
-        added = chances * (rates - 1) + floor * (self.forced_rates - 1)
-        is_open, is_kept = some(sum(due) > 0), (arm == likeliest) & ~is_forced
-        on_best, elsewhere = counts.groups
-        counts = _Counts(
-            tuple(n + (pulled & kind) for n, kind in zip(counts.departures, made)),
-            (
-                on_best.plus(is_open & (likeliest == self.best), due, is_kept),
-                elsewhere.plus(is_open & (likeliest != self.best), due, is_kept),
-            ),
-            counts.log_divisors.plus(jnp.log1p(total(added))),
-        )
-        return arm, Wrapped(lottery.memory(lot), counts)
+        departures = tuple(n + (pulled & kind) for n, kind in zip(departures, made))
+        due = jnp.where(small, p, 0), jnp.where(large, p, 0), floor
+        is_open, is_kept = arrays.some(due[0] + due[1] + floor > 0), (arm == likeliest) & ~is_forced
+        on_best = on_best.plus(is_open & (likeliest == self.best), due, is_kept)
+        elsewhere = elsewhere.plus(is_open & (likeliest != self.best), due, is_kept)
+        added = arrays.total(p * (rates - 1) + floor * (self.forced_rates - 1))
+        counts = departures, (on_best, elsewhere), log_divisors.plus(jnp.log1p(added))
+        return arm, Wrapped(next_memory(lot), counts)
 
-    def should_stop(self, setting: Setting, state: PolicyState, delta: Array = None) -> Array:
-        player = Player(self.policy, setting)
-        return player.policy.should_stop(player.setting, _inner(state), delta)
-
-    def answer(self, setting: Setting, state: PolicyState, key: Array) -> Array:
-        if not isinstance(self.policy, Strategy):
-            return super().answer(setting, state, key)
-        player = Player(self.policy, setting)
-        return player.policy.answer(player.setting, _inner(state), key)
-
-    def recommend(self, setting: Setting, state: PolicyState, key: Array) -> Array:
-        return Player(self.policy, setting).recommend(*_inner(state), key)
+    @staticmethod
+    def counted(memory: Wrapped) -> tuple[tuple, Array]:
+        """The fields of some lanes' `Draws`, and the exact sum that its `log_divisors` bounds."""
+        departures, groups, log_divisors = memory.own
+        (small, large, forced), *rounds = jax.tree.map(lambda *x: jnp.stack(x, axis=1), *groups)
+        expected = jnp.broadcast_arrays(small.value, large.value, forced.value[..., None])
+        return (jnp.stack(departures, 1), jnp.stack(expected, 2), *rounds), log_divisors.value
 
     def learn(self, setting: Setting, memory: Wrapped, arm: Array, reward: Array) -> Wrapped:
         return memory._replace(inner=Player(self.policy, setting).learn(memory.inner, arm, reward))
 
-    learns_one_by_one = unless_overridden("learn", value=False)
+    def should_stop(self, setting: Setting, state: PolicyState, delta: Any = None) -> Array:
+        player, inner = Player(self.policy, setting), state._replace(memory=state.memory.inner)
+        return player.policy.should_stop(player.setting, inner, delta)
+
+    def answer(self, setting: Setting, state: PolicyState, key: Array) -> Array:
+        player, inner = Player(self.policy, setting), state._replace(memory=state.memory.inner)
+        if not isinstance(player.policy, Strategy):
+            return super().answer(setting, state, key)
+        return player.policy.answer(player.setting, inner, key)
 
 
-def counted_draws(policy: Policy, memory: Any) -> tuple[Draws, Array] | None:
-    """Of some lanes, with the exact sum that `Draws.log_divisors` bounds."""
-    if not isinstance(policy, TiltedDraws):
-        return None
-    departures, groups, log_divisors = memory.own
-    (small, large, forced), rounds, kept = jax.tree.map(lambda *x: jnp.stack(x, axis=1), *groups)
-    expected = jnp.broadcast_arrays(small.value, large.value, forced.value[..., None])
-    draws = Draws(jnp.stack(departures, axis=1), jnp.stack(expected, axis=2), rounds, kept)
-    return draws, log_divisors.value
-
-
-def has_known_chances(policy: Any) -> bool:
+def has_known_probabilities(policy: Any) -> bool:
     if _chooses_as(policy, Strategy):
-        return has_known_chances(policy.sampling)
+        return has_known_probabilities(policy.sampling)
     if _chooses_as(policy, TopTwo):
         return not isinstance(policy.beta, str)
     return _chooses_as(policy, Floor) or _only_draws(policy)
 
 
-def hides_draws(lanes: Lane) -> bool:
-    """Whether users' code draws random numbers other than to break ties, so that none is tilted."""
-
-    def choices(lane: Lane) -> tuple:
-        run, key = start_run(lane), jax.random.key(0)
-        chances = _lottery(lane.player, run.stats, run.memory, key).chances
-        return chances, lane.player.recommend(run.stats, run.memory, key)
-
-    def draws(jaxpr: Any) -> bool:
-        return any(
-            {step.primitive.name, step.params.get("name")} & _RANDOM_BITS
-            or any(map(draws, inner_jaxprs(step)))
-            for step in jaxpr.eqns
-        )
-
-    if all(map(is_built_in, policies_in(lanes.policy))):
-        return False
-    return draws(jax.make_jaxpr(lambda: each_lane(choices, lanes))().jaxpr)
-
-
-class _Lottery(NamedTuple):
-    """Given whatever else the policy draws from its key, an arm's chance is the sum of two."""
-
-    chances: Array
-    memory: Callable[[Array], Any]  # the next, from a uniform lot below the drawn arm's chance
-    floor: Array = 0.0
-
-
-def _lottery(player: Player, stats: Stats, memory: Any, key: Array) -> _Lottery:
-    policy, setting = player.policy, player.setting
-
-    def chosen(**fields: float) -> tuple[Array, Any]:
-        arm, after = Player(with_fields(policy, **fields), setting).choose(stats, memory, key)
-        is_arm = (arm >= 0) & (arm < setting.arms)
-        return jnp.where(is_arm, as_float(one_hot(arm, setting.arms)), jnp.nan), after
-
-    if not has_known_chances(policy):
-        chances, after = chosen()
-        return _Lottery(chances, lambda lot: after)
-    if _only_draws(policy):
-        return _Lottery(player.probabilities(stats, memory), lambda lot: chosen()[1])
-    if _chooses_as(policy, Strategy):
-        return _lottery(Player(policy.sampling, setting), stats, memory, key)
-    if _chooses_as(policy, TopTwo):
-        (leader, after), (challenger, _) = chosen(beta=1.0), chosen(beta=0.0)
-        chances = policy.beta * leader + (1 - policy.beta) * challenger
-        return _Lottery(chances, lambda lot: after)
-
-    inner = _lottery(Player(policy.policy, setting), stats, memory.inner, key)
-    asks = jnp.maximum(1 - setting.arms * as_float(policy.floor), 0)
-
-    def following(lot: Array) -> Wrapped:
-        is_forced = (lot <= policy.floor) & (policy.floor > 0)
-        asked = inner.memory((lot - policy.floor) / asks)
-        return Wrapped(choose_tree(is_forced, memory.inner, asked), is_forced)
-
-    return _Lottery(asks * inner.chances, following, policy.floor + asks * inner.floor)
-
-
 def _only_draws(policy: Any) -> bool:
-    """It has a formula for its chances, and its next memory is the same whichever arm it draws."""
+    """It has a formula for them, and its next memory is the same whichever arm it draws."""
     if _chooses_as(policy, SlidingWindow):  # and so does `Discounted`
         return _only_draws(policy.policy)
     return _chooses_as(policy, RandomisedPolicy) or _chooses_as(policy, Exp3)
@@ -263,9 +181,54 @@ def _chooses_as(policy: Any, kind: Any) -> bool:
     return policy.shares_stats and type(policy).choose is kind.choose
 
 
-def _inner(state: PolicyState) -> PolicyState:
-    return PolicyState(state.stats, state.memory.inner)
+def _lottery(player: Player, stats: Stats, memory: Any, key: Array) -> tuple[Array, Callable, Any]:
+    """`(p, next_memory, floor)`. Given the key's other draws, an arm's probability is p + floor.
+
+    `next_memory` takes a uniform lot below the drawn arm's probability.
+    """
+    policy, setting = player.policy, player.setting
+
+    def chosen(**fields: float) -> tuple[Array, Any]:
+        arm, after = Player(with_fields(policy, **fields), setting).choose(stats, memory, key)
+        is_arm = (arm >= 0) & (arm < setting.arms)
+        return jnp.where(is_arm, as_float(one_hot(arm, setting.arms)), jnp.nan), after
+
+    if not has_known_probabilities(policy):
+        p, after = chosen()
+        return p, lambda lot: after, 0.0
+    if _only_draws(policy):
+        return player.probabilities(stats, memory), lambda lot: chosen()[1], 0.0
+    if _chooses_as(policy, Strategy):
+        return _lottery(Player(policy.sampling, setting), stats, memory, key)
+    if _chooses_as(policy, TopTwo):
+        (leader, after), (challenger, _) = chosen(beta=1.0), chosen(beta=0.0)
+        return policy.beta * leader + (1 - policy.beta) * challenger, lambda lot: after, 0.0
+
+    p, inner_memory, floor = _lottery(Player(policy.policy, setting), stats, memory.inner, key)
+    asks = jnp.maximum(1 - setting.arms * as_float(policy.floor), 0)
+
+    def next_memory(lot: Array) -> Wrapped:
+        is_forced = (lot <= policy.floor) & (policy.floor > 0)
+        asked = inner_memory((lot - policy.floor) / asks)
+        return Wrapped(choose_tree(is_forced, memory.inner, asked), is_forced)
+
+    return asks * p, next_memory, policy.floor + asks * floor
 
 
-def _apart(key: Array) -> Array:
-    return stream_key(to_raw_key(key), _STREAM_STEP, 0)
+def hides_draws(lanes: Lane) -> bool:
+    """Whether users' code draws random numbers other than to break ties, so that none is tilted."""
+
+    def choices(lane: Lane) -> tuple:
+        run, key = start_run(lane), jax.random.key(0)
+        p, _, _ = _lottery(lane.player, run.stats, run.memory, key)
+        return p, lane.player.recommend(run.stats, run.memory, key)
+
+    def draws(jaxpr: Any) -> bool:
+        return any(
+            {step.primitive.name, step.params.get("name")} & _RANDOM_BITS
+            or any(map(draws, inner_jaxprs(step)))
+            for step in jaxpr.eqns
+        )
+
+    is_users = not all(map(is_built_in, policies_in(lanes.policy)))
+    return is_users and draws(jax.make_jaxpr(lambda: each_lane(choices, lanes))().jaxpr)

@@ -1,55 +1,72 @@
-"""What is measured. Each event plays other means, and judges the runs by the true ones."""
+"""What is measured. An event plays the proposals' means, and judges the runs by the true ones.
+
+It plays the engine's own tasks in segments. At the checkpoint that ends one, the totals are kept,
+arms may change their means, and Russian roulette drops runs that no longer matter. Within a segment
+the arms are stationary, so the rounds do no extra work.
+"""
 
 import dataclasses
 import functools
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxbandit.core.arrays import COUNT, float_dtype
+from jaxbandit.core.arrays import COUNT, as_float, float_dtype, one_hot
+from jaxbandit.core.lanes import each_lane
 from jaxbandit.core.options import Options
+from jaxbandit.core.records import Record, per_arm, with_fields
+from jaxbandit.engine import tasks
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import run
-from jaxbandit.engine.tasks import Task
+from jaxbandit.engine.round import Lane, Run
+from jaxbandit.engine.steppers import Commitment, Stepper, can_commit
+from jaxbandit.environments.changing import Environment
 from jaxbandit.families.base import Family
 from jaxbandit.policies.policy import Policy
-from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_chances, hides_draws
-from jaxbandit.rare.likelihood import Proposals
-from jaxbandit.rare.roulette import Roulette
-from jaxbandit.rare.tasks import BudgetInLegs, Legs, RegretInLegs, StoppingInLegs, Tilted
+from jaxbandit.random.samplers import uniform
+from jaxbandit.random.streams import stream_key
+from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_probabilities
+from jaxbandit.rare.likelihood import Proposals, means_of
 from jaxbandit.solvers.pairs import LEVEL
-from jaxbandit.solvers.questions import true_pairs
+from jaxbandit.solvers.questions import is_correct, true_pairs
 
-MARKS = 40
-_LATE_MARKS = 12
+CHECKPOINTS = 40
+_LATE_CHECKPOINTS = 12
 _MOST_PHASES = 16
+_ROULETTE_STREAM = -100  # apart from the arms' and the engine's own
+# Far above the spacing of uniform draws, so that a run survives with just the probability intended.
+_LEAST_SURVIVAL = 1 / 8
 
 
 class Runs(NamedTuple):
     """The runs of J proposals: [J, runs, ...]."""
 
-    totals: np.ndarray  # [marks, 2, K]: the pulls and sums, which end at a commitment
+    totals: np.ndarray  # [checkpoints, 2, K]: the pulls and sums, which end at a commitment
     draws: Draws
     outcome: np.ndarray
-    boost: np.ndarray  # a factor of the weight; 0 for a run that the roulette dropped
+    factor: np.ndarray  # of the weight, beside the likelihood ratio; 0 for a run that was dropped
     valid: np.ndarray
     capped: np.ndarray
 
-    @classmethod
-    def of(
-        cls, proposals: Proposals, legs: Legs, outcome: Any, valid: Any, capped: Any = False
-    ) -> "Runs":
-        boost, draws = legs.boost.astype(float), Draws.none(valid.shape, legs.totals.shape[-1])
-        if legs.draws is not None:
-            # The mixture has only a bound on the ratio of the draws. A run's exact ratio on its own
-            # proposal makes up for that, so that the weights stay unbiased.
-            draws, exact = jax.tree.map(lambda x: np.nan_to_num(x.astype(float)), legs.draws)
-            bound = draws.log_divisors(proposals.log_rates[:, None, None])[..., 0]
-            boost *= np.exp(np.where(valid, exact - bound, 0))
-        valid, capped = valid | (boost == 0), capped & (boost > 0)
-        return cls(legs.totals, draws, outcome.astype(float), boost, valid, capped)
+
+class Roulette(Record):
+    """A run survives with probability min(weight / floor, patience / age), and counts for the rest.
+
+    That depends only on its past, so every expectation stays what it was.
+    """
+
+    log_floor: float = -math.inf
+    patience: float = math.inf
+
+    def spun(self, factor: Array, log_weight: Array, t: Array, key: Array) -> Array:
+        """The next `factor`: one over the probability of having survived, or 0 once dropped."""
+        deserved = jnp.fmin(jnp.exp(log_weight - self.log_floor), self.patience / as_float(t))
+        p = jnp.clip(deserved * factor, _LEAST_SURVIVAL, 1)
+        return jnp.where((p == 1) | (uniform(key) < p), factor / p, 0)
 
 
 class Phases(NamedTuple):
@@ -61,7 +78,7 @@ class Phases(NamedTuple):
 
     @classmethod
     def of(cls, pulls: np.ndarray) -> "Phases | None":
-        """From the pulls of plain runs: [runs, marks, K]. The arms must be pulled in turn."""
+        """From plain runs' pulls: [runs, checkpoints, K]. The arms must be pulled in turn."""
         ordered = np.sort(pulls[:, -1], axis=1)
         usual = np.quantile(ordered, 0.5, axis=0, method="lower")
         is_alike = np.all(ordered == usual, axis=1)
@@ -76,131 +93,67 @@ class Phases(NamedTuple):
         return cls(np.minimum(usual, quotas).sum(axis=1), quotas[:, 0], survivors)
 
 
-class Claims(NamedTuple):
+class Comparisons(NamedTuple):
     """[P, 2]: the side ahead and the side behind, of each pair that a wrong answer may reverse."""
 
-    arms: np.ndarray  # −1 for a level
+    arms: np.ndarray  # LEVEL for a threshold
     means: np.ndarray
 
-    def reversed_in(self, totals: np.ndarray) -> np.ndarray:
-        """A label for each run: which pairs it reverses, and which side of each it starves."""
-        ahead, behind = np.where(self.arms == LEVEL, self.means, means_of(totals)[:, self.arms]).T
-        one, other = np.where(self.arms == LEVEL, np.nan, totals[:, 0, self.arms]).T
-        starved = 1 * (one > 2 * other) - (other > 2 * one)
-        return np.sum(np.sin(2 + 3 * np.arange(len(one))[:, None] + starved) * (ahead < behind), 0)
 
-
-def means_of(totals: np.ndarray) -> np.ndarray:
-    """[..., 2, K] to [..., K], with 0 for an arm never pulled."""
-    return totals[..., 1, :].astype(float) / np.maximum(totals[..., 0, :], 1)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Event:
     """An outcome of the runs of one policy on one instance."""
 
+    quantity: str  # "error_probability", "regret_tail" or "mean_regret"
     problem: Family
     policy: Policy
-    horizon: int
+    horizon: int  # or the budget, or at a fixed risk the cap
+    question: Any = None
+    tolerance: Any = None
+    delta: float | None = None
+    above: float | None = None
     phases: Phases | None = None
 
-    is_chance: ClassVar[bool] = True
-
     def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        raise NotImplementedError
+        rounds, policy = self.checkpoints, self.policy
+        since, until = np.insert(rounds, 0, 0)[proposals.first], rounds[proposals.last]
+        arms = _Tilted(self.problem, proposals.means, since, until, roulette)
+        if has_known_probabilities(policy):
+            rates = np.exp(proposals.log_rates).swapaxes(0, 1)
+            policy = TiltedDraws(policy, int(np.argmax(self.problem.means)), *rates)
+        task: tasks.Task = _Regret()
+        if self.quantity == "error_probability":
+            task = _Budget() if self.delta is None else _Stopping()
+        found, _ = run(task, self.batch(arms, policy, options), rounds)
+        totals, factor, counted, outcome, valid, capped = found
+        factor, draws = factor.astype(float), Draws.none(valid.shape, self.problem.arms)
+        if counted is not None:
+            # The mixture has only a bound on the ratio of the draws. A run's exact ratio on its own
+            # proposal makes up for that, so that the weights stay unbiased.
+            fields, exact = jax.tree.map(lambda x: np.nan_to_num(x.astype(float)), counted)
+            draws = Draws(*fields)
+            bound = draws.log_divisors(proposals.log_rates[:, None, None])[..., 0]
+            factor *= np.exp(np.where(valid, exact - bound, 0))
+        if isinstance(task, _Regret):
+            outcome = outcome @ self._gaps
+        if self.above is not None:  # a regret that equals it is not above it, however it is rounded
+            outcome = outcome > self.above + 1e-12 * abs(self.above)
+        valid, capped = valid | (factor == 0), capped & (factor > 0)
+        return Runs(totals, draws, outcome.astype(float), factor, valid, capped)
+
+    def batch(self, problem: Any, policy: Policy, options: Options) -> Batch:
+        risks = None if self.delta is None else np.full(1, self.delta, float_dtype())
+        asked = {"risks": risks, "tolerance": self.tolerance, "question": self.question}
+        return Batch(problem, policy, options, horizon=self.horizon, **asked)
+
+    @property
+    def is_probability(self) -> bool:
+        return self.quantity != "mean_regret"
 
     @property
     def largest(self) -> float:
         """A bound on the outcome."""
-        return 1.0
-
-    @property
-    def claims(self) -> Claims | None:
-        """The ways to the event that are known beforehand, if any."""
-        return None
-
-    def ways(self, totals: np.ndarray) -> np.ndarray:
-        """A label for each run: when it drops the best arm, what it reverses, or else how often
-        it has pulled the best arm by half time.
-        """
-        best = totals[:, :, 0, np.argmax(self.problem.means)]
-        if self.phases:
-            return best[:, -1]
-        if self.claims:
-            return self.claims.reversed_in(totals[:, -1])
-        return np.floor(np.log2(best[:, np.searchsorted(self.marks, self.horizon / 2)] + 0.5))
-
-    @property
-    def evidence(self) -> float:
-        """About the logarithm of the likelihood ratio that the policy asks for."""
-        return math.log(self.horizon)
-
-    @property
-    def reach(self) -> float:
-        """A distance on the `Ruler` at which single rewards would fool the policy."""
-        return max(6, 3 * math.sqrt(self.evidence))
-
-    @property
-    def log_floor(self) -> float:
-        """Where roulette begins until a pilot has seen the event."""
-        return -40 - 3 * self.evidence
-
-    @property
-    def marks(self) -> np.ndarray:
-        """The rounds at which the legs end. Each phase ends at one."""
-        marks, ends = self._grid, np.empty(0) if self.phases is None else self.phases.ends
-        for end in ends:
-            distances = np.where(np.isin(marks, ends), np.inf, abs(np.log(marks / end)))
-            if end not in marks:
-                marks[distances[:-1].argmin()] = end
-        return np.sort(marks)
-
-    @property
-    def turns(self) -> np.ndarray:
-        """[marks]: whether the policy could tell the rewards before a mark from those after it."""
-        ends = self.marks if self.phases is None else [*self.phases.ends, self.horizon]
-        return np.isin(self.marks, ends)
-
-    def hides_draws(self, options: Options) -> bool:
-        batch = Batch(self.problem, self.policy, options, horizon=self.horizon, **self._asked)
-        return hides_draws(batch.chunk(0, 1))
-
-    @property
-    def _asked(self) -> dict[str, Any]:
-        return {}
-
-    @property
-    def _grid(self) -> np.ndarray:
-        """Rounds that crowd at both ends, where a few pulls can decide an outcome."""
-        half = self.horizon / 2
-        early = np.geomspace(min(self.problem.arms, half), half, MARKS - _LATE_MARKS - 1)
-        late = self.horizon - half * np.geomspace(0.75, 0.03, _LATE_MARKS)
-        return np.concatenate([early, late, [self.horizon]]).round().astype(COUNT)
-
-    def _played(
-        self, task: Task, proposals: Proposals, roulette: Roulette, options: Options
-    ) -> Any:
-        marks, policy = self.marks, self.policy
-        since, until = np.insert(marks, 0, 0)[proposals.first_legs], marks[proposals.last_legs]
-        tilted = Tilted(self.problem, proposals.means, since, until, roulette)
-        if has_known_chances(policy):
-            rates = np.exp(proposals.log_rates).swapaxes(0, 1)
-            policy = TiltedDraws(policy, int(np.argmax(self.problem.means)), *rates)
-        batch = Batch(tilted, policy, options, horizon=self.horizon, **self._asked)
-        return run(task, batch, marks)[0]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Regret(Event):
-    is_chance = False
-
-    def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        (pulls, valid), legs = self._played(RegretInLegs(), proposals, roulette, options)
-        return Runs.of(proposals, legs, pulls @ self._gaps, valid)
-
-    @property
-    def largest(self) -> float:
-        return self.horizon * self._gaps.max()
+        return 1.0 if self.is_probability else self.horizon * self._gaps.max()
 
     @property
     def _gaps(self) -> np.ndarray:
@@ -208,62 +161,197 @@ class Regret(Event):
         means = np.asarray(self.problem.means).astype(str).astype(float)
         return means.max() - means
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LargeRegret(Regret):
-    above: float
-
-    is_chance = True
-    largest = 1.0
-
-    def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        runs = super().play(proposals, roulette, options)
-        # A regret that equals the level is not above it, however its sum was rounded.
-        return runs._replace(outcome=1.0 * (runs.outcome > self.above + 1e-12 * abs(self.above)))
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class WrongAnswer(Event):
-    tolerance: Any
-    question: Any = None
+    @property
+    def evidence(self) -> float:
+        """About the logarithm of the likelihood ratio that the policy asks for."""
+        if self.delta is None:
+            return math.log(self.horizon)
+        return math.log(self.problem.arms) - math.log(self.delta)
 
     @functools.cached_property
-    def claims(self) -> Claims | None:
+    def comparisons(self) -> Comparisons | None:
+        if self.quantity != "error_probability":
+            return None
         *sides, level, needed = np.broadcast_arrays(*true_pairs(self.problem, self.question))
         arms = np.stack(sides, axis=1)
         means = np.where(arms == LEVEL, level[:, None], np.asarray(self.problem.means, float)[arms])
         apart = needed & (means[:, 0] - means[:, 1] > (self.tolerance or 0))
-        return Claims(arms[apart], means[apart]) if apart.any() else None
+        return Comparisons(arms[apart], means[apart]) if apart.any() else None
 
-    @property
-    def _asked(self) -> dict[str, Any]:
-        return {"tolerance": self.tolerance, "question": self.question}
+    @functools.cached_property
+    def checkpoints(self) -> np.ndarray:
+        """They crowd at both ends, where a few pulls can decide an outcome, and end each phase."""
+        arms, half = self.problem.arms, self.horizon / 2
+        early = np.geomspace(min(arms, half), half, CHECKPOINTS - _LATE_CHECKPOINTS - 1)
+        late = self.horizon - half * np.geomspace(0.75, 0.03, _LATE_CHECKPOINTS)
+        grid = np.concatenate([early, late, [self.horizon]])
+        if self.delta is not None:  # a run that stops has no last rounds
+            grid = np.geomspace(min(arms, self.horizon), self.horizon, CHECKPOINTS)
+        rounds, ends = grid.round().astype(COUNT), self.phases.ends if self.phases else ()
+        for end in ends:
+            distances = np.where(np.isin(rounds, ends), np.inf, abs(np.log(rounds / end)))
+            if end not in rounds:
+                rounds[distances[:-1].argmin()] = end
+        return np.sort(rounds)
+
+    def ways(self, totals: np.ndarray) -> np.ndarray:
+        """A label for each run, which runs that came to the event alike have in common."""
+        best, last = totals[:, :, 0, np.argmax(self.problem.means)], totals[:, -1]
+        if self.phases:  # when it dropped the best arm
+            return best[:, -1]
+        if self.comparisons:  # which pairs it reverses, and which side of each it starves
+            arms, means = self.comparisons
+            ahead, behind = np.where(arms == LEVEL, means, means_of(last)[:, arms]).T
+            one, other = np.where(arms == LEVEL, np.nan, last[:, 0, arms]).T
+            starved = 1 * (one > 2 * other) - (other > 2 * one)
+            hashes = np.sin(2 + 3 * np.arange(len(one))[:, None] + starved)
+            return np.sum(hashes * (ahead < behind), axis=0)
+        # How often it has pulled the best arm by half time.
+        return np.floor(np.log2(best[:, np.searchsorted(self.checkpoints, self.horizon / 2)] + 0.5))
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class WrongWithinBudget(WrongAnswer):
-    def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        verdict, legs = self._played(BudgetInLegs(), proposals, roulette, options)
-        return Runs.of(proposals, legs, *verdict)
+class _Tilted(Environment):
+    """Each arm has another mean from its round `since` up to `until`. A policy is shown neither."""
+
+    truth: Family
+    means: Any = per_arm()
+    since: int = per_arm()
+    until: int = per_arm()
+    roulette: Roulette = Roulette()
+
+    def at(self, t: Array) -> Family:
+        is_tilted = (self.since <= t) & (t < self.until)
+        return with_fields(self.truth, means=jnp.where(is_tilted, self.means, self.truth.means))
+
+    def _outline(self) -> Family:
+        return self.truth
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class WrongAtRisk(WrongAnswer):
-    delta: float
+class _State(NamedTuple):
+    inner: Any
+    t: Array  # [lanes], all equal
+    segment: Array  # [lanes], all equal
+    log_weights: Array  # [lanes, K]: each arm's part of log p_µ/p_λ, for the roulette alone
+    before: Array  # [lanes, 2, K]: the totals when each arm's tilt began
+    totals: Array  # [lanes, checkpoints, 2, K]
+    factor: Array
 
-    def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        verdict, legs = self._played(StoppingInLegs(), proposals, roulette, options)
-        return Runs.of(proposals, legs, *verdict)
 
-    @property
-    def evidence(self) -> float:
-        return math.log(self.problem.arms) - math.log(self.delta)
+class _InSegments(tasks.Task):
+    """Goes before another task's class, to which a dropped lane has a horizon of 0."""
 
-    @property
-    def _asked(self) -> dict[str, Any]:
-        return super()._asked | {"risks": np.full(1, self.delta, float_dtype())}
+    def start(self, lanes: Lane, times: Array) -> _State:
+        t = jnp.zeros_like(lanes.horizon)
+        inner = super().start(_stationary(lanes, t), times[-1:])
+        now = _totals(inner)
+        totals = jnp.broadcast_to(now[:, None], (len(now), len(times), *now.shape[1:]))
+        return _State(inner, t, t, now[:, 0], now, totals, as_float(t + 1))
 
-    @property
-    def _grid(self) -> np.ndarray:
-        first = min(self.problem.arms, self.horizon)
-        return np.geomspace(first, self.horizon, MARKS).round().astype(COUNT)
+    def advance(self, state: Any, lanes: Lane, times: Array, rounds: Array) -> tuple:
+        play = super().advance
+
+        def play_segment(loop: tuple) -> tuple:
+            left, state, _ = loop
+            end = times[state.segment[0]]
+            now = jnp.minimum(left, end - state.t[0])
+            shown = _stationary(lanes, state.t)
+            shown = shown._replace(horizon=jnp.where(state.factor > 0, lanes.horizon, 0))
+            inner, progress = play(state.inner, shown, times[-1:], now)
+            state = state._replace(inner=inner, t=state.t + now)
+            state = jax.lax.cond(
+                (state.t[0] == end) & (end < times[-1]),
+                lambda state: _past_checkpoint(state, lanes, self._may_drop(state.inner, shown)),
+                lambda state: state,
+                state,
+            )
+            return left - now, state, progress
+
+        start = rounds, state, tasks.Progress(jnp.zeros(1, COUNT), jnp.ones(1, COUNT))
+        return jax.lax.while_loop(lambda x: (x[0] > 0) & ~x[2].finished[0], play_segment, start)[1:]
+
+    def finish(self, state: Any, lanes: Lane, times: Array) -> tuple:
+        passed = (jnp.arange(len(times)) < state.segment[0])[:, None, None]
+        totals = jnp.where(passed, state.totals, _totals(state.inner)[:, None])
+        is_tilted = isinstance(lanes.policy, TiltedDraws)
+        counted = TiltedDraws.counted(_runs(state.inner).memory) if is_tilted else None
+        found = super().finish(state.inner, _stationary(lanes, state.t), times[-1:])
+        return totals, state.factor, counted, *each_lane(self._outcome, found, lanes)
+
+    def _may_drop(self, inner: Any, lanes: Lane) -> Array | bool:
+        """The lanes that dropping would spare some rounds."""
+        return False
+
+    def _outcome(self, stop: Any, lane: Lane) -> tuple[Array, Array, Array]:
+        """Whether the answer is wrong by the true means, the run is valid, and it was capped."""
+        truth, ending, answer = lane.problem.truth, stop.ending, stop.answer
+        answer = one_hot(ending.recommended, truth.arms) if answer is None else answer
+        correct = is_correct(lane.question, answer, truth.means, lane.tolerance)
+        return ~correct & stop.stopped, ending.valid, ending.valid & ~stop.stopped
+
+
+class _Budget(_InSegments, tasks.BudgetTask):
+    pass
+
+
+class _Stopping(_InSegments, tasks.StoppingTask):
+    def _may_drop(self, inner: Any, lanes: Lane) -> Array:
+        return tasks.is_searching(inner, lanes)
+
+    def _outcome(self, stop: Any, lane: Lane) -> tuple[Array, Array, Array]:
+        return super()._outcome(jax.tree.map(lambda by_risk: by_risk[0], stop), lane)
+
+
+class _Regret(_InSegments, tasks.RegretTask):
+    """Only a policy that commits is cut short. Any other takes as long as on the true instance."""
+
+    def stepper_for(self, lane: Lane, horizon: int, in_kernel: bool) -> Stepper:
+        # In a user's family too: rewards after a commitment would only add noise to the weights.
+        if can_commit(lane.policy):
+            return _CommitOrDrop()
+        return super().stepper_for(lane._replace(problem=lane.problem.truth), horizon, in_kernel)
+
+    def _may_drop(self, inner: Any, lanes: Lane) -> Array | bool:
+        stepper = self.stepper
+        return isinstance(stepper, Commitment) and each_lane(stepper.arm, inner.runs, lanes) < 0
+
+    def _outcome(self, played: Any, lane: Lane) -> tuple[Array, Array, Array]:
+        """The pulls, which the host turns into regret in float64."""
+        return played.ending.pulls, played.ending.valid, jnp.zeros((), bool)
+
+
+class _CommitOrDrop(Commitment):
+    def arm(self, run: Run, lane: Lane) -> Array:
+        return jnp.where(lane.horizon > 0, super().arm(run, lane), 0)
+
+
+def _past_checkpoint(state: _State, lanes: Lane, may_drop: Array | bool) -> _State:
+    def spun(state: _State, gained: Array, t: Array, lane: Lane) -> tuple[Array, Array]:
+        tilted, truth, pulls = lane.problem, lane.problem.truth, gained[0]
+        means = gained[1] / jnp.maximum(pulls, 1)
+        # Rounding here changes only who is dropped, which the factor makes up for.
+        by_pull = truth.kl(means, tilted.means) - truth.kl(means, truth.means)
+        grows = (pulls > 0) & (tilted.means != truth.means) & (t <= tilted.until)
+        logs = jnp.where(grows, pulls * by_pull, state.log_weights)
+        key = stream_key(lane.raw_key, _ROULETTE_STREAM, state.segment)
+        return logs, tilted.roulette.spun(state.factor, jnp.sum(logs), t, key)
+
+    now = _totals(state.inner)
+    before = jnp.where((state.t[:, None] <= lanes.problem.since)[:, None], now, state.before)
+    logs, factor = each_lane(spun, state, now - before, _runs(state.inner).stats.t, lanes)
+    totals = state.totals.at[:, state.segment[0]].set(now)
+    factor = jnp.where(may_drop, factor, state.factor)
+    return _State(state.inner, state.t, state.segment + 1, logs, before, totals, factor)
+
+
+def _stationary(lanes: Lane, t: Array) -> Lane:
+    return lanes._replace(problem=each_lane(_Tilted.at, lanes.problem, t))
+
+
+def _runs(inner: Any) -> Run:
+    """A task's state is the runs, or starts with them."""
+    return inner if isinstance(inner, Run) else inner[0]
+
+
+def _totals(inner: Any) -> Array:
+    stats = _runs(inner).stats
+    return jnp.stack([as_float(stats.pulls), stats.sums], axis=1)

@@ -1,4 +1,4 @@
-"""Roulette, doubts, users' own parts, and refusals."""
+"""Roulette, diagnostics, users' own parts, and refusals."""
 
 import math
 
@@ -10,9 +10,8 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit.core.options import Options
-from jaxbandit.rare.events import MARKS, WrongAtRisk
-from jaxbandit.rare.likelihood import Proposals
-from jaxbandit.rare.roulette import Roulette
+from jaxbandit.rare.events import Event, Roulette
+from jaxbandit.rare.proposals import with_true
 
 ARMS = jb.Bernoulli([0.7, 0.4])
 
@@ -42,16 +41,14 @@ class Undeclared(Wide):
 
 
 def test_the_survivors_of_roulette_count_for_the_dropped():
-    event = WrongAtRisk(
-        problem=ARMS, policy=jb.UniformSampling(), horizon=10**7, delta=0.05, tolerance=None
-    )
-    true = Proposals.at(ARMS, np.tile(ARMS.means, (250, 1)), np.full((250, 2), MARKS - 1))
+    event = Event("error_probability", ARMS, jb.UniformSampling(), 10**7, delta=0.05)
+    true = with_true(ARMS, 250, np.empty((0, 2)))
     whole, cut = (
         event.play(true, roulette, Options(runs=10))
         for roulette in (Roulette(), Roulette(patience=60))
     )
-    assert np.all(whole.boost == 1) and np.mean(cut.boost == 0) > 0.5
-    rounds = [runs.totals[:, :, -1, 0].sum(axis=-1) * runs.boost for runs in (whole, cut)]
+    assert np.all(whole.factor == 1) and np.mean(cut.factor == 0) > 0.5
+    rounds = [runs.totals[:, :, -1, 0].sum(axis=-1) * runs.factor for runs in (whole, cut)]
     assert abs(np.mean(rounds[0] - rounds[1])) < 4 * np.std(rounds[0] - rounds[1]) / 50
 
 
@@ -64,15 +61,15 @@ def test_a_users_family_and_proposals_reach_past_the_range_of_floats():
 
 
 @pytest.mark.parametrize(
-    ("options", "doubt"),
+    ("options", "reason"),
     [
         ({"proposals": [[0.69, 0.41]], "delta": 1e-10}, "no run showed the event"),
         ({"proposals": [[0.6, 0.5]], "delta": 0.9}, "effective runs"),
         ({"max_rounds": 100, "delta": 1e-10}, "reaches max_rounds"),
     ],
 )
-def test_an_unreliable_estimate_says_so(options, doubt):
-    with pytest.warns(RuntimeWarning, match=doubt):
+def test_an_unreliable_estimate_says_so(options, reason):
+    with pytest.warns(RuntimeWarning, match=reason):
         found = jb.rare.error_probability(ARMS, jb.UniformSampling(), runs=800, **options)
     assert not found.reliable
     assert "UNRELIABLE" in str(found) and "±" not in str(found)
@@ -105,6 +102,7 @@ def test_a_regret_that_cannot_vary_is_exact_and_not_above_itself():
         (ARMS, {"proposals": [[0, 1]]}, "inside the range"),
         (ARMS, {"proposals": [[0.5, 0.5, 0.5]]}, "rows of 2 means"),
         (ARMS, {"runs": 1}, "at least 2"),
+        (ARMS, {"first_run": 5}, "mean_regret.. got an unexpected keyword argument 'first_run'"),
     ],
 )
 def test_refusals_give_the_reason(problem, options, reason):

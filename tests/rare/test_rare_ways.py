@@ -136,7 +136,7 @@ class Steady(jb.IndexPolicy):
         return stats.means
 
 
-def test_only_draws_that_cannot_be_tilted_are_doubted():
+def test_only_draws_that_cannot_be_tilted_are_unreliable():
     problem, asked = jb.Gaussian([0, -10]), {"horizon": 3, "above": 15, "runs": 4000}
     assert_covers(jb.rare.regret_tail(problem, Steady(), **asked), stats.norm.sf(50**0.5))
     with pytest.warns(RuntimeWarning, match="own draws"):
