@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arguments import real_array, require, suggestion
+from jaxbandit.core.arguments import not_negative, real_array, require, suggestion
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, is_traced, last_not_above, namespace
 from jaxbandit.core.names import (
     as_names,
@@ -48,7 +48,8 @@ class Empirical(Family):
 
     `samples` has a list of rewards for each arm, and their lengths may differ. A dict or a frame's
     columns name the arms. A policy never sees the data: one that needs a divergence or a scale
-    takes `family=Bounded(*problem.data_range)`.
+    takes `family=Bounded(*problem.data_range)`. The other fields follow from the data: `means`,
+    and the tables `values`, `first`, `size`, `cutoffs` and `fine_cutoffs`.
 
     >>> jb.Empirical({"old": [0, 0, 3], "new": [1, 2]}).means.tolist()
     [1.0, 1.5]
@@ -89,14 +90,9 @@ class Empirical(Family):
         sizes, xp = np.array([len(row) for row in data]), namespace(data)
         require(sizes.sum() <= MAX_COUNT, f"the data are past the limit of {MAX_COUNT} rewards")
         means = xp.stack([_as_given(*pair).mean() for pair in zip(rows, data)]).reshape(shape)
-        first = (sizes.cumsum() - sizes).reshape(shape)
-        vars(self).update(
-            means=means,
-            values=xp.concatenate([*map(_as_given, rows, data)]),
-            first=first,
-            size=sizes.reshape(shape),
-            names=names,
-        )
+        values = xp.concatenate([*map(_as_given, rows, data)])
+        first, size = (sizes.cumsum() - sizes).reshape(shape), sizes.reshape(shape)
+        vars(self).update(means=means, values=values, first=first, size=size, names=names)
 
     @classmethod
     def from_counts(cls, values: Any, counts: Any) -> Self:
@@ -116,16 +112,12 @@ class Empirical(Family):
             )
         xp = namespace(values, counts)
         counts = _as_given(given[1], counts)
-        is_valid = require(
-            (counts >= 0) & (counts < np.inf), "counts must be finite, not negative", counts
-        )
+        is_valid = require(*next(not_negative(counts=counts)))
         sums = xp.cumsum(counts, -1)
         for arm in () if is_traced(sums) else np.nonzero(sums[..., -1] == 0)[-1]:
             raise ValueError(f"{_title(names, int(arm))} has no data: its counts are all 0")
-        means = (
-            xp.sum(xp.where(is_valid, counts, np.nan) * _as_given(given[0], values), -1)
-            / sums[..., -1]
-        )
+        totals = xp.sum(xp.where(is_valid, counts, np.nan) * _as_given(given[0], values), -1)
+        means = totals / sums[..., -1]
         tables = _cutoffs(counts.reshape(-1, len(values)), sums.reshape(-1, len(values)))
         first: Any = np.arange(0, counts.size, len(values)).reshape(means.shape)
         return with_fields(cls(means=means, values=values, first=first, **tables), names=names)
@@ -242,9 +234,8 @@ def _as_given(given: Any, checked: AnyArray) -> AnyArray:
 
 def _below(bits: Array, size: int) -> Array:
     """⌊bits × size / 2³²⌋, by halves, since JAX has no wider integers by default."""
-    (high, low), (rows, rest) = (
-        (x >> 16, x & 0xFFFF) for x in (bits, jnp.asarray(size, jnp.uint32))
-    )
+    count = jnp.asarray(size, jnp.uint32)
+    (high, low), (rows, rest) = ((x >> 16, x & 0xFFFF) for x in (bits, count))
     middle = high * rest + (low * rest >> 16)
     return (high * rows + (middle >> 16) + (low * rows + (middle & 0xFFFF) >> 16)).astype(COUNT)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, count, count_array, require
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, float_dtype, is_traced
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, as_float, float_dtype, is_traced
 from jaxbandit.core.platforms import never_whole
 from jaxbandit.core.records import Record, static
 from jaxbandit.environments.changing import reward_limits
@@ -147,14 +147,10 @@ class Queue(NamedTuple):
         bucket = jnp.where(arrival < 0, dropped, self._slot(arrival))
         is_first = _get(calendar.first, bucket) == _EMPTY
         earlier = jnp.where(is_first | (arrival < 0), dropped, _get(calendar.last, bucket))
-        return Queue(
-            pulls,
-            _Calendar(
-                _set(calendar.first, jnp.where(is_first, bucket, dropped), slot),
-                _set(calendar.last, bucket, slot),
-                _set(_set(calendar.following, slot, _EMPTY), earlier, slot),
-            ),
-        )
+        first = _set(calendar.first, jnp.where(is_first, bucket, dropped), slot)
+        last = _set(calendar.last, bucket, slot)
+        following = _set(_set(calendar.following, slot, _EMPTY), earlier, slot)
+        return Queue(pulls, _Calendar(first, last, following))
 
     def deliver(
         self, feedback: Feedback, receive: Callable, state: Any, received: Array, rounds: Array
@@ -190,9 +186,7 @@ def drawn_arrival(
     feedback: Feedback, raw_key: RawKey, arm: Array, t: Array, horizon: Array
 ) -> tuple:
     """The rounds played when round t's reward arrives, or −1; and whether the draw was a number."""
-    drawn = jnp.asarray(
-        one_arm(feedback.drawn, arm).sample(stream_key(raw_key, _STREAM, t)), float_dtype()
-    )
+    drawn = as_float(one_arm(feedback.drawn, arm).sample(stream_key(raw_key, _STREAM, t)))
     delay = jnp.clip(never_whole(drawn).astype(COUNT), 0, feedback.delay)
     # In this order, no sum overflows where the reward does arrive.
     in_time, arrival = delay < horizon - t, t + 1 + delay

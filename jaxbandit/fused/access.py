@@ -11,13 +11,14 @@ go past its ends, and then into the padding of its own slot.
 
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .graph import UINT32
 from .instructions import SCALAR, Function, Lanes
-from .memory import Table
+from .memory import Buffer
 from .program import Program
 from .schedule import Slot
 
@@ -32,8 +33,8 @@ class Layout:
     """Which slots lie in scratch, and where."""
 
     def __init__(self, program: Program) -> None:
-        self._program, self.column_bytes = program, 0
-        self._offsets: dict[Slot, int] = {}
+        self.program, self.column_bytes = program, 0
+        self.offsets: dict[Slot, int] = {}  # in a column of scratch
         self.partial_sums: dict[object, Slot] = {}
         swept = set()
         for schedule in (program.entry, program.main):
@@ -54,67 +55,10 @@ class Layout:
 
     def _allocate(self, *slots: Slot) -> None:
         for slot in slots:
-            if slot not in self._offsets:
-                self._offsets[slot] = self.column_bytes + BLOCK * slot.dtype.itemsize
+            if slot not in self.offsets:
+                self.offsets[slot] = self.column_bytes + BLOCK * slot.dtype.itemsize
                 size = (padded(slot.size) + 2 * BLOCK) * slot.dtype.itemsize
                 self.column_bytes += padded(size, CACHE_LINE)
-
-    def in_scratch(self, slot: Slot) -> bool:
-        return slot in self._offsets
-
-    def base(self, code: Function, slot: Slot, columns: object) -> str:
-        """A pointer to the slot's start, for the first column or run."""
-        if not self.in_scratch(slot):
-            return self._buffer(code, slot)
-        offset = code.let(f"mul i64 {self._offsets[slot]}, {columns}")
-        return code.pointer("%scratch", offset, code.stored(slot.dtype))
-
-    def element(
-        self,
-        code: Function,
-        slot: Slot,
-        address: str,
-        columns: object,
-        column: str,
-        run: str = "%run",
-    ) -> str:
-        """A pointer to an element. The address has 64 bits, and is inside."""
-        if self.in_scratch(slot):
-            address = code.let(f"add i64 {code.let(f'mul i64 {address}, {columns}')}, {column}")
-            return code.element_at(self.base(code, slot, columns), address)
-        return self._in_buffer(code, slot, address, run)
-
-    def _buffer(self, code: Function, slot: Slot) -> str:
-        source, program = slot.source, self._program
-        assert source is not None
-        if isinstance(source, Table):
-            number = program.leaves + program.tables.index(source)
-        else:
-            number = source.number
-        return code.pointer(f"%buffer{number}", 0, code.stored(slot.dtype))
-
-    def _in_buffer(self, code: Function, slot: Slot, address: str, run: str = "%run") -> str:
-        if not slot.shared:
-            address = code.let(f"add i64 {code.let(f'mul i64 {run}, {slot.size}')}, {address}")
-        return code.element_at(self._buffer(code, slot), address)
-
-    def move(self, code: Function, columns: object, back: bool) -> None:
-        """Copy the swept arrays of `%run` to `%column`, or those that have changed `back`."""
-        main = self._program.main
-        changed = {main.slots[root] for root in main.roots if root.size and root.op == "result"}
-        for slot in self.moved:
-
-            def copy(i: str, slot: Slot = slot) -> list[str]:
-                ends = (
-                    self._in_buffer(code, slot, i),
-                    self.element(code, slot, i, columns, "%column"),
-                )
-                following = code.let(f"add i64 {i}, 1")
-                code.store(code.load(ends[back]), ends[not back])
-                return [code.let(f"icmp ult i64 {following}, {slot.size}"), following]
-
-            if not back or slot in changed:
-                code.repeat([("i64", "0")], copy)
 
 
 def padded(size: int, multiple: int = BLOCK) -> int:
@@ -145,7 +89,7 @@ class Access:
     layout: Layout
     lanes: Lanes
     along: bool
-    columns: object
+    columns: int | str  # of the scratch
 
     def read(self, slot: Slot, at: Address, is_vector: bool) -> str:
         code = self.code
@@ -180,6 +124,21 @@ class Access:
         else:
             self._scatter(slot, at, value, allowed or self.lanes.splat("i1", "true"))
 
+    def move(self, back: bool) -> None:
+        """Copy the swept arrays of `%run` to `%column`, or those that have changed `back`."""
+        code, main = self.code, self.layout.program.main
+
+        def copy(slot: Slot, i: str) -> list[str]:
+            ends = self._in_buffer(slot, i, "%run"), self._in_scratch(slot, i, "%column")
+            following = code.let(f"add i64 {i}, 1")
+            code.store(code.load(ends[back]), ends[not back])
+            return [code.let(f"icmp ult i64 {following}, {slot.size}"), following]
+
+        changed = {main.slots[root] for root in main.roots if root.size and root.op == "result"}
+        for slot in self.layout.moved:
+            if not back or slot in changed:
+                code.repeat([("i64", "0")], partial(copy, slot))
+
     def _inside(self, slot: Slot, at: Address, is_vector: bool = True) -> str:
         lanes, address = (self.lanes, at.vector) if is_vector else (SCALAR, at.scalar)
         size = lanes.splat("i32", slot.size)
@@ -193,9 +152,33 @@ class Access:
         return self.code.using(lanes).operation("min", UINT32, UINT32, [str(address), last])
 
     def _element(self, slot: Slot, address: str | None, column: str = "", run: str = "%run") -> str:
+        """A pointer to an element, whose address is inside."""
         offset = self.code.let(f"sext i32 {address} to i64")
-        column = column or ("%column" if self.lanes.count == 1 else "0")
-        return self.layout.element(self.code, slot, offset, self.columns, column, run)
+        if slot not in self.layout.offsets:
+            return self._in_buffer(slot, offset, run)
+        return self._in_scratch(
+            slot, offset, column or ("%column" if self.lanes.count == 1 else "0")
+        )
+
+    def _in_scratch(self, slot: Slot, offset: str, column: str) -> str:
+        row = self.code.let(f"mul i64 {offset}, {self.columns}")
+        offset = self.code.let(f"add i64 {row}, {column}")
+        return self.code.element_at(self._scratch_start(slot), offset)
+
+    def _in_buffer(self, slot: Slot, offset: str, run: str) -> str:
+        if not slot.shared:
+            row = self.code.let(f"mul i64 {run}, {slot.size}")
+            offset = self.code.let(f"add i64 {row}, {offset}")
+        return self.code.element_at(self._buffer_start(slot), offset)
+
+    def _scratch_start(self, slot: Slot) -> str:
+        offset = self.code.let(f"mul i64 {self.layout.offsets[slot]}, {self.columns}")
+        return self.code.pointer("%scratch", offset, self.code.stored(slot.dtype))
+
+    def _buffer_start(self, slot: Slot) -> str:
+        source, program = slot.source, self.layout.program
+        number = source.number if isinstance(source, Buffer) else program.tables[source]
+        return self.code.pointer(f"%buffer{number}", 0, self.code.stored(slot.dtype))
 
     def _vector_at(self, slot: Slot, address: str | None) -> str:
         kind = self.lanes.of(self.code.stored(slot.dtype))
@@ -203,14 +186,14 @@ class Access:
 
     def _whole_vector(self, slot: Slot, at: Address) -> str | None:
         """A pointer, if the lanes' elements lie side by side in scratch."""
-        if not at.scalar or not self.layout.in_scratch(slot):
+        if not at.scalar or slot not in self.layout.offsets:
             return None
         if self.along:
             return self._vector_at(slot, at.scalar) if at.inside_padding(slot) else None
         return self._vector_at(slot, self._clamped(slot, at))
 
     def _gather(self, slot: Slot, at: Address) -> str:
-        code, lanes, scratch = self.code, self.lanes, self.layout.in_scratch(slot)
+        code, lanes, scratch = self.code, self.lanes, slot in self.layout.offsets
         own = not (scratch or slot.shared)
         element = "i64" if own or slot.size * lanes.count >= 2**31 else "i32"
         kind, offsets = lanes.of(element), self._at_most(lanes, at.vector, slot)
@@ -219,7 +202,7 @@ class Access:
         if self.along:
             base = self._element(slot, "0")
         else:
-            base = self.layout.base(code, slot, self.columns)
+            base = self._scratch_start(slot) if scratch else self._buffer_start(slot)
             if scratch:
                 row = code.let(f"mul {kind} {offsets}, {lanes.splat(element, lanes.count)}")
                 offsets = code.let(f"add {kind} {row}, {lanes.iota(element)}")

@@ -4,8 +4,7 @@ import collections
 import contextlib
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,7 +64,7 @@ def repeat(
     state, inputs, shared = jax.tree.map(jnp.asarray, (state, inputs, shared))
     one_state, one_input = _one_lane((state, inputs))
     program = lower(step, running, one_state, one_input, shared, target)
-    return _run(program, threads, on_failure, state, inputs, shared)
+    return _run(_Job(program, threads, on_failure), state, inputs, shared)
 
 
 def each(
@@ -84,7 +83,7 @@ def each(
     program, result = lower_once(function, _one_lane(inputs), shared)
     lanes = len(jax.tree.leaves(inputs)[0])
     results = jax.tree.map(lambda x: jax.ShapeDtypeStruct((lanes, *x.shape), x.dtype), result)
-    return _run(program, threads, on_failure, results, inputs, shared)
+    return _run(_Job(program, threads, on_failure), results, inputs, shared)
 
 
 def kernels_in(jaxpr: Any) -> Iterator[Any]:
@@ -102,15 +101,20 @@ def _one_lane(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), tree)
 
 
-def _run(program: Program, threads: int, on_failure: OnFailure | None, *trees: Any) -> Any:
+class _Job(NamedTuple):
+    program: Program
+    threads: int
+    on_failure: OnFailure | None
+
+
+def _run(job: _Job, state: Any, inputs: Any, shared: Any) -> Any:
     """The new state. Of the old one, a program that runs once needs only the shapes."""
-    state, inputs, shared = trees
+    program = job.program
     rows = [_row(leaf) for leaf in jax.tree.leaves(state) if leaf.size]
     own = _buffers(inputs if program.once else (state, inputs))
     # A GPU gets constants from XLA: as bytes, since JAX may be unable to hold their dtype.
     tables = [jnp.asarray(x.numbers.view("u1")) for x in program.tables if program.target == "cuda"]
-    launch = _launcher(partial(_Callback, program, threads, on_failure), rows)
-    new = iter(launch(own, _buffers(shared) + tables) if rows else ())
+    new = iter(_launcher(job, rows)(own, _buffers(shared) + tables) if rows else ())
 
     def restore(leaf: jax.Array) -> jax.Array:
         if not leaf.size:
@@ -147,26 +151,19 @@ def _kernel(program: Program, runs: int, threads: int) -> Any:
 class _Callback:
     """What XLA calls. The results are the state, and then any scratch."""
 
-    def __init__(
-        self, program: Program, threads: int, on_failure: OnFailure | None, runs: int
-    ) -> None:
-        self._program, self._threads, self._on_failure, self._runs = (
-            program,
-            threads,
-            on_failure,
-            runs,
-        )
-        self.aliased, self._test = 0 if program.once else program.state, None
+    def __init__(self, job: _Job, runs: int) -> None:
+        self._program, self._threads, self._on_failure = job
+        self._runs, self.aliased = runs, 0 if job.program.once else job.program.state
+        is_tested = job.on_failure and job.program.target != "one-lane"
         with self._reporting():
-            self.kernel = _kernel(program, runs, threads)
-            if on_failure and program.target != "one-lane":
-                self._test = partial(_self_test, program, HostKernel(program, runs, 1, False))
+            self.kernel = _kernel(job.program, runs, job.threads)
+            self._reference = HostKernel(job.program, runs, 1, vectors=False) if is_tested else None
 
     def __call__(self, context: Any, results: list, *operands: Any) -> None:
         state = self._program.state
         buffers = [*results[:state], *operands[self.aliased :], *results[state:]]
         with self._reporting():
-            self.kernel.launch(context, buffers, self._runs, self._threads, self._test)
+            self.kernel.launch(context, buffers, self._runs, self._threads, self._self_test)
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -177,14 +174,50 @@ class _Callback:
                 self._on_failure(error)
             raise
 
+    @contextlib.contextmanager
+    def _self_test(self, kernel: Hashable, buffers: Sequence, read: Callable) -> Iterator[None]:
+        """Around a launch, play some runs in scalar code on the CPU, which must give the same bits.
 
-def _launcher(callback_for: Callable[[int], _Callback], rows: list) -> Callable:
+        `read(buffer, rows)` copies some rows to the host, or all of them for None.
+        """
+        if self._reference is None or _seconds_tested[kernel] >= _TEST_SECONDS:
+            yield
+            return
+        program, first = self._program, range(min(self._runs, _TESTED_RUNS))
+        ends = first, range(max(len(first), self._runs - _TESTED_RUNS), self._runs)
+
+        def sample(buffer: Any) -> np.ndarray:
+            return np.concatenate([read(buffer, rows) for rows in ends if rows])
+
+        began = time.thread_time()
+        expected = [*map(sample, buffers[: program.own])]
+        expected += [read(buffer, None) for buffer in buffers[program.own : program.leaves]]
+        self._reference.launch(None, expected, len(expected[0]), 1, None)
+        seconds = time.thread_time() - began
+        yield
+        for found, right in zip(map(sample, buffers[: program.state]), expected):
+            if not _same(found, right):
+                raise RuntimeError(
+                    "the kernel disagrees with its scalar code on the CPU, in an array of "
+                    f"{found.dtype}{list(found.shape[1:])}"
+                )
+        _seconds_tested[kernel] += seconds
+
+
+def _same(found: np.ndarray, right: np.ndarray) -> bool:
+    if found.dtype.kind != "f":
+        return np.array_equal(found, right)
+    # A GPU keeps the denormal doubles that a CPU flushes.
+    return np.allclose(found, right, rtol=0, atol=np.finfo(found.dtype).tiny, equal_nan=True)
+
+
+def _launcher(job: _Job, rows: list) -> Callable:
     """The kernel as a JAX function of buffers, for which `vmap` only adds lanes."""
 
     @jax.custom_batching.custom_vmap
     def launch(own: list, shared: list) -> list[jax.Array]:
         runs = len(own[0])
-        callback = callback_for(runs)
+        callback = _Callback(job, runs)
         shapes = [jax.ShapeDtypeStruct((runs, *row.shape), row.dtype) for row in rows]
         if scratch := callback.kernel.scratch_bytes(runs):
             shapes.append(jax.ShapeDtypeStruct((scratch,), jnp.uint8))
@@ -194,67 +227,19 @@ def _launcher(callback_for: Callable[[int], _Callback], rows: list) -> Callable:
         return call(*own, *shared)[: len(rows)]
 
     @launch.def_vmap
-    def batched_launch(
-        size: int, batched: list, own: list, shared: list
-    ) -> tuple[list, list[bool]]:
-        has_batch = [True] * len(rows)
-        if any(batched[1]):  # these lanes share nothing, so each batch is a launch
+    def launch_batch(size: int, batched: list, own: list, shared: list) -> tuple[list, list[bool]]:
+        def launch_one(i: jax.Array) -> list[jax.Array]:
+            def pick(x: jax.Array, has_axis: bool) -> jax.Array:
+                return jnp.asarray(x)[i] if has_axis else x
 
-            def one(i: jax.Array) -> list[jax.Array]:
-                def pick(x: jax.Array, has_axis: bool) -> jax.Array:
-                    return jnp.asarray(x)[i] if has_axis else x
-
-                return launch(*jax.tree.map(pick, [own, shared], list(batched)))
-
-            return jax.lax.map(one, jnp.arange(size)), has_batch
+            return launch(*jax.tree.map(pick, [own, shared], list(batched)))
 
         def merge(x: jax.Array, has_axis: bool) -> jax.Array:
             return jax.lax.collapse(x if has_axis else jax.lax.broadcast(x, [size]), 0, 2)
 
+        if any(batched[1]):  # these lanes share nothing, so each batch is a launch
+            return jax.lax.map(launch_one, jnp.arange(size)), [True] * len(rows)
         results = launch(jax.tree.map(merge, own, batched[0]), shared)
-        return [x.reshape(size, -1, *x.shape[1:]) for x in results], has_batch
+        return [x.reshape(size, -1, *x.shape[1:]) for x in results], [True] * len(rows)
 
     return launch
-
-
-def _self_test(
-    program: Program,
-    reference: HostKernel,
-    launch: Callable,
-    kernel: Hashable,
-    buffers: Sequence,
-    read: Callable,
-) -> None:
-    """Launch, and play some runs again in scalar code on the CPU, which must give the same bits.
-
-    `read(buffer, rows)` copies some rows to the host, or all of them for None.
-    """
-    if _seconds_tested[kernel] >= _TEST_SECONDS:
-        return launch()
-    runs = buffers[0].shape[0]
-    first = range(min(runs, _TESTED_RUNS))
-    ends = first, range(max(len(first), runs - _TESTED_RUNS), runs)
-
-    def sample(buffer: Any) -> np.ndarray:
-        return np.concatenate([read(buffer, rows) for rows in ends if rows])
-
-    began = time.thread_time()
-    expected = [*map(sample, buffers[: program.own])]
-    expected += [read(buffer, None) for buffer in buffers[program.own : program.leaves]]
-    reference.launch(None, expected, len(expected[0]), 1, None)
-    seconds = time.thread_time() - began
-    launch()
-    for found, right in zip(map(sample, buffers[: program.state]), expected):
-        if not _same(found, right):
-            raise RuntimeError(
-                "the kernel disagrees with its scalar code on the CPU, in an array of "
-                f"{found.dtype}{list(found.shape[1:])}"
-            )
-    _seconds_tested[kernel] += seconds
-
-
-def _same(found: np.ndarray, right: np.ndarray) -> bool:
-    if found.dtype.kind != "f":
-        return np.array_equal(found, right)
-    # A GPU keeps the denormal doubles that a CPU flushes.
-    return np.allclose(found, right, rtol=0, atol=np.finfo(found.dtype).tiny, equal_nan=True)

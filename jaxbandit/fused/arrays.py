@@ -108,9 +108,7 @@ class Long:
         return memory if memory.size == self.size and where is self.address else None
 
     def at(self, position: Position) -> Value:
-        moved = {
-            index: index.like(to) for index, to in zip(self.indices, position) if index.indexed
-        }
+        moved = {i: i.like(to) for i, to in zip(self.indices, position) if i.indexed}
         return substitute([self.element], moved)[0]
 
     def substituted(self, replacements: dict[Value, Value]) -> Long:
@@ -150,7 +148,7 @@ def as_long(graph: Graph, x: Any) -> Long:
     if isinstance(x, Long):
         return x
     x = array(x)
-    values = list(x.flat) or [graph.constant(0, np.dtype(bool))]  # nothing reads an empty array
+    values = list(x.flat) or [graph.constant(0, BOOL)]  # nothing reads an empty array
     return Long(x.shape, values[0]) if len(set(values)) == 1 else Long.of(mem.pack(values), x.shape)
 
 
@@ -178,18 +176,7 @@ def each(function: Callable[..., Value], *operands: Any) -> Any:
     return array(np.frompyfunc(function, len(operands), 1)(*operands))
 
 
-def constants(graph: Graph, numbers: Any, dtype: np.dtype) -> np.ndarray:
-    numbers = np.asarray(numbers)
-    return array([graph.constant(number, dtype) for number in numbers.flat], numbers.shape)
-
-
-def flatten(arrays: Iterable[np.ndarray]) -> list[Value]:
-    return [value for values in arrays for value in values.flat]
-
-
-def carried(
-    arrays: Iterable[AnyArray], active: Value, onto: Sequence[Value] | None = None
-) -> list[Value]:
+def carried(arrays: Iterable[AnyArray], active: Value, onto: Sequence[Value] = ()) -> list[Value]:
     """What a loop's variables hold: scalars, and a memory for each long array.
 
     `onto` are the variables, if these are their updates. Memory changes in `active` lanes only.
@@ -204,7 +191,7 @@ def carried(
 
 
 def unflatten(values: Iterable[Value], templates: Iterable[Any]) -> list[Any]:
-    """Undo `flatten` or `carried`."""
+    """Undo `carried`."""
     supply = iter(values)
     return [
         Long.of(next(supply), template.shape)
@@ -230,9 +217,7 @@ def view(x: AnyArray, shape: Shape, source: Callable) -> Any:
 
 def broadcast(x: AnyArray, shape: Shape, axes: Axes) -> Any:
     """Axis k of `x` becomes `axes[k]`."""
-    return view(
-        x, shape, lambda position: [position[k] if n != 1 else 0 for k, n in zip(axes, x.shape)]
-    )
+    return view(x, shape, lambda at: [at[k] if n != 1 else 0 for k, n in zip(axes, x.shape)])
 
 
 def reshape(x: AnyArray, shape: Shape) -> Any:

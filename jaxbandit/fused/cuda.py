@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-from .access import Layout
+from .access import Access, Layout
 from .emitter import emit_run
 from .instructions import SCALAR, Function, buffer_parameters, declarations
 from .program import Program
@@ -60,7 +60,7 @@ def kernel_for(program: Program) -> "Kernel":
 
     def body(run: str) -> list[str]:
         code.emit(f"%run = add i64 {run}, 0")
-        emit_run(code, program, layout, SCALAR, "%columns")
+        emit_run(Access(code, layout, SCALAR, along=False, columns="%columns"))
         following = code.let("add i64 %run, %columns")
         return [code.let(f"icmp slt i64 {following}, %runs"), following]
 
@@ -87,7 +87,7 @@ class Capacity(NamedTuple):
 
 class Kernel:
     def __init__(self, source: str, column_bytes: int, own: int) -> None:
-        self._seat_bytes, self._own = column_bytes, own
+        self._column_bytes, self._own = column_bytes, own
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(_OLDEST_CARD, "+ptx63")
@@ -98,21 +98,19 @@ class Kernel:
         self._functions: dict[int | None, Handle] = {}  # by context, so by device
 
     def _columns(self, runs: int) -> int:
-        fitting = max(1, _MOST_SCRATCH // self._seat_bytes) if self._seat_bytes else runs
+        fitting = max(1, _MOST_SCRATCH // self._column_bytes) if self._column_bytes else runs
         return min(runs, fitting, _MOST_RUNS)
 
     def scratch_bytes(self, runs: int) -> int:
         """The size of one more buffer that the kernel needs, after the others."""
-        return self._columns(runs) * self._seat_bytes
+        return self._columns(runs) * self._column_bytes
 
     def capacity(self, ordinal: int) -> Capacity:
         with _primary_context(ordinal) as context:
             function = self._function(context)
             registers = _number("cuFuncGetAttribute", _REGISTERS_OF_A_THREAD, function)
-            threads = min(
-                _attribute(_THREADS_IN_EACH),
-                _attribute(_REGISTERS_IN_EACH) // registers // _WARP * _WARP,
-            )
+            fitting = _attribute(_REGISTERS_IN_EACH) // registers // _WARP * _WARP
+            threads = min(_attribute(_THREADS_IN_EACH), fitting)
             return Capacity(registers, threads * _attribute(_MULTIPROCESSORS))
 
     def launch(self, context: Any, buffers: Sequence, runs: int, threads: int, test: Any) -> None:
@@ -120,11 +118,9 @@ class Kernel:
         stream, owner = Handle(context.stream), Handle()
         _call("cuStreamGetCtx", stream, ctypes.byref(owner))
         with _current(owner):
-            queue = partial(self._queue, self._function(owner), stream, buffers, runs)
-            if test is None:
-                queue()
-            else:
-                test(queue, (self, owner.value), buffers, partial(_read, stream))
+            function, read = self._function(owner), partial(_read, stream)
+            with test((self, owner.value), buffers, read) if test else contextlib.nullcontext():
+                self._queue(function, stream, buffers, runs)
 
     def _function(self, context: Handle) -> Handle:
         if context.value not in self._functions:

@@ -4,38 +4,33 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache, partial, reduce
-from typing import Any
 
 import numpy as np
 
-from .access import BLOCK, Access, Address, Layout
-from .graph import BOOL, INDEX, Graph, Loop, Value, split_constant
-from .instructions import SCALAR, Function, Lanes
-from .program import Program
-from .schedule import Schedule, Sweep, operands_of, reachable
+from .access import BLOCK, Access, Address
+from .graph import BOOL, INDEX, Graph, Loop, Value, identity, reachable, split_constant
+from .instructions import SCALAR, Lanes
+from .schedule import Schedule, Sweep, operands_of
 
 
 def emit(access: Access, schedule: Schedule, load: Callable) -> list[str]:
     """The names of the roots that are not memories. `load` gives those of the inputs."""
-    across = access.lanes.count > 1 and not access.along
-    vectors = (
-        _varying(schedule) if across else {x for x in schedule.live if access.along and x.indexed}
-    )
-    return _Emitter(access, schedule, vectors).run(load, across)
+    if access.lanes.count > 1 and not access.along:
+        return _Emitter(access, schedule, _varying(schedule)).run(load, vector=True)
+    vectors = {value for value in schedule.live if value.indexed} if access.along else set()
+    return _Emitter(access, schedule, vectors).run(load, vector=False)
 
 
-def emit_run(
-    code: Function, program: Program, layout: Layout, lanes: Lanes, columns: object
-) -> None:
+def emit_run(access: Access) -> None:
     """Take `%run` to its end, in place, with `%column` of the scratch."""
-    access = Access(code, layout, lanes, lanes.count > 1, columns)
+    code, program = access.code, access.layout.program
     (running,) = emit(access, program.entry, code.load_scalar)
     with code.if_then(running):
-        layout.move(code, columns, back=False)
+        access.move(back=False)
         _, *scalars = emit(access, program.main, code.load_scalar)
         for location, scalar in zip(program.stores, scalars):
             code.store_scalar(location, scalar)
-        layout.move(code, columns, back=True)
+        access.move(back=True)
 
 
 def _varying(schedule: Schedule) -> set[Value]:
@@ -111,7 +106,7 @@ class _Emitter:
         address, value, mask = step.args[1:4]
         allowed = None if mask.op == "constant" else self._name(mask, vector)
         slot, at = self.schedule.slots[step], self._address(address, vector)
-        if in_range and not (at.span == range(slot.size) and self.access.layout.in_scratch(slot)):
+        if in_range and not (at.span == range(slot.size) and slot in self.access.layout.offsets):
             both = self.code.using(self.lanes)
             allowed = both.operation("and", mask.dtype, mask.dtype, [allowed or in_range, in_range])
         self.access.write(slot, at, self._name(value, vector), allowed, vector)
@@ -172,9 +167,7 @@ class _Emitter:
             for fold, total in zip(folds, totals):
                 self._define(fold.root, fold.finish(total))
 
-    def _iteration(
-        self, sweep: Sweep, folds: Sequence["_Accumulator"], i: str, *totals: str
-    ) -> list[str]:
+    def _iteration(self, sweep: Sweep, folds: Sequence, i: str, *totals: str) -> list[str]:
         code, access, lanes = self.code, self.access, self.lanes
         vector, index, in_range = lanes.count > 1, i, None
         if access.along:
@@ -243,14 +236,6 @@ class _Emitter:
         return start and self.code.let(f"{value.op} i32 {start}, {self._name(fixed, False)}")
 
 
-def _neutral(op: str, dtype: np.dtype) -> Any:
-    if op not in ("max", "min"):
-        return np.asarray({"mul": 1, "and": -1}.get(op, 0)).astype(dtype)[()]
-    if dtype.kind == "f":
-        return dtype.type(-np.inf if op == "max" else np.inf)
-    return dtype.type(np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max)
-
-
 class _Accumulator:
     """The running total of a fold.
 
@@ -261,7 +246,7 @@ class _Accumulator:
     def __init__(self, access: Access, root: Value) -> None:
         self.access, self.root, self.lanes = access, root, access.lanes
         self.op, self.dtype, self.kind = root.detail, root.dtype, access.lanes.type(root.dtype)
-        self._neutral = self.lanes.constant(_neutral(self.op, self.dtype))
+        self._neutral = self.lanes.constant(identity(self.op, self.dtype))
         self._is_vector = self.lanes.count > 1
         # The parts are the lanes of a vector along the array. Without one they wait in scratch.
         in_parts = self.dtype.kind == "f" and self.op in ("add", "mul") and not access.along

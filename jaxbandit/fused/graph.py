@@ -6,7 +6,7 @@ it depends on, so it can be hoisted out of the others. `memory` adds nodes for w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -148,28 +148,28 @@ class Graph:
         self, op: str, dtype: np.dtype, args: tuple = (), detail: Any = None, size: int = 0
     ) -> Value:
         key = (op, dtype, args, detail, size)
-        if key not in self._nodes:
+        if (value := self._nodes.get(key)) is None:
             loops, indexed = 0, op == "index"
             for arg in args:
                 loops |= arg.loops
                 indexed |= arg.indexed
             value = self._nodes[key] = self._create(op, dtype, args, detail, loops)
             value.indexed, value.size = indexed and op not in SWEEPS, size
-        return self._nodes[key]
+        return value
 
     def constant(self, number: Any, dtype: np.dtype) -> Value:
         number = np.asarray(number).astype(dtype)[()]
         key = (dtype, number.tobytes())  # tells −0 from 0, and finds NaN
-        if key not in self._nodes:
-            self._nodes[key] = self._create("constant", dtype, (), number, 0)
-        return self._nodes[key]
+        if (value := self._nodes.get(key)) is None:
+            value = self._nodes[key] = self._create("constant", dtype, (), number, 0)
+        return value
 
     def index(self, length: int, rank: int = 0) -> Value:
         """Every position along an axis. `rank` tells apart the axes of one array."""
         return self.node("index", INDEX, (), (length, rank))
 
     def loop(self, starts: Sequence[Value], body: Callable, once: bool = False) -> list[Value]:
-        """The final variables of a `Loop`, whose updates are `body(variables)`."""
+        """The final variables of a `Loop`, whose updates are `body(*variables)`."""
         bit = 1 << self._loops
         self._loops += 1
         loop = Loop(bit.bit_length(), [], starts, (), once)
@@ -177,7 +177,7 @@ class Graph:
             loop.variables.append(self._create("variable", start.dtype, (), (loop, i), bit))
             loop.variables[i].size = start.size
         self.open.append(loop)
-        loop.updates = body(loop.variables)
+        loop.updates = body(*loop.variables)
         self.open.pop()
         outer = 0
         for value in (*starts, *loop.updates):
@@ -189,22 +189,31 @@ class Graph:
         ]
 
     def fori(self, trips: int, starts: Sequence[Value], body: Callable) -> list[Value]:
-        """The result of `starts = body(i, starts)` for each i below `trips`."""
+        """The result of `starts = body(i, *starts)` for each i below `trips`."""
 
-        def counted(variables: list[Value]) -> list[Value]:
-            _, i, *others = variables
-            return [i + 1 < trips, i + 1, *body(i, others)]
+        def counted(_: Value, i: Value, *others: Value) -> list[Value]:
+            return [i + 1 < trips, i + 1, *body(i, *others)]
 
         zero = self.constant(0, INDEX)
         return self.loop([zero < trips, zero, *starts], counted)[2:]
 
 
+def reachable(roots: Iterable[Value], edges: Callable[[Value], Iterable[Value]]) -> set[Value]:
+    found, pending = set(), list(roots)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += edges(value)
+    return found
+
+
 def apply(op: str, *args: Value, dtype: np.dtype | None = None) -> Value:
     """One machine operation. The result has the last operand's dtype unless told otherwise."""
     dtype = args[-1].dtype if dtype is None else dtype
-    if op in _COMMUTATIVE:
-        args = tuple(sorted(args, key=lambda arg: (arg.op == "constant", arg.serial)))
-    return _simplify(op, dtype, args) or args[0].graph.node(op, dtype, args)
+    x, y = args[0], args[-1]
+    if op in _COMMUTATIVE and (x.op == "constant", x.serial) > (y.op == "constant", y.serial):
+        args = y, x
+    return _simplify(op, dtype, args) or x.graph.node(op, dtype, args)
 
 
 def call(function: Callable[..., Value], *args: Value) -> Value:
@@ -290,6 +299,15 @@ def convert(x: Value, dtype: np.dtype) -> Value:
     limits = np.iinfo(dtype)
     inside = apply("convert", maximum(x, float(limits.min)), dtype=dtype)
     return select(is_nan(x), 0, select(x >= float(limits.max), limits.max, inside))
+
+
+def identity(op: str, dtype: np.dtype) -> Any:
+    """The result of combining no elements."""
+    if op not in ("max", "min"):
+        return np.asarray({"mul": 1, "and": -1}.get(op, 0)).astype(dtype)[()]
+    if dtype.kind == "f":
+        return dtype.type(-np.inf if op == "max" else np.inf)
+    return dtype.type(np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max)
 
 
 def _simplify(op: str, dtype: np.dtype, args: tuple[Value, ...]) -> Value | None:

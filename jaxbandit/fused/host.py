@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -245,16 +246,12 @@ class HostKernel:
 
     def launch(self, context: Any, buffers: Sequence, runs: int, threads: int, test: Any) -> None:
         kernel = self._kernel.result()
-        launch = partial(kernel.launch, [*buffers, *self._tables], runs, threads)
-        if test is None:
-            launch()
-        else:
-            test(
-                launch,
-                kernel,
-                buffers,
-                lambda x, rows: np.asarray(x)[... if rows is None else rows],
-            )
+        with test(kernel, buffers, _read) if test else nullcontext():
+            kernel.launch([*buffers, *self._tables], runs, threads)
+
+
+def _read(buffer: Any, rows: range | None) -> np.ndarray:
+    return np.asarray(buffer) if rows is None else np.asarray(buffer)[rows]
 
 
 def _kernel_for(program: Program, runs: int, threads: int, vectors: bool) -> "Kernel":
@@ -284,7 +281,7 @@ def _one_run_at_a_time(program: Program, layout: Layout, lanes: Lanes, buffers: 
         code.emit("%run = atomicrmw add i64* %cursor, i64 1 monotonic\n%column = add i64 0, 0")
         exists = code.let("icmp slt i64 %run, %runs")
         with code.if_then(exists):
-            emit_run(code, program, layout, lanes, columns=1)
+            emit_run(Access(code, layout, lanes, lanes.count > 1, columns=1))
         return [exists]
 
     code.repeat([], body)
@@ -295,13 +292,13 @@ def _one_run_at_a_time(program: Program, layout: Layout, lanes: Lanes, buffers: 
 def _across_runs(program: Program, layout: Layout, lanes: Lanes, buffers: str) -> str:
     """One SIMD lane for each run: the four functions that `_SIMD_DRIVER` calls, and the driver."""
     tile = _Tile(program, lanes)
-    advance, going = _advance(program, layout, tile)
+    step, bits = _advance(program, layout, tile)
     test, load, store = Function(SCALAR), Function(Lanes(1, 32)), Function(Lanes(1, 32))
+    access = partial(Access, layout=layout, lanes=SCALAR, along=False, columns=lanes.count)
     test.emit("%column = add i64 0, 0")
-    access = Access(test, layout, SCALAR, False, lanes.count)
-    (running,) = emit(access, program.entry, test.load_scalar)
-    layout.move(load, lanes.count, back=False)
-    layout.move(store, lanes.count, back=True)
+    (running,) = emit(access(test), program.entry, test.load_scalar)
+    access(load).move(back=False)
+    access(store).move(back=True)
     for location in tile.offsets:
         pointer = tile.scalar(load, location)
         load.store(load.load_scalar(location), pointer)
@@ -311,15 +308,13 @@ def _across_runs(program: Program, layout: Layout, lanes: Lanes, buffers: str) -
     copying = f"(i8* %tile, i64 %column, i64 %run, {buffers})"
     sizes = {"lanes": lanes.count, "every_lane": (1 << lanes.count) - 1, "tile_bytes": tile.size}
     parts = [
-        advance.define(
-            f"internal i64 @advance(i8* %tile, i64* %held, {buffers})", f"ret i64 {going}"
-        ),
+        step.define(f"internal i64 @advance(i8* %tile, i64* %held, {buffers})", f"ret i64 {bits}"),
         test.define(f"internal i1 @running(i64 %run, {buffers})", f"ret i1 {running}"),
         load.define(f"internal void @load{copying}", "ret void"),
         store.define(f"internal void @store{copying}", "ret void"),
     ]
     driver = _SIMD_DRIVER.format(buffers=buffers, **sizes)
-    return "\n".join([*parts, declarations([advance, test]), driver])
+    return "\n".join([*parts, declarations([step, test]), driver])
 
 
 class _Tile:

@@ -47,7 +47,7 @@ class Lanes:
 
     count: int = 1
     # Without mask registers, LLVM packs and unpacks vectors of i1 at great cost, so masks are
-    # saved as the 32 equal bits that comparisons produce.
+    # kept as the 32 equal bits that comparisons produce.
     mask_bits: int = 1
     emulates_sqrt: bool = False  # for float32, with AVX-512
 

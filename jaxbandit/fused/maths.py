@@ -216,9 +216,8 @@ def _half_exp(magnitude: Value) -> Value:
 
 def sinh(x: Value) -> Value:
     excess = expm1(abs(x))
-    return copy_sign(
-        select(abs(x) < 20, (excess + excess / (excess + 1)) / 2, _half_exp(abs(x))), x
-    )
+    magnitude = select(abs(x) < 20, (excess + excess / (excess + 1)) / 2, _half_exp(abs(x)))
+    return copy_sign(magnitude, x)
 
 
 def cosh(x: Value) -> Value:
@@ -309,8 +308,7 @@ def _sine(n: Value, r: Value) -> Value:
 
 
 def _shifted_sine(x: Value, quarter_turns: Value) -> Value:
-    def if_large(variables: list[Value]) -> list[Value]:
-        is_large, angle, small = variables
+    def if_large(is_large: Value, angle: Value, small: Value) -> list[Value]:
         n, r = _reduce_large_angle(angle)
         return [is_large.like(False), angle, select(is_large, _sine(n + quarter_turns, r), small)]
 
@@ -387,13 +385,11 @@ _INVERSE_MIDDLE = _Fit(_inverse_ratio, 1e-300, 5, (9, 22))
 _INVERSE_TAIL = _Fit(lambda root: _inverse_ratio(root**2), 5**0.5, 6.01, (12, 31))
 
 
-def _upper_tail(magnitude: Value) -> Value:
-    magnitude = minimum(magnitude, 30)
-    square = magnitude * magnitude
-    scaled = _SCALED_ERFC((magnitude - 3) / (magnitude + 3)) / fma(magnitude, 2, 1)
-    return exp(-square) * fma(
-        scaled, fma(-magnitude, magnitude, square), scaled
-    )  # the square's rounding
+def _upper_tail(x: Value) -> Value:
+    x = minimum(x, 30)
+    square = x * x
+    scaled = _SCALED_ERFC((x - 3) / (x + 3)) / fma(x, 2, 1)
+    return exp(-square) * fma(scaled, fma(-x, x, square), scaled)  # the square's rounding
 
 
 def erf(x: Value) -> Value:

@@ -1,6 +1,6 @@
 """Memories as values of the graph, and the formulas of an index that read and write them.
 
-A write gives a new memory, which `schedule` makes in position where it can.
+A write gives a new memory, which `schedule` makes in place where it can.
 
 | operation | the memory holds |
 | buffer    | an array that the kernel is given |
@@ -167,7 +167,7 @@ def _sweep(op: str, args: tuple[Value, ...], index: Value, detail: Any, size: in
 
 
 def _hoisted(roots: Sequence[Value], index: Value, level: int) -> dict[Value, Value]:
-    """Reads in position of the costly formulas that do not change in the loop at `level`."""
+    """Reads in place of the costly formulas that do not change in the loop at `level`."""
     used = [*roots, *(x for value in indexed(roots) if value.level >= level for x in value.args)]
     return {
         value: read(tabulate(value, index), index)
@@ -211,7 +211,7 @@ def write_spans(
         index = graph.index(span.size)
         return write(memory, *store.at(span, index), index)
 
-    def body(offset: Value, variables: list[Value]) -> list[Value]:
-        return [write_spans(variables[0], store.at(span, offset), others, copies)]
+    def body(offset: Value, memory: Value) -> list[Value]:
+        return [write_spans(memory, store.at(span, offset), others, copies)]
 
     return graph.fori(span.size, [memory], body)[0]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -38,12 +39,16 @@ class Program:
     state: int
     own: int  # the first two kinds, which have a row for each run
     leaves: int  # all three
-    tables: list[Table]  # the buffers after those
+    tables: dict[Any, int]  # each `Table` of constants, and its buffer after those
     entry: Schedule  # whether a run is running, from memory
     main: Schedule  # whether it still runs when the loop ends, then the state
     stores: list[Location]  # of the state's scalars
-    operations: int  # in one step; those of an inner loop or a sweep count once
     once: bool  # whether each run takes exactly one step
+
+    @cached_property
+    def operations(self) -> int:
+        """In one step. Those of an inner loop or a sweep count once."""
+        return self.main.operations(hoisted=False)
 
     @property
     def buffers(self) -> int:
@@ -114,9 +119,9 @@ def _lower(step: Any, running: Any, shapes: tuple, target: str) -> Program:
     def runs(current: Sequence[AnyArray], first: bool) -> Value:
         return ctx.active.like(first) if once else call(running, current)[0].item()
 
-    def body(variables: list[Value]) -> list[Value]:
-        new = call(step, unflatten(variables[1:], loads[:count]))
-        return [runs(new, False), *carried(new, ctx.active, variables[1:])]
+    def body(_: Value, *old: Value) -> list[Value]:
+        new = call(step, unflatten(old, loads[:count]))
+        return [runs(new, False), *carried(new, ctx.active, old)]
 
     entry = Schedule([runs(loads[:count], True)])
     starts = carried(loads[:count], ctx.active)
@@ -125,20 +130,12 @@ def _lower(step: Any, running: Any, shapes: tuple, target: str) -> Program:
     main = Schedule(results, results[0].args[0].detail)
     require_at_most(MAX_OPERATIONS, main.operations(), "scalar operations in a step")
     sources = dict.fromkeys(slot.source for x in (entry, main) for slot in x.slots.values())
-    program = Program(
-        target=target,
-        state=sum(aval.size > 0 for aval in state),
-        own=sum(aval.size > 0 for aval in state + inputs),
-        leaves=sum(aval.size > 0 for aval in avals),
-        tables=[source for source in sources if isinstance(source, Table)],
-        entry=entry,
-        main=main,
-        stores=[x.detail for x in starts if not x.size],
-        operations=main.operations(hoisted=False),
-        once=once,
-    )
-    require_at_most(_MAX_LEAVES, program.buffers, "arrays in the state, inputs and constants")
-    return program
+    tables = [source for source in sources if isinstance(source, Table)]
+    stored, own, leaves = (sum(x.size > 0 for x in part) for part in (state, state + inputs, avals))
+    require_at_most(_MAX_LEAVES, leaves + len(tables), "arrays in the state, inputs and constants")
+    numbered = {table: leaves + i for i, table in enumerate(tables)}
+    stores = [x.detail for x in starts if not x.size]
+    return Program(target, stored, own, leaves, numbered, entry, main, stores, once)
 
 
 def _loads(graph: Graph, avals: Sequence[Any], own: int) -> list[AnyArray]:
@@ -155,8 +152,6 @@ def _loads(graph: Graph, avals: Sequence[Any], own: int) -> list[AnyArray]:
                 dtype, shape = UINT32, (*shape, 2)
             size = math.prod(shape)
             locations = [Location(buffer, 0 if shared else size, k, dtype) for k in range(size)]
-            loads.append(
-                array([graph.node("load", dtype, (), location) for location in locations], shape)
-            )
+            loads.append(array([graph.node("load", dtype, (), at) for at in locations], shape))
         buffer += aval.size > 0
     return loads

@@ -7,12 +7,12 @@ slot. Only if those readers in turn wait for it does it work on a copy.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from .graph import BOOL, SWEEPS, Loop, Value
+from .graph import BOOL, SWEEPS, Loop, Value, reachable
 from .memory import Buffer, Table, indexed, is_costly, read
 
 _FREE = {"constant", "variable", "result", "loop", "load", "bitcast", "index"}
@@ -65,15 +65,6 @@ class Sweep:
         mask = masks.pop()
         useful = mask and not (masks or self.saved or mask.indexed or mask.op == "constant")
         return mask if useful else None
-
-
-def reachable(roots: Iterable[Value], edges: Callable[[Value], Iterable[Value]]) -> set[Value]:
-    found, pending = set(), list(roots)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += edges(value)
-    return found
 
 
 def operands_of(value: Value) -> Sequence[Value]:
@@ -186,7 +177,7 @@ class _ListScheduler:
         if step.op == "loop":
             rows = self.schedule.carried(step.detail)
             pairs = [(x, start) for x, start, update in rows if x.size and update is not x]
-        return [(new, old) for new, old in pairs if new not in self.slots]
+        return pairs and [(new, old) for new, old in pairs if new not in self.slots]
 
     def _must_keep(self, memory: Value, step: Value) -> bool:
         """The caller's arrays change only as the state, and a loop must spare what outlives it."""

@@ -12,17 +12,9 @@ from jax import Array
 from jax.extend.core import Literal
 from jax.typing import ArrayLike
 
+from jaxbandit.core import arrays
 from jaxbandit.core.arguments import unmasked
-from jaxbandit.core.arrays import (
-    COUNT,
-    FEW_ARMS,
-    as_float,
-    entries,
-    largest,
-    pairwise,
-    smallest,
-    some,
-)
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, as_float, entries, largest, pairwise, smallest
 from jaxbandit.core.platforms import in_kernel, inner_jaxprs
 from jaxbandit.random.streams import random_bits, scramble, to_raw_key
 
@@ -49,7 +41,7 @@ def argmax(scores: ArrayLike, key: Array, *, draw: int = 0) -> Array:
         # Two plain reductions vectorise, where `jnp.argmax` does not.
         is_first = priorities == largest(priorities)
         winner = smallest(jnp.where(is_first, jnp.arange(arms, dtype=COUNT), arms))
-        return jnp.where(some(scores != scores), arms, winner)
+        return jnp.where(arrays.some(scores != scores), arms, winner)
     ties_so_far = _running_sums(tied.astype(COUNT))
     rank = ((bits >> 8).astype(COUNT) * ties_so_far[-1]) >> 24
     return _count_passed(ties_so_far, rank)

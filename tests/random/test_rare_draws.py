@@ -15,7 +15,7 @@ EDGE, STEPS = 8, 2**12
 
 
 @pytest.fixture
-def chance(monkeypatch):
+def probability(monkeypatch):
     """Of an event that only the least and the largest first 32 bits can give."""
     for module in (samplers, empirical):
         monkeypatch.setattr(module, "random_bits", lambda key, shape=(): key)
@@ -26,20 +26,20 @@ def chance(monkeypatch):
 
 @pytest.mark.parametrize("mean", [1e-9, 1e-10])
 @pytest.mark.parametrize("sampler", [jb.random.bernoulli, jb.random.poisson])
-def test_a_rare_success(chance, sampler, mean):
-    assert chance(lambda key: sampler(key, mean) > 0) == pytest.approx(mean, 1e-3, 0)
+def test_a_rare_success(probability, sampler, mean):
+    assert probability(lambda key: sampler(key, mean) > 0) == pytest.approx(mean, 1e-3, 0)
 
 
-def test_a_rare_failure(chance):
+def test_a_rare_failure(probability):
     with enable_x64(True):
-        found = chance(lambda key: ~jb.random.bernoulli(key, 1 - 1e-10))
+        found = probability(lambda key: ~jb.random.bernoulli(key, 1 - 1e-10))
     assert found == pytest.approx(1e-10, 1e-3, 0)
 
 
 @pytest.mark.parametrize(("value", "share"), [(0, 1e-10), (1, 0), (3, 1e-9), (4, 0)])
-def test_a_rare_value_of_a_histogram(chance, value, share):
+def test_a_rare_value_of_a_histogram(probability, value, share):
     arm = one_arm(jb.Empirical.from_counts(range(5), [[1, 0, 1e10, 10, 0]]), 0)
-    assert chance(lambda key: arm.sample(key) == value) == pytest.approx(share, 1e-3, 0)
+    assert probability(lambda key: arm.sample(key) == value) == pytest.approx(share, 1e-3, 0)
 
 
 def test_only_the_stored_cells_of_rare_means_are_computed_again():

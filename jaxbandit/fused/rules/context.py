@@ -68,6 +68,10 @@ class Context:
     def constant(self, number: Any) -> Value:
         return self.graph.constant(number, self.dtype)
 
+    def build(self, element: Callable[[list[Value]], Value]) -> Long:
+        """A long result, from the formula of its element at a position."""
+        return Long.build(self.graph, self.shape, element)
+
     def zeros(self) -> list[AnyArray]:
         zeros = (Long(a.shape, self.graph.constant(0, element_type(a))) for a in self.results)
         return [canonical(self.graph, zero, zero.shape) for zero in zeros]

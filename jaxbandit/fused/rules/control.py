@@ -6,7 +6,7 @@ from typing import Any
 from jaxbandit.core.platforms import not_unrolled
 
 from .. import arrays
-from ..arrays import AnyArray, Long, as_long, canonical, carried, each, reshape, unflatten, view
+from ..arrays import AnyArray, Long, as_long, canonical, carried, reshape, unflatten, view
 from ..graph import INDEX, Unsupported, Value, clamp, select
 from ..memory import MAX_UNROLLED, alloc, ancestors, tabulate
 from .context import Context, lowers
@@ -19,9 +19,7 @@ _SKIPPED_BRANCH = 100  # a branch of more operations, or of any on long arrays, 
 
 
 @lowers("jit", "remat2", mixed=True)
-def _call(
-    ctx: Context, *operands: AnyArray, jaxpr: Any, name: str = "", **_: Any
-) -> list[AnyArray]:
+def _call(ctx: Context, *operands: AnyArray, jaxpr: Any, name: str = "", **_: Any) -> list:
     graph, shapes = ctx.graph, {aval.shape for aval in ctx.results}
     is_marked = name == not_unrolled.__name__ and len(shapes) == 1 and len(ctx.shape) == 1
     if not is_marked or graph.always_unrolls or ctx.shape[0] < _FEWEST_IN_A_LOOP:
@@ -39,18 +37,15 @@ def _primal_call(ctx: Context, *operands: AnyArray, call_jaxpr: Any, **_: Any) -
 
 @lowers("while", mixed=True)
 def _while(ctx: Context, *operands: Any, cond_jaxpr: Any, body_jaxpr: Any, **params: Any) -> list:
-    cond_nconsts, body_nconsts = params["cond_nconsts"], params["body_nconsts"]
-    consts = cond_nconsts + body_nconsts
+    split = params["cond_nconsts"]
+    consts = split + params["body_nconsts"]
     start = [canonical(ctx.graph, x, x.shape) for x in operands[consts:]]
 
     def continues(active: Value, carry: Sequence[AnyArray]) -> Value:
-        return active & Context(active).call(cond_jaxpr, *operands[:cond_nconsts], *carry)[0].item()
+        return active & Context(active).call(cond_jaxpr, *operands[:split], *carry)[0].item()
 
-    def body(variables: list[Value]) -> list[Value]:
-        active, *old = variables
-        new = Context(active).call(
-            body_jaxpr, *operands[cond_nconsts:consts], *unflatten(old, start)
-        )
+    def body(active: Value, *old: Value) -> list[Value]:
+        new = Context(active).call(body_jaxpr, *operands[split:consts], *unflatten(old, start))
         again, updates = continues(active, new), zip(carried(new, active, old), old)
         return [again, *(a if a.size else select(active, a, b) for a, b in updates)]
 
@@ -77,7 +72,7 @@ def _scan(ctx: Context, *operands: AnyArray, jaxpr: Any, length: int, **params: 
         stacked = zip(state[carries:], results[carries:])
         return results[:carries] + [_with_item(ys, at, y) for ys, y in stacked]
 
-    def body(i: Value, old: list[Value]) -> list[Value]:
+    def body(i: Value, *old: Value) -> list[Value]:
         return carried(advance(i, unflatten(old, start)), ctx.active, old)
 
     size, long_operations, state = graph.size, graph.long_operations, start
@@ -93,7 +88,7 @@ def _scan(ctx: Context, *operands: AnyArray, jaxpr: Any, length: int, **params: 
 
 def _item(xs: AnyArray, at: Value) -> AnyArray:
     if isinstance(xs, Long):
-        item = view(xs, xs.shape[1:], lambda place: [at, *place])
+        item = view(xs, xs.shape[1:], lambda position: [at, *position])
         return canonical(at.graph, item, item.shape)
     return reshape(read_window(xs, {0: at}, (1, *xs.shape[1:])), xs.shape[1:])
 
@@ -159,25 +154,25 @@ def _skippable(
     It is a loop that runs at most once, so it is skipped if no lane takes it.
     """
     # Operands enter as the loop's variables, which keeps the work inside.
-    scalars = arrays.flatten(x for x in operands if not isinstance(x, Long))
-    varying = list(dict.fromkeys(value for value in scalars if value.loops))
-    templates, count = ctx.zeros(), 1 + len(varying)
-    starts = arrays.flatten(arrays.array(memories.get(k, x)) for k, x in enumerate(templates))
+    scalars = carried((x for x in operands if not isinstance(x, Long)), ctx.active)
+    varying, templates = list(dict.fromkeys(x for x in scalars if x.loops)), ctx.zeros()
+    starts = carried(
+        (arrays.array(memories.get(k, x)) for k, x in enumerate(templates)), ctx.active
+    )
 
-    def once(variables: list[Value]) -> list[Value]:
-        taken, passed, outputs = variables[0], variables[1:count], variables[count:]
+    def once(taken: Value, *variables: Value) -> list[Value]:
+        passed, outputs = variables[: len(varying)], variables[len(varying) :]
         made = unflatten(outputs, templates)
         inner = dict(zip([*varying, *bases.values()], [*passed, *(made[k].memory for k in bases)]))
 
-        def renamed(value: Value) -> Value:
-            return inner.get(value, value)
+        def renamed(x: AnyArray) -> AnyArray:
+            if isinstance(x, Long):
+                return x.substituted(inner)
+            return arrays.array([inner.get(value, value) for value in x.flat], x.shape)
 
-        inside = (
-            x.substituted(inner) if isinstance(x, Long) else each(renamed, x) for x in operands
-        )
-        results = Context(taken).call(jaxpr, *inside)
+        results = Context(taken).call(jaxpr, *map(renamed, operands))
         return [taken.like(False), *passed, *carried(results, taken, outputs)]
 
     final = ctx.graph.loop([ctx.active, *varying, *starts], once, once=True)
-    results = unflatten(final[count:], templates)
+    results = unflatten(final[1 + len(varying) :], templates)
     return results, {k: results[k].memory for k in memories}

@@ -17,7 +17,6 @@ from jaxbandit.core.platforms import exp2_is_inexact
 from .. import graph as ir, maths
 from ..arrays import KEY, AnyArray, Long, Position, address, array, as_long, each, is_long
 from ..graph import BOOL, UINT32, Unsupported, Value, apply, convert, fma, select
-from ..schedule import reachable
 from .context import Context, lowers
 
 _MATHS = """log log2 log1p exp exp2 expm1 cbrt logistic sinh cosh tanh asinh acosh atanh
@@ -30,7 +29,7 @@ def _less_equal(x: Value, y: Value) -> Value:
 
 
 def _safe_divisor(x: Value, y: Value) -> Value:
-    """1 in position of the divisors that would trap."""
+    """1 in place of the divisors that would trap."""
     if y.op == "constant" and y.detail > 0:
         return y
     traps = y.equals(0)
@@ -53,8 +52,7 @@ def _float_remainder(x: Value, y: Value) -> Value:
     """Long division. A step takes as many digits as a float holds, so one is usually enough."""
     dividend, divisor, info = abs(x), abs(y), np.finfo(x.dtype)
 
-    def body(variables: list[Value]) -> list[Value]:
-        active, old = variables
+    def body(active: Value, old: Value) -> list[Value]:
         excess = (old.view("i") - divisor.view("i") >> info.nmant) - (info.nmant - 2)
         multiple = (divisor.view("i") + (ir.maximum(excess, 0) << info.nmant)).view("f")
         rest = fma(-apply("floor", old / multiple), multiple, old)
@@ -101,11 +99,10 @@ def _integer_power(x: Value, power: int) -> Value:
 
 
 _SCALAR: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
+    **{name: getattr(operator, name) for name in ("add", "sub", "neg", "abs", "xor")},
+    **{name: partial(apply, name) for name in ("floor", "ceil", "mulhi")},
+    **{name: getattr(maths, name) for name in _MATHS.split()},
     "add_any": operator.add,
-    "sub": operator.sub,
-    "neg": operator.neg,
-    "abs": operator.abs,
     "div": _divide,
     "rem": _remainder,
     "square": lambda x: x * x,
@@ -119,8 +116,6 @@ _SCALAR: dict[str, Callable[..., Value]] = {
     "min": ir.minimum,
     "clamp": ir.clamp,
     "sign": lambda x: select(x > 0, 1, select(x < 0, -1, x)),
-    "floor": partial(apply, "floor"),
-    "ceil": partial(apply, "ceil"),
     "nextafter": _next_after,
     "is_finite": lambda x: abs(x) < np.inf,
     "eq": Value.equals,
@@ -133,22 +128,19 @@ _SCALAR: dict[str, Callable[..., Value]] = {
     "le_to": lambda x, y: _less_equal(ir.total_order(x), ir.total_order(y)),
     "and": operator.and_,
     "or": operator.or_,
-    "xor": operator.xor,
     "not": operator.invert,
     "shift_left": _shift_left,
     "shift_right_logical": _shift_right_logical,
     "shift_right_arithmetic": _shift_right_arithmetic,
-    "mulhi": partial(apply, "mulhi"),
     "population_count": partial(apply, "ctpop"),
     "clz": partial(apply, "ctlz"),
     "pow": maths.power,
-    **{name: getattr(maths, name) for name in _MATHS.split()},
 }
 
 
 def _is_constant(x: Value) -> bool:
     """Even if only LLVM will fold it."""
-    parts = reachable([x], lambda value: value.args)
+    parts = ir.reachable([x], lambda value: value.args)
     return all(part.op == "constant" or (part.args and not part.loops) for part in parts)
 
 
@@ -263,14 +255,14 @@ def _from_blocks(ctx: Context, keys: AnyArray, combine: Callable[[Value, Value],
         return combine(*_block(keys.at(position[: keys.ndim]), convert(count, UINT32)))
 
     if is_long(ctx.shape):
-        return Long.build(ctx.graph, ctx.shape, element)
+        return ctx.build(element)
     return array([element(position) for position in np.ndindex(ctx.shape)])
 
 
 @lowers("random_wrap")
 def wrap(ctx: Context, data: AnyArray, **_: Any) -> AnyArray:
     if isinstance(data, Long):
-        return Long.build(ctx.graph, ctx.shape, lambda p: _key(*(data.at((*p, i)) for i in (0, 1))))
+        return ctx.build(lambda p: _key(*(data.at((*p, i)) for i in (0, 1))))
     return each(_key, data[..., 0], data[..., 1])
 
 

@@ -35,7 +35,7 @@ def _empty(ctx: Context, **_: Any) -> AnyArray:
 @lowers("iota")
 def _iota(ctx: Context, *, dimension: int, **_: Any) -> AnyArray:
     if ctx.is_long:
-        return Long.build(ctx.graph, ctx.shape, lambda at: convert(at[dimension], ctx.dtype))
+        return ctx.build(lambda at: convert(at[dimension], ctx.dtype))
     return each(ctx.constant, np.indices(ctx.shape)[dimension])
 
 
@@ -92,9 +92,8 @@ def _unstack(ctx: Context, x: AnyArray, *, axis: int) -> list[AnyArray]:
 
 
 def _part(x: AnyArray, axis: int, start: int, size: int) -> AnyArray:
-    return view(
-        x, with_entry(x.shape, axis, size), lambda at: with_entry(at, axis, at[axis] + start)
-    )
+    shape = with_entry(x.shape, axis, size)
+    return view(x, shape, lambda at: with_entry(at, axis, at[axis] + start))
 
 
 def with_entry(entries: Sequence, axis: int, entry: Any) -> tuple:
@@ -113,7 +112,7 @@ def concatenate(ctx: Context, *parts: Any, dimension: int) -> AnyArray:
         return chosen
 
     if isinstance(parts[0], Long):
-        return Long.build(ctx.graph, ctx.shape, element)
+        return ctx.build(element)
     return np.concatenate(parts, dimension)
 
 
@@ -139,7 +138,7 @@ def _pad(ctx: Context, x: Any, filler: Any, *, padding_config: Sequence[Axes]) -
         return value
 
     if ctx.is_long:
-        return Long.build(ctx.graph, ctx.shape, element if x.size else lambda _: filler.element)
+        return ctx.build(element if x.size else lambda _: filler.element)
     padded = np.full(ctx.shape, filler)
     for index, value in np.ndenumerate(x):
         position = tuple(low + i * (gap + 1) for i, (low, _, gap) in zip(index, padding_config))
@@ -226,9 +225,8 @@ def _write_long_window(x: Long, starts: Starts, new: Long, combine: Callable | N
 
 
 def _scalar_starts(starts: Sequence[AnyArray]) -> Starts:
-    return dict(
-        enumerate(_narrowed(x.element) if isinstance(x, Long) else x.item() for x in starts)
-    )
+    scalars = (_narrowed(x.element) if isinstance(x, Long) else x.item() for x in starts)
+    return dict(enumerate(scalars))
 
 
 @lowers("dynamic_slice")
@@ -241,10 +239,9 @@ def _dynamic_update_slice(ctx: Context, x: AnyArray, new: AnyArray, *starts: Any
     return write_window(x, _clamped(_scalar_starts(starts), x.shape, new.shape), new)
 
 
-def _starts_at(
-    ctx: Context, indices: Any, at: Any, axes: Axes, batch: Axes, paired: Axes
-) -> Starts:
+def _starts_at(ctx: Context, indices: Any, at: Any, dimensions: tuple[Axes, Axes, Axes]) -> Starts:
     """The window that a gather or a scatter uses at one position of its indices."""
+    axes, batch, paired = dimensions
     if ctx.is_long:
         starts = {axis: _narrowed(indices.at([*at, k])) for k, axis in enumerate(axes)}
         return starts | {axis: at[other] for axis, other in zip(batch, paired)}
@@ -260,7 +257,7 @@ def _gather(ctx: Context, x: Any, indices: Any, *, slice_sizes: Shape, **params:
 
     def element(position: list[Value]) -> Value:
         batch = [i for axis, i in enumerate(position) if axis not in dims.offset_dims]
-        starts = _starts_at(ctx, indices, batch, *axes)
+        starts = _starts_at(ctx, indices, batch, axes)
         given = {axis: starts[axis] for axis in dims.start_index_map}
         inside = starts | _clamped(given, x.shape, slice_sizes)
         source: list[Any] = [inside.get(axis, 0) for axis in range(x.ndim)]
@@ -273,11 +270,11 @@ def _gather(ctx: Context, x: Any, indices: Any, *, slice_sizes: Shape, **params:
         return value
 
     if ctx.is_long:
-        return Long.build(ctx.graph, ctx.shape, element)
+        return ctx.build(element)
     result = np.empty(ctx.shape, object)
     windows = np.moveaxis(result, dims.offset_dims, range(-len(dims.offset_dims), 0))
     for at in np.ndindex(indices.shape[:-1]):
-        starts = _starts_at(ctx, indices, at, *axes)
+        starts = _starts_at(ctx, indices, at, axes)
         window = read_window(x, starts, slice_sizes)
         if fills and starts:
             inside = _clamped(starts, x.shape, slice_sizes)
@@ -296,27 +293,24 @@ def _scatter(ctx: Context, x: Any, indices: Any, updates: Any, **params: Any) ->
     sizes = np.expand_dims(np.broadcast_to(0, window), (*dims.inserted_window_dims, *batch)).shape
     combine = None if jaxpr is None else lambda old, new: ctx.call(jaxpr, old, new)[0].item()
 
-    def apply_window(x: AnyArray, at: Any) -> AnyArray:
+    def apply_window(x: AnyArray, at: Any) -> Any:
         def source(offsets: Position) -> Position:
             parts = iter(at), iter(offsets)
             return [next(parts[axis in window_axes]) for axis in range(updates.ndim)]
 
         at = arrays.unravel(at, grid) if ctx.is_long else at
-        starts = _starts_at(ctx, indices, at, *axes)
+        starts = _starts_at(ctx, indices, at, axes)
         if params["mode"] == GatherScatterMode.CLIP:
             starts = _clamped(starts, x.shape, sizes)
         return write_window(x, starts, reshape(view(updates, window, source), sizes), combine)
 
-    def body(i: Value, variables: list[Value]) -> list[Value]:
-        return arrays.carried(
-            [apply_window(Long.of(variables[0], x.shape), i)], ctx.active, variables
-        )
+    def body(i: Value, memory: Value) -> list[Value]:
+        return [arrays.store(apply_window(Long.of(memory, x.shape), i), ctx.active, memory)]
 
     if ctx.is_long and math.prod(grid) > _UNROLLED_WINDOWS:
         indices, updates = indices.materialized(), updates.materialized()
-        return Long.of(
-            ctx.graph.fori(math.prod(grid), [arrays.store(x, ctx.active)], body)[0], x.shape
-        )
+        (memory,) = ctx.graph.fori(math.prod(grid), [arrays.store(x, ctx.active)], body)
+        return Long.of(memory, x.shape)
     for i, at in enumerate(np.ndindex(grid)):
         x = apply_window(x, ctx.graph.constant(i, INDEX) if ctx.is_long else at)
     return x

@@ -11,21 +11,9 @@ import numpy as np
 
 from jaxbandit.core.arrays import pairwise
 
-from .. import arrays
+from .. import arrays, graph as ir
 from ..arrays import AnyArray, Axes, Long, Position, Shape, array, each, unravel, unrolled
-from ..graph import (
-    BOOL,
-    INDEX,
-    Value,
-    apply,
-    convert,
-    extreme,
-    fma,
-    is_nan,
-    less,
-    select,
-    total_order,
-)
+from ..graph import BOOL, INDEX, Value, apply, is_nan, less, select, total_order
 from ..memory import MAX_UNROLLED, alloc, fold, write
 from .context import Context, lowers
 from .elementwise import cast
@@ -46,12 +34,12 @@ def _from_rows(matrix: Any, shape: Shape, axis: int) -> np.ndarray:
 
 
 def _combine(op: str, values: Any, order: Callable = reduce) -> Value:
-    return extreme(op, values) if op in ("max", "min") else order(partial(apply, op), values)
+    return ir.extreme(op, values) if op in ("max", "min") else order(partial(apply, op), values)
 
 
 def _reduce(op: str, ctx: Context, x: AnyArray, *, axes: Axes, **_: Any) -> Any:
     if not x.size:
-        return Long(ctx.shape, ctx.constant({"mul": 1, "and": -1}.get(op, 0)))
+        return Long(ctx.shape, ctx.constant(ir.identity(op, ctx.dtype)))
     if isinstance(x, Long):
         return arrays.reshape(_reduce_long(ctx, op, x, axes), ctx.shape)
     # Floats go from left to right, because the order decides their rounding.
@@ -85,8 +73,8 @@ def _reduce_axis(ctx: Context, op: str, x: Long, axis: int) -> Long:
             return select(fold("or", is_nan(value), index), np.nan, total)
         return total
 
-    def body(i: Value, variables: list[Value]) -> list[Value]:
-        return [write(variables[0], i, folded(unravel(i, shape)), graph.constant(True, BOOL))]
+    def body(i: Value, memory: Value) -> list[Value]:
+        return [write(memory, i, folded(unravel(i, shape)), graph.constant(True, BOOL))]
 
     if size <= MAX_UNROLLED:
         return arrays.as_long(graph, array([folded(at) for at in np.ndindex(*shape)], shape))
@@ -120,18 +108,16 @@ def _cumulative(op: str, ctx: Context, x: AnyArray, *, axis: int, reverse: bool)
 
     if not isinstance(x, Long):
         order = slice(None, None, -1 if reverse else 1)
-        totals = [
-            list(itertools.accumulate(row[order], combine))[order] for row in _rows(x, [axis])
-        ]
-        return _from_rows(totals, x.shape, axis)
+        totals = (itertools.accumulate(row[order], combine) for row in _rows(x, [axis]))
+        return _from_rows([list(row)[order] for row in totals], x.shape, axis)
     graph, length, source = ctx.graph, x.shape[axis], x.materialized()
 
-    def body(i: Value, variables: list[Value]) -> list[Value]:
+    def body(i: Value, memory: Value, total: Value) -> list[Value]:
         *others, step = unravel(i, (*x.shape[:axis], *x.shape[axis + 1 :], length))
         at = [*others[:axis], length - 1 - step if reverse else step, *others[axis:]]
-        total = select(step.equals(0), source.at(at), combine(variables[1], source.at(at)))
+        total = select(step.equals(0), source.at(at), combine(total, source.at(at)))
         address = arrays.address(graph, at, x.shape)
-        return [write(variables[0], address, total, graph.constant(True, BOOL)), total]
+        return [write(memory, address, total, graph.constant(True, BOOL)), total]
 
     starts = [alloc(graph, ctx.dtype, x.size), ctx.constant(0)]
     return Long.of(graph.fori(x.size, starts, body)[0], x.shape)
@@ -166,19 +152,16 @@ def _dot(ctx: Context, x: Any, y: Any, *, dimension_numbers: Any, **_: Any) -> A
     def dot(left: np.ndarray, right: np.ndarray) -> Value:
         total = ctx.constant(0)
         for a, b in zip(left, right):
-            total = total | a & b if ctx.dtype == bool else fma(a, b, total)
+            total = total | a & b if ctx.dtype == bool else ir.fma(a, b, total)
         return total
 
     batches = max(1, math.prod(x.shape[axis] for axis in batch[0]))
-    sides = (
-        np.split(_rows(cast(ctx, z), *axes), batches) for z, *axes in zip((x, y), summed, batch)
-    )
-    return [dot(left, right) for lefts, rights in zip(*sides) for left in lefts for right in rights]
+    xs, ys = (_rows(cast(ctx, z), *axes) for z, *axes in zip((x, y), summed, batch))
+    pairs = zip(np.split(xs, batches), np.split(ys, batches))
+    return [dot(left, right) for lefts, rights in pairs for left in lefts for right in rights]
 
 
-def _products(
-    ctx: Context, x: Long, y: Long, summed: Sequence[Axes], batch: Sequence[Axes]
-) -> Long:
+def _products(ctx: Context, x: Long, y: Long, summed: Sequence, batch: Sequence) -> Long:
     """The terms of a dot product. They have the result's axes, and then those that are summed."""
     shape = (*ctx.shape, *(x.shape[axis] for axis in summed[0]))
     last, free = range(len(ctx.shape), len(shape)), iter(range(len(batch[0]), len(shape)))
@@ -188,7 +171,7 @@ def _products(
         to = [axes[axis] if axis in axes else next(free) for axis in range(factor.ndim)]
         factors.append(arrays.broadcast(factor, shape, to))
     multiply = operator.and_ if ctx.dtype == BOOL else operator.mul
-    return Long(shape, multiply(*(convert(f.element, ctx.dtype) for f in factors)))
+    return Long(shape, multiply(*(ir.convert(f.element, ctx.dtype) for f in factors)))
 
 
 def _merge(positions: Sequence[int]) -> Iterator[tuple[int, int]]:
