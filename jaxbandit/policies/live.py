@@ -316,7 +316,15 @@ def state_from_dict(policy: Any, setting: Setting, data: Any) -> Any:
             f"the data's {_NAMES!r} must name each of the setting's {setting.arms} arms once, got "
             f"{names!r:.60}"
         )
-    _check_terms(data.pop(_MADE_FOR, {}), _made_for(policy, form))
+    saved, own = data.pop(_MADE_FOR, {}), _made_for(policy, form)
+    require(isinstance(saved, Mapping), f"the data's {_MADE_FOR!r} must be a dict")
+    for term, value in saved.items():
+        found = own.get(term, "another kind of policy" if term == "policy" else value)
+        if found != value:
+            raise ValueError(
+                f"the state was saved for the {term} {value}, and its memory does not suit {found}:"
+                " load it as it was saved, or give update the log"
+            )
     leaves = _leaves_by_path(form)
     for path in sorted(leaves.keys() ^ data.keys()):
         # Earlier releases kept no count of the choices that await a reward.
@@ -334,17 +342,6 @@ def state_from_dict(policy: Any, setting: Setting, data: Any) -> Any:
         names = as_names(names, is_written=not were_sorted)
         state = _labelled(state, _label_of(state)._replace(names=names))
     return _in_order_of(setting.names, policy, state)
-
-
-def _check_terms(saved: Any, own: dict[str, str]) -> None:
-    require(isinstance(saved, Mapping), f"the data's {_MADE_FOR!r} must be a dict")
-    for term, value in saved.items():
-        found = own.get(term, "another kind of policy" if term == "policy" else value)
-        if found != value:
-            raise ValueError(
-                f"the state was saved for the {term} {value}, and its memory does not suit {found}:"
-                " load it as it was saved, or give update the log"
-            )
 
 
 def _check_numbers(policy: Any, setting: Setting, state: PolicyState) -> None:

@@ -99,6 +99,9 @@ class Policy(Record):
     reads_variances: ClassVar[bool] = False
     # True if adding a constant to all Gaussian rewards changes no choice. It is not inherited.
     shift_invariant: ClassVar[bool] = False
+    # The fields, and the setting's "range", "family", "horizon" or "setting.delta", that a saved
+    # memory is right only for. None if the memory suits any policy that has one of its form.
+    memory_terms: ClassVar[tuple[str, ...] | None] = None
 
     # What the library needs to know of a class follows from the methods that it writes.
     shares_stats = False
@@ -166,9 +169,6 @@ class StatsPolicy(Policy):
 
     # True if `committed_arm` is written. It is not inherited.
     may_commit = False
-    # The fields, and the setting's "range", "family", "horizon" or "setting.delta", that a saved
-    # memory is right only for. None if the memory suits any policy that has one of its form.
-    memory_terms: ClassVar[tuple[str, ...] | None] = None
     # `(setting, stats, memory, arm) -> LogProbability` of a choice, where gradients can use one.
     log_probability: ClassVar[Any] = None
 

@@ -127,3 +127,16 @@ def test_a_users_memory_can_say_what_it_was_made_for():
     saved = Counter().state_to_dict(Counter().init(CLICKS))
     with pytest.raises(ValueError, match=r"Counter\(step=1\).*Counter\(step=2\)"):
         Counter(step=2).state_from_dict(CLICKS, saved)
+
+
+@pytest.mark.slow
+def test_a_simulation_follows_what_an_optional_hook_reads():
+    stated = np.array([1.0, 0, 0])
+
+    class Stating(LastWin):
+        def arm_probabilities(self, setting, stats, memory):
+            return jnp.asarray(stated)
+
+    for stated[0] in (0.25, 0.5):
+        out = simulated(THREE, jb.Floor(Stating(), 0), 2, probabilities=True, engine="scan")
+        assert out.trace.probabilities[0, 0, 0] == stated[0]
