@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxbandit.core.arrays import is_traced
+from jaxbandit.core.arrays import float_dtype, is_traced
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.records import described_fields
 from jaxbandit.results.text import POOL_ADVICE, as_html, counted, figure, with_error, with_interval
@@ -88,8 +88,12 @@ class Quantity(NamedTuple):
         return with_error(value, *errors) if errors else figure(value, self.digits)
 
 
-def _mean_of(name: str) -> Callable[[Any], Any]:
-    return lambda out: None if (runs := getattr(out, name)) is None else out._average(runs).value
+def _mean_by_arm(out: Any, runs: np.ndarray | None) -> Any:
+    """With no standard error, which would take most of a summary's time."""
+    if runs is None:
+        return None
+    mean = runs.mean(out._run_axis - 1, dtype=float)
+    return np.where(out.valid.all(out._run_axis)[..., None], mean, np.nan).astype(float_dtype())
 
 
 def _count_of(runs: Callable[[Any], np.ndarray]) -> Callable[[Any], np.ndarray]:
@@ -134,8 +138,10 @@ _DEFINITIONS = (
     Quantity("value", RARE, errors=_STDERR),
     *(Quantity(name, RARE, direction=0, digits=3) for name in _DIAGNOSTICS),
     Quantity("invalid_runs", SIMULATED + RARE, _count_of(lambda out: ~out.valid)),
-    Quantity("mean_pulls", SIMULATED, _mean_of("pulls"), dim="arm", direction=0),
-    Quantity("mean_variances", SIMULATED, _mean_of("variances"), dim="arm", direction=0),
+    Quantity("mean_pulls", SIMULATED, lambda x: _mean_by_arm(x, x.pulls), dim="arm", direction=0),
+    Quantity(
+        "mean_variances", SIMULATED, lambda x: _mean_by_arm(x, x.variances), dim="arm", direction=0
+    ),
     Quantity(FEW_LOCK_INS, (REGRET,), lambda out: out._few_lock_ins(), direction=0),
 )
 QUANTITIES = {quantity.name: quantity for quantity in _DEFINITIONS}

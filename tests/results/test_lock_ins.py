@@ -119,7 +119,7 @@ FAR = jb.Gaussian([0.0, -4.0])
 SHUT_OUT = stats.norm.cdf(-4)
 ETC = jb.ExploreThenCommit(50)
 COINS = binomial_commitment(0.7, 0.3, 50)
-# Each lock-in's chance, and the gap that it costs in a round.
+# Each lock-in's probability, and the gap that it costs in a round.
 LOCK_INS = {
     "Greedy": (FAR, jb.Greedy(), SHUT_OUT, 4),
     "no epsilon": (FAR, jb.EpsilonGreedy(0), SHUT_OUT, 4),
@@ -145,10 +145,12 @@ LOCK_INS = {
 }
 
 
-@pytest.mark.parametrize(("problem", "policy", "chance", "gap"), LOCK_INS.values(), ids=LOCK_INS)
-def test_an_unseen_lock_in_is_within_the_error(problem, policy, chance, gap):
+@pytest.mark.parametrize(
+    ("problem", "policy", "probability", "gap"), LOCK_INS.values(), ids=LOCK_INS
+)
+def test_an_unseen_lock_in_is_within_the_error(problem, policy, probability, gap):
     stderr = without_lock_ins(problem, policy).stderr
-    assert stderr / 100 < chance * gap * 10**6 < 4 * stderr
+    assert stderr / 100 < probability * gap * 10**6 < 4 * stderr
 
 
 def test_rewards_that_come_late_do_not_inform_a_commitment():

@@ -1,5 +1,6 @@
 """Pooled summaries, against direct calculations on the runs."""
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -79,11 +80,9 @@ def test_runs_that_all_agree_within_an_instance_count_once(out):
 
 
 def test_pooling_works_under_jit_and_a_new_seed_compiles_nothing(out):
-    traces = []
-
     @jax.jit
+    @chex.assert_max_traces(1)
     def summaries(result):
-        traces.append(1)
         pooled = result.pool(0)
         return pooled.stderr, *pooled.error_interval()
 
@@ -91,7 +90,6 @@ def test_pooling_works_under_jit_and_a_new_seed_compiles_nothing(out):
         expected = result.pool(0).stderr, *result.pool(0).error_interval()
         for found, value in zip(summaries(result), expected):
             assert_allclose(found, value, rtol=1e-4)
-    assert len(traces) == 1
 
 
 def test_instances_that_share_their_noise_have_no_pooled_error():

@@ -13,7 +13,7 @@ from jaxbandit.results import quantities
 from jaxbandit.results.estimate import average
 from jaxbandit.results.quantities import LEVEL, Quantity, Result, columns, summarise
 
-FINAL_PULLS = Quantity(
+FIRST_ARM = Quantity(
     "first_arm_pulls",
     quantities.SIMULATED,
     lambda out: out._average(out.pulls[..., 0]),
@@ -24,7 +24,7 @@ FINAL_PULLS = Quantity(
 
 @pytest.fixture
 def add_summary(monkeypatch):
-    return lambda: monkeypatch.setitem(quantities.QUANTITIES, FINAL_PULLS.name, FINAL_PULLS)
+    return lambda: monkeypatch.setitem(quantities.QUANTITIES, FIRST_ARM.name, FIRST_ARM)
 
 
 def test_a_summary_has_the_dimensions_that_its_result_has():

@@ -152,8 +152,8 @@ def test_an_unreliable_estimate_has_no_error_and_is_never_the_best():
     def estimate(*arguments):
         return rare_estimate("error_probability", "delta", [0.1, 0.01, 1e-9], *arguments)
 
-    doubted = estimate([1e-3, 1e-12, 1e-70], [True, True, False])
-    table = jb.table({"a": estimate(), "b": doubted})
+    unreliable = estimate([1e-3, 1e-12, 1e-70], [True, True, False])
+    table = jb.table({"a": estimate(), "b": unreliable})
     assert table.to_pandas()["near_best"].tolist() == [True, True, False, True, False, False]
     assert "1e-70 (unreliable)" in str(table)
     assert r"(1.000 $\pm$ 0.050)$\times 10^{-60}$" in table.to_latex()
