@@ -2,6 +2,7 @@
 
 import pickle
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -145,20 +146,21 @@ def test_a_users_wrapper_may_bring_rewards_into_an_assumed_range():
     assert out.pulls.shape == (1, 2)
 
 
-@pytest.mark.parametrize("traced", [False, True])
-def test_the_support_has_each_arms_values_and_probabilities(traced):
-    def moments(data):
-        support = data.support()
-        drawn = support.values * (support.probabilities > 0)
-        means = support.by_arm("add", support.probabilities * support.values)
-        return means, support.by_arm("maximum", drawn)
+class TestSupport(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_it_has_each_arms_values_and_probabilities(self):
+        def moments(data):
+            support = data.support()
+            drawn = support.values * (support.probabilities > 0)
+            means = support.by_arm("add", support.probabilities * support.values)
+            return means, support.by_arm("maximum", drawn)
 
-    samples = jb.Empirical([[0, 0, 3], [1, 2]])
-    counts = jb.Empirical.from_counts([0, 1, 2, 3, 9], [[2, 0, 0, 1, 0], [0, 1, 1, 0, 0]])
-    for data in (samples, counts, broadcast_fields(samples, (3,), 2)):
-        means, largest = (jax.jit(moments) if traced else moments)(data)
-        np.testing.assert_allclose(means, data.means, 1e-6)
-        np.testing.assert_array_equal(largest, np.broadcast_to([3, 2], data.means.shape))
+        samples = jb.Empirical([[0, 0, 3], [1, 2]])
+        counts = jb.Empirical.from_counts([0, 1, 2, 3, 9], [[2, 0, 0, 1, 0], [0, 1, 1, 0, 0]])
+        for data in (samples, counts, broadcast_fields(samples, (3,), 2)):
+            means, largest = self.variant(moments)(data)
+            np.testing.assert_allclose(means, data.means, 1e-6)
+            np.testing.assert_array_equal(largest, np.broadcast_to([3, 2], data.means.shape))
 
 
 def test_the_support_keeps_a_value_that_32_bits_would_miss():

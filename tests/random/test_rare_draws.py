@@ -1,4 +1,4 @@
-"""Probabilities near 2⁻³² are drawn as they are. The tests count the random bits that give the event."""
+"""Probabilities near 2⁻³² are drawn as they are. The tests count the bits that give the event."""
 
 import jax
 import numpy as np

@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 
 import jax
 import jax.numpy as jnp
@@ -83,3 +84,12 @@ def test_a_measured_bound_needs_one_gap():
     changing = dataclasses.replace(regret_result(TWO), problem=jb.Environment(), _last_arms=TWO)
     with pytest.raises(ValueError, match="these arms change"):
         theory.measured_etc_bound(changing)
+
+
+def test_a_formula_takes_its_problem_by_name_and_none_only_for_a_default():
+    assert list(inspect.signature(theory.known_gap_bound).parameters) == ["problem", "sigma"]
+    assert theory.known_gap_bound(problem=TWO, sigma=None) == 10
+    with pytest.raises(TypeError, match="horizon must be a real number"):
+        theory.tuned_etc_length(TWO, horizon=None)
+    with pytest.raises(TypeError, match=r"tuned_etc_length.*missing.*'horizon'"):
+        theory.tuned_etc_length(TWO)
