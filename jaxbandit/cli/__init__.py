@@ -16,7 +16,7 @@ import typer
 from jaxbandit.cli.flags import command_signatures
 from jaxbandit.version import __version__
 
-_BAD_INPUT, _SYSTEM_FAULT, _INTERRUPTED = 2, 1, 130
+_BAD_INPUT, _SYSTEM_ERROR, _INTERRUPTED = 2, 1, 130
 
 # typer exports no name for this class, and Colab's version none for a class above it.
 _UsageError: Any = typer.BadParameter.__base__
@@ -44,9 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _fail(f"a number is too large: {error}", error, _BAD_INPUT)
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-            return _fail(cause, error, _SYSTEM_FAULT)
+            return _fail(cause, error, _SYSTEM_ERROR)
         except MemoryError as error:
-            return _fail(str(error) or "out of memory", error, _SYSTEM_FAULT)
+            return _fail(str(error) or "out of memory", error, _SYSTEM_ERROR)
     if status == _INTERRUPTED:  # typer's status for Ctrl-C
         _say("interrupted")
     return status

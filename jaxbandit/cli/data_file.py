@@ -270,7 +270,8 @@ def _arm_names(cells: pd.Series) -> pd.Series:
         raise ValueError(f"row {names.index[-1]} is a {last!r}, and not one reward: delete it")
     spellings: dict[str, str] = {}
     for row, name in names.drop_duplicates().items():
-        if (other := spellings.setdefault(_folded(name).rstrip("."), name)) != name:
+        visible = "".join(filter(str.isprintable, _folded(name))).rstrip(".")
+        if (other := spellings.setdefault(visible, name)) != name:
             raise ValueError(
                 f"{name!r} in row {row} is spelled almost as {other!r}: spell them alike if they "
                 "are one arm, or rename one"

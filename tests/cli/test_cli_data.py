@@ -139,6 +139,7 @@ def test_decimal_commas_are_read_only_on_request(tmp_path):
         ("1e3\n", "1e3\nTotal,,1002\n", "row 7 is a 'Total'"),
         ("revenue", "revenu", "row 1 has no column 'revenue': did you mean 'revenu'"),
         ("1e3\n", "1e3\nnone.,,1\n", "'none.' in row 7 is spelled almost as 'None'"),
+        ("1e3\n", "1e3\nNo\u200bne,,1\n", "in row 7 is spelled almost as 'None'"),
         ("variant,note", "NA,,7\nvariant,note", "row 1 has an arm, but the header is row 2"),
         ("1e3\n", '1e3,"x', "row 6 has 4 cells"),
         (CLEAN, 'variant,revenue,note\na,1,"x\nb,2,y', "row 2 opens a quote"),
