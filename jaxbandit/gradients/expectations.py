@@ -126,10 +126,7 @@ def _mean(objective: Objective, inputs: tuple) -> Array:
 def _mean_jvp(objective: Objective, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     ((of_records, of_arguments, of_statistic),) = tangents
     for name in (name for name, tangent in of_arguments.items() if _moves(tangent)):
-        raise TypeError(
-            f"there is no derivative in {name}: simulate a few values, which share their noise, "
-            "and take differences"
-        )
+        raise TypeError(f"there is no derivative in {name}: simulate a few values, and compare")
     given = objective.with_inputs(primals[0])
     # One trace of the user's code serves all of a gradient's passes.
     with Usage.of_call(*given.records, given.arguments).followed(), expecting_nans():

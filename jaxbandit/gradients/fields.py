@@ -78,14 +78,12 @@ def _fields(record: Record, prefix: str = "") -> Iterator[Field]:
             found = list(_fields(node, f"{name}."))
         elif not is_shared(node):
             found = [Field(name, node, int(by_arm[key.name]))]
-        elif isinstance(record, Piecewise) and not prefix and isinstance(node.value, Record):
-            # Its table has the batch's axes, and then one for the segments.
-            found = [
-                x._replace(axes=None if x.axes is None else x.axes + 1, is_shared=True)
-                for x in _fields(node.value, f"{name}.")
-            ]
         elif isinstance(node.value, Record):
-            found = [x._replace(axes=None, is_shared=True) for x in _fields(node.value, f"{name}.")]
+            # A Piecewise's table has the batch's axes, and then one for the segments.
+            is_table, found = isinstance(record, Piecewise) and not prefix, []
+            for field in _fields(node.value, f"{name}."):
+                axes = field.axes + 1 if is_table and field.axes is not None else None
+                found.append(field._replace(axes=axes, is_shared=True))
         else:
             found = [Field(name, leaf, None, True) for leaf in jax.tree.leaves(node)]
         yield from (x._replace(is_data=True) if isinstance(record, Empirical) else x for x in found)

@@ -119,13 +119,11 @@ class Objective:
 
     def batch(self, runs: int, kind: type[Batch] = Batch) -> Any:
         """That of the call, with another number of runs."""
-        options, asked = self.options.replace(runs=runs), {}
+        options, asked = self.options.replace(runs=runs), dict[str, Any]()
         if not self.is_regret:
-            asked = {
-                "risks": self.arguments["delta"][..., None],
-                "tolerance": checked_tolerance(options.tolerance),
-                "question": question_for(self.problem, self.arguments.get("question")),
-            }
+            asked["risks"] = self.arguments["delta"][..., None]
+            asked["tolerance"] = checked_tolerance(options.tolerance)
+            asked["question"] = question_for(self.problem, self.arguments.get("question"))
         return kind(*self.records, options, horizon=self.rounds, **asked)
 
     def simulated(self, judged_on: Any = None) -> Runs:

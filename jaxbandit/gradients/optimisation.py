@@ -50,12 +50,6 @@ def _adam(rate: float, steps: Any) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(rate, count("steps", steps)), b2=0.95)
 
 
-class Step(NamedTuple):
-    point: Any  # before the step
-    gradient: Any
-    loss: np.ndarray
-
-
 @full_precision()
 def descend(
     loss: Callable[[Any, Array, Any], Array],
@@ -67,13 +61,13 @@ def descend(
     progress: bool,
     *,
     data: Callable[[Array], Any] = lambda _: None,
-    noted: Callable[[Step], Any],
+    noted: Callable[[Any, Any, Any], Any] = lambda point, gradient, loss: (point, loss),
     several: bool = False,
 ) -> tuple[Any, Any]:
     """Minimise `loss(point, key, data(key))`, with a fresh key at each step.
 
-    `confine(point, proposal)` gives the next point. Returns the last one, and what was `noted` of
-    each step, as [steps, ...]. With `several`, points have a first axis of starts.
+    `confine(point, proposal)` gives the next point. Returns the last one, and what was `noted`
+    before each step, as [steps, ...]. With `several`, points have a first axis of starts.
     """
     if not (hasattr(optimiser, "init") and hasattr(optimiser, "update")):
         raise TypeError(f"optimiser must be one such as optax.adam(0.1), got {optimiser!r}")
@@ -94,20 +88,20 @@ def descend(
         for number in bar:
             visited, key = point, derived_seed(seed, number)
             point, state, *found = take_step(point, state, key, data(key))
-            step = Step(*jax.device_get((visited, *found)))
-            if not np.isfinite(step.loss).all():
+            visited, gradient, value = jax.device_get((visited, *found))
+            if not np.isfinite(value).all():
                 raise ValueError(
                     f"the objective is not finite at step {number}: a run was invalid or reached "
                     "max_rounds, or the policy refused the point"
                 )
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(step.gradient)):
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient)):
                 raise ValueError(
                     f"there is no gradient at step {number}: an argument is at the edge of its "
                     "range, the weights have a NaN slope, or an arm is constant, which needs "
                     'method="differences"'
                 )
-            history.append(noted(step))
-            bar.set_postfix(value=f"{abs(step.loss.min()):.4g}", refresh=False)
+            history.append(noted(visited, gradient, value))
+            bar.set_postfix(value=f"{abs(value.min()):.4g}", refresh=False)
     return point, jax.tree.map(lambda *rows: np.stack(rows), *history)
 
 
@@ -211,9 +205,9 @@ def tune(
             errors.append(least(each * draws))
         return at_least(average(np.array(values), True, 0), np.mean(errors))
 
-    def noted(step: Step) -> tuple:
-        felt = {name: any(map(np.any, jax.tree.leaves(x))) for name, x in step.gradient.items()}
-        return {name: step.point[name] for name in variables.arguments}, felt, step.loss
+    def noted(point: Point, gradient: Point, loss: np.ndarray) -> tuple:
+        felt = {name: any(map(np.any, jax.tree.leaves(x))) for name, x in gradient.items()}
+        return {name: point[name] for name in variables.arguments}, felt, loss
 
     def loss(point: Point, key: Array, problem: Problem) -> Array:
         return _loss(problem, variables.policy_at(point), runs=runs, seed=key, **goal)
@@ -401,7 +395,7 @@ def hardest_instance(
     start = (jnp.argsort(lots, axis=0) + 0.5) / len(lots)
     optimiser = _adam(_MEANS_RATE, steps) if optimiser is None else optimiser
     search = start, lambda _, x: jnp.clip(x, least, most), optimiser, steps, seed, progress
-    ends, (visited, _, losses) = descend(loss, *search, noted=tuple, several=True)
+    ends, (visited, losses) = descend(loss, *search, several=True)
     all_means = jnp.vectorize(means_at, signature="(f)->(k)")
     # A climb that has gone downhill, by more than noise explains, gives way to its start.
     both = all_means(jnp.stack([ends, visited[0]]))

@@ -48,7 +48,7 @@ def scored_runs(objective: Objective) -> tuple[Runs, Array]:
         runs, gradient = _causal_score(objective)
     else:
         runs = objective.simulated()
-        gradient = _terminal_score(problem, runs) + _direct_effect(objective, runs)
+        gradient = _plus_direct_effect(objective, runs, _terminal_score(problem, runs))
     assumed = problem if policy.family is None else policy.family
     is_gaussian = type(problem) is type(assumed) is Gaussian
     if objective.is_regret and is_gaussian and declares(policy, "shift_invariant"):
@@ -90,14 +90,14 @@ def _terminal_score(problem: Family, runs: Runs) -> Array:
     return terms.mean(-2)
 
 
-def _direct_effect(objective: Objective, runs: Runs) -> ArrayLike:
+def _plus_direct_effect(objective: Objective, runs: Runs, gradient: Array) -> Array:
     if not objective.is_regret:
-        return 0.0
-    return _mean_regret_slope(objective.problem, runs.pulls, objective.slopes_in_regret(runs))
+        return gradient
+    return gradient + _gap_effect(objective.problem, runs.pulls, objective.slopes_in_regret(runs))
 
 
 @jax.jit
-def _mean_regret_slope(problem: Family, pulls: Array, weights: ArrayLike) -> Array:
+def _gap_effect(problem: Family, pulls: Array, weights: ArrayLike) -> Array:
     problem = broadcast_fields(problem, pulls.shape[:-2], problem.arms)
     return regret_slope(problem, jnp.mean(jnp.expand_dims(weights, -1) * pulls, axis=-2))
 
@@ -227,7 +227,7 @@ def _with_rare_means(objective: Objective, runs: Runs, gradient: Array) -> Array
 
     def replaced(gradient: Array) -> Array:
         found = _altered_slopes(objective, runs, *_picks(objective, runs)[:2]).sum(axis=-2)
-        return jnp.where(is_rare, found + _direct_effect(objective, runs), gradient)
+        return jnp.where(is_rare, _plus_direct_effect(objective, runs, found), gradient)
 
     return _only_if(is_rare.any(), replaced, gradient)
 
@@ -307,9 +307,8 @@ def _altered_slopes(
 
 def _picks(objective: Objective, runs: Runs) -> tuple[_Alteration, Array, Array]:
     """A pull of each run, what its change weighs, [..., runs, K], and its round if arms change."""
-    batch = objective.batch(1)
-    numbers = jnp.arange(runs.pulls.shape[-2]) + batch.first_run
-    least = least_odds(objective)
+    batch, least = objective.batch(1), least_odds(objective)
+    numbers = batch.first_run + np.arange(runs.pulls.shape[-2], dtype=COUNT)
     return _picked(objective.problem, runs.pulls, batch.seed, numbers, batch.horizon, least)
 
 

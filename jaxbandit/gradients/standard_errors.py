@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from jaxbandit.core import arrays
 from jaxbandit.core.arguments import count, unmasked
-from jaxbandit.core.arrays import COUNT, AnyArray, as_float, float_dtype, is_traced, namespace
+from jaxbandit.core.arrays import AnyArray, as_float, float_dtype, is_traced, map_rows, namespace
 from jaxbandit.core.errors import expecting_nans, silenced, warn
 from jaxbandit.core.lanes import map_own
 from jaxbandit.environments.changing import arms_in_round
@@ -71,9 +71,7 @@ def estimate_gradient(
 
     repeats = count("repeats", repeats, minimum=2)
     with warnings.catch_warnings(record=True) as caught:
-        found = arrays.map_rows(
-            lambda number: _differentiated(repeat(number), point), jnp.arange(repeats)
-        )
+        found = map_rows(lambda number: _differentiated(repeat(number), point), jnp.arange(repeats))
         least = _least_errors(repeat(0), point, repeats)
     # Each warning once, however many repeats gave it.
     for message in {str(warning.message): warning.message for warning in caught}.values():
@@ -195,7 +193,7 @@ class _LockIns(NamedTuple):
         if (how := lock_in(objective.policy, batch)) is None:
             return None
         arms = arms_in_round(batch.problem, batch.horizon - 1)
-        return cls(how, arms, np.array([batch.horizon], COUNT))
+        return cls(how, arms, np.array([batch.horizon], arrays.COUNT))
 
     def least_error(self, mean: AnyArray, runs: float, pooled: bool = False) -> Array:
         """That of `simulate`, for so many runs on each instance."""
@@ -264,8 +262,6 @@ def _relative_change(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         if arrays.is_moving(move):
             directions = xp.eye(math.prod(move.shape[ones.ndim :]), dtype=ones.dtype)
             with np.errstate(all="ignore"):
-                slopes = jnp.moveaxis(
-                    arrays.map_rows(functools.partial(slope, place), directions), 0, -1
-                )
+                slopes = jnp.moveaxis(map_rows(functools.partial(slope, place), directions), 0, -1)
             change += change_along(ones, slopes, move.reshape(slopes.shape))
     return ones, change

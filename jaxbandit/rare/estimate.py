@@ -332,14 +332,14 @@ def _measured(event: Event, options: Options, given: Any, progress: Callable) ->
         mixture, sample = joined(*samples)
         found = _diagnosed(event, mixture, sample, search.baseline, given is None, is_hidden)
         # Would a few times as many runs probably remove the only reason against it?
-        is_near = found["effective_runs"] > _FEWEST_EFFECTIVE / 4 and ";" not in found["doubts"]
+        is_near = found["effective_runs"] > _ENOUGH / 4 and ";" not in found["doubts"]
         goes_on = given is None and is_near and found["doubts"].endswith(_MORE_RUNS)
         if not goes_on or len(samples) == _MOST_SAMPLES:
             return found | {"runs": count * each}
         search.learn(proposals, played)  # the batch that holds the heaviest run
 
 
-_FEWEST_EFFECTIVE = 100
+_ENOUGH = 100  # effective runs
 _LARGEST_SHARE = 0.03
 _HARMLESS_BOUND = 0.1  # if no run could carry more than this share, no heavy tail can hide
 _HEAVIEST_TAIL = 0.7  # as in Pareto smoothed importance sampling: past it, too many runs are needed
@@ -401,10 +401,8 @@ def _diagnosed(
     with np.errstate(divide="ignore", invalid="ignore"):
         log_value, log_stderr = log_unit + np.log([value, stderr])
         relative_error = np.exp(log_stderr - log_value) if hit.any() else math.nan
-    log_capped, log_invalid = (
-        log_sum(runs.log_weights[which]) - math.log(hit.size)
-        for which in (runs.capped, ~runs.valid)
-    )
+    log_capped = log_sum(runs.log_weights[runs.capped]) - math.log(hit.size)
+    log_invalid = log_sum(runs.log_weights[~runs.valid]) - math.log(hit.size)
     # A regret that no search could change, such as round robin's, is known exactly.
     is_constant = searched and not hit.any() and not event.is_probability
     effective = hit.size if is_constant else effective_number(log_terms)
@@ -414,20 +412,16 @@ def _diagnosed(
     is_bounded = event.largest / is_true.mean() <= _HARMLESS_BOUND * hit.size * np.exp(log_value)
 
     reasons = []
-    if is_constant:
-        pass
-    elif not hit.any():
+    if not hit.any() and not is_constant:
         reasons.append(
             "no run showed the event, so it is impossible or the proposals missed it"
             if event.is_probability
             else "every run had the same regret, so it is constant or the proposals missed what "
             "changes it: give bolder ones, or none"
         )
-    elif effective < _FEWEST_EFFECTIVE:
-        reasons += [
-            f"it rests on {effective:.3g} effective runs, not {_FEWEST_EFFECTIVE}{_MORE_RUNS}"
-        ]
-    elif not is_bounded and shares.max() > _LARGEST_SHARE:
+    elif hit.any() and effective < _ENOUGH:
+        reasons.append(f"it rests on {effective:.3g} effective runs, not {_ENOUGH}{_MORE_RUNS}")
+    elif not is_bounded and shares.max(initial=0) > _LARGEST_SHARE:
         reasons.append(f"one run carries {shares.max():.0%} of it{_MORE_RUNS}")
     elif not is_bounded and shape > _HEAVIEST_TAIL:
         reasons.append(f"the weights have a heavy tail, of shape {shape:.2f}{_MORE_RUNS}")
@@ -452,9 +446,8 @@ def _diagnosed(
         log_value = relative_error = math.nan
     if not is_built_in(event.problem):  # rewards of another mean have other likelihood ratios too
         plain = runs.totals[runs.valid & (mixture.means == event.problem.means).all(1)[:, None]]
-        reasons += map(
-            str, contradicted_means(event.problem, plain[:, 0], likelihood.means_of(plain))
-        )
+        means = likelihood.means_of(plain)
+        reasons += map(str, contradicted_means(event.problem, plain[:, 0], means))
     return {
         "log_value": log_value,
         "relative_error": 0.0 if is_constant and not reasons else relative_error,

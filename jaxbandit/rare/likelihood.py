@@ -156,9 +156,8 @@ class SignedRoot:
         self.true, self._tables = np.asarray(problem.means, float), []
         low, high = problem.reward_range
         points = _as_played(np.concatenate([self._towards(low)[::-1], self._towards(high)]))
-        for true, means, away, back in zip(
-            self.true, points.T, *divergences(problem, points).swapaxes(1, 2)
-        ):
+        by_arm = divergences(problem, points).transpose(2, 0, 1)
+        for true, means, (away, back) in zip(self.true, points.T, by_arm):
             usable = np.isfinite(away + back) & (away > 0)
             z = np.sign(means - true)[usable] * np.sqrt(2 * away[usable])
             z, first = np.unique(np.append(z, 0), return_index=True)

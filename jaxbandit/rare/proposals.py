@@ -168,9 +168,8 @@ class Search:
         is_ahead, is_behind = (np.arange(arms) == arm for arm in (ahead, behind))
         # The pair meets where its usual pulls make that cheapest, at one of its ends, or anywhere.
         cheapest = pulls[ahead] / (pulls[ahead] + pulls[behind])
-        share = np.where(
-            rng.random(column) < 0.4, cheapest, rng.uniform(-0.5, 1.2, column).clip(0, 1)
-        )
+        is_cheapest = rng.random(column) < 0.4
+        share = np.where(is_cheapest, cheapest, rng.uniform(-0.5, 1.2, column).clip(0, 1))
         met = self._z_at(true[behind] + share * (true[ahead] - true[behind]))
         size = np.exp(rng.uniform(np.log(0.5 / np.sqrt(pulls.max())), np.log(reach), column))
         up = np.where(share > 0, size * rng.random(column), 0)

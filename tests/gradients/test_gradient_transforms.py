@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -121,16 +122,15 @@ def test_a_hidden_variable_is_refused_beside_the_means(transform, message):
         jax.jacfwd(transform(with_potential), (0, 1))(2.0, MEANS)
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)])
-def test_a_statistic_with_its_own_variable(transform):
-    @transform
-    def scaled(factor, means):
-        return regret(means, statistic=lambda r: factor * r)
-
-    np.testing.assert_allclose(jax.grad(scaled)(3.0, MEANS), regret(MEANS), rtol=1e-5)
-    by_factor, by_means = jax.grad(scaled, (0, 1))(3.0, MEANS)
-    np.testing.assert_allclose(by_factor, regret(MEANS), rtol=1e-5)
-    np.testing.assert_allclose(by_means, 3 * jax.grad(regret)(MEANS, statistic=lambda r: r), 1e-4)
+class TestAStatistic(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_with_its_own_variable(self):
+        scaled = self.variant(lambda factor, means: regret(means, statistic=lambda r: factor * r))
+        np.testing.assert_allclose(jax.grad(scaled)(3.0, MEANS), regret(MEANS), rtol=1e-5)
+        by_factor, by_means = jax.grad(scaled, (0, 1))(3.0, MEANS)
+        np.testing.assert_allclose(by_factor, regret(MEANS), rtol=1e-5)
+        plain = jax.grad(regret)(MEANS, statistic=lambda r: r)
+        np.testing.assert_allclose(by_means, 3 * plain, rtol=1e-4)
 
 
 def test_risks_have_no_gradient():

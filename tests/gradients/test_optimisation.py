@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import optax
@@ -57,6 +58,7 @@ def test_an_optimiser_that_needs_values_and_bounds_at_the_edge_of_the_family():
         (jb.UCB(sigma=1), {}, "either horizon"),
         (jb.UCB(sigma=1), {"horizon": 9, "arguments": ["sigm"]}, "did you mean 'sigma'"),
         (jb.UCB(sigma=1), {"horizon": 9, "optimiser": optax.adam}, "optax.adam"),
+        (jb.UCB(sigma=1), {"horizon": 9, "trace": True}, "unexpected keyword argument 'trace'"),
         (jb.UCB(sigma=[1, 2]), {"horizon": 9}, "one policy"),
     ],
 )
@@ -134,15 +136,12 @@ def test_training_a_wrapped_policy_on_fresh_instances():
 
 
 def test_a_descent_from_a_python_number_is_traced_once():
-    traces = []
-
+    @chex.assert_max_traces(n=1)
     def loss(x, key, data):
-        traces.append(x)
         return (x * np.float32(1) - 3) ** 2
 
-    options = {"optimiser": optax.adam(0.3), "steps": 100, "seed": 0, "progress": False}
-    end, _ = descend(loss, 1.0, lambda _, x: x, noted=lambda step: step.loss, **options)
-    assert len(traces) == 1 and end == pytest.approx(3, abs=0.05)
+    end, _ = descend(loss, 1.0, lambda _, x: x, optax.adam(0.3), steps=100, seed=0, progress=False)
+    assert end == pytest.approx(3, abs=0.05)
 
 
 @pytest.mark.exhaustive

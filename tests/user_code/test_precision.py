@@ -52,7 +52,7 @@ def test_a_step_of_descent_has_it():
         seen.append(jax.config.values["jax_default_matmul_precision"])
         return point @ point
 
-    descend(loss, jnp.ones(2), lambda _, x: x, optax.sgd(0.1), 1, 0, False, noted=lambda x: x.loss)
+    descend(loss, jnp.ones(2), lambda _, x: x, optax.sgd(0.1), 1, 0, False)
     assert seen == ["highest"]
 
 
