@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import is_risk
-from jaxbandit.core.arrays import COUNT, as_float
+from jaxbandit.core.arrays import COUNT, as_float, one_hot
 from jaxbandit.core.lanes import Shared, each_lane, map_own
 from jaxbandit.engine.drivers import Driver, Log, ScanDriver, lane_bytes
 from jaxbandit.engine.round import Ending, Lane, Run, observation, pseudo_regret, start_run
@@ -234,13 +234,12 @@ class Stop(NamedTuple):
     stopping_time: Array
     stopped: Array
     observed: Any
-    # For the best arm, both follow from the recommendation.
-    answer: Array | None = None
-    correct: Array | None = None
+    answer: Array | None  # None for the best arm, where it is the recommendation
+    correct: Array
 
 
 def _stop(task: Task, run: Run, lane: Lane, stops: Array | bool) -> Stop:
-    ending, answer, correct = task.stepper.ending(run, lane), None, None
+    ending, answer = task.stepper.ending(run, lane), None
     if not asks_best_arm(lane.question):
         ending = ending._replace(valid=ending.valid & suits(lane.question, lane.problem.arms))
         player, key = lane.player, stream_key(lane.raw_key, RECOMMENDATION, run.stats.t)
@@ -249,7 +248,8 @@ def _stop(task: Task, run: Run, lane: Lane, stops: Array | bool) -> Stop:
             answer = player.policy.answer(player.setting, player.state(stats, run.memory), key)
         else:
             answer = empirical_answer(player.setting, stats, key)
-        correct = is_correct(lane.question, answer, lane.problem.means, lane.tolerance)
+    chosen = one_hot(ending.recommended, lane.problem.arms) if answer is None else answer
+    correct = ending.valid & is_correct(lane.question, chosen, lane.problem.means, lane.tolerance)
     observed = task._observed(run, lane)
     return Stop(ending, run.stats.t, ending.valid & stops, observed, answer, correct)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxbandit.core.arguments import count, count_array, require, risks, unmasked
 from jaxbandit.core.arrays import COUNT, AnyArray, is_traced, namespace
@@ -19,7 +18,7 @@ from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.engine.tasks import BudgetTask, RegretTask, StoppingTask
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Problem, checked_any_problem, last_arms
-from jaxbandit.families.base import Family, broadcast_fields, checked_problem, gaps
+from jaxbandit.families.base import Family, broadcast_fields, checked_problem
 from jaxbandit.identification.strategy import checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.player import assumed_families, policies_in
 from jaxbandit.policies.policy import Policy, checked_policy
@@ -30,7 +29,6 @@ from jaxbandit.results.simulated import (
     Trace,
     fine_gaps,
     origin,
-    recommended_gaps,
 )
 from jaxbandit.results.warnings import require_varying_arms, warn_of_result, warn_of_ties
 from jaxbandit.solvers.questions import (
@@ -38,7 +36,6 @@ from jaxbandit.solvers.questions import (
     check_tolerance_under,
     checked_tolerance,
     question_for,
-    with_rounding,
 )
 
 
@@ -158,9 +155,6 @@ def identify(
         parts, (report, *_) = zip(*(run(BudgetTask(), each) for each in batches))
         found = jax.tree.map(partial(_by_budget, batch), *parts) if budget.shape else parts[0]
 
-    ending, correct = found.ending, found.correct
-    if correct is None:
-        correct = _is_best(batch.problem, ending.recommended, tolerance)
     result = IdentificationResult(
         problem=batch.problem,
         question=question and broadcast_fields(question, batch.problem.batch_shape, batch.arms),
@@ -169,9 +163,9 @@ def identify(
         budget=budget,
         stopping_time=found.stopping_time,
         stopped=found.stopped,
-        correct=ending.valid & correct,
+        correct=found.correct,
         observed=found.observed,
-        **ending._asdict(),
+        **found.ending._asdict(),
         _answer=found.answer,
         _fine_gaps=fine_gaps(batch.problem),
         _origin=origin(strategy, batch),
@@ -218,15 +212,6 @@ def _by_given_risk(batch: Batch, order: AnyArray, shape: tuple, x: AnyArray) -> 
 @expecting_nans()
 def _by_budget(batch: Batch, *parts: AnyArray) -> AnyArray:
     return namespace(parts).stack(parts, axis=len(batch.shape) + 1)
-
-
-def _is_best(problem: Family, recommended: AnyArray, tolerance: Array | None) -> AnyArray:
-    lost = recommended_gaps(gaps(problem), recommended)
-    if tolerance is None:
-        return lost == 0
-    best = problem.means.max(axis=-1)
-    best = best.reshape(best.shape + (1,) * (lost.ndim - best.ndim))
-    return lost <= with_rounding(tolerance, best)
 
 
 def try_first_choice(problem: Problem, policy: Policy, arguments: dict[str, Any]) -> None:
