@@ -1,4 +1,4 @@
-"""Fit the coefficients in jaxbandit/random/gamma.py to SciPy's gamma quantiles."""
+"""Fit the coefficients in jaxbandit/random/samplers.py to SciPy's gamma quantiles."""
 
 import jax
 import numpy as np
