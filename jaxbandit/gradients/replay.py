@@ -200,7 +200,7 @@ class _Replay:
                 factors = self._advantage(runs)[None]
                 gain = add(gain, _Term(_log_probability, inputs, of_policy, factors, counts))
             if of_problem:
-                factors = self._each(_slopes_in_means, *inputs, self._advantage(played), self.known)
+                factors = self._each(_mean_slopes, *inputs, self._advantage(played), self.known)
                 gain = add(gain, _Term(_means, inputs, of_problem, factors, goes_on))
             sums = jax.tree.map(compensated_sum, total, residue, gain)
             return played, *jax.tree.transpose(jax.tree.structure(zero), None, sums)
@@ -262,9 +262,7 @@ def _means(lane: Lane, run: Run, pull: Pull) -> Array:
     return arms_at(lane.problem, run.stats.t).means
 
 
-def _slopes_in_means(
-    lane: Lane, run: Run, pull: Pull, advantage: Array, known: _FirstPass
-) -> Array:
+def _mean_slopes(lane: Lane, run: Run, pull: Pull, advantage: Array, known: _FirstPass) -> Array:
     """[K]: through this round's reward, unless a rare one has its own estimator, and its gap."""
     arms = arms_at(lane.problem, run.stats.t)
     pulled = as_float(one_hot(pull.arm, arms.arms))

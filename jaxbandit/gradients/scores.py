@@ -292,11 +292,9 @@ class _AlteredBatch(Batch):
         return super().chunk(first, size)._replace(alteration=own)
 
 
-def _altered_slopes(
-    objective: Objective, runs: Runs, alteration: _Alteration, weights: Array
-) -> Array:
+def _altered_slopes(objective: Objective, runs: Runs, picks: _Alteration, weights: Array) -> Array:
     """[*batch, runs, K]: each run's part in the gradient."""
-    batch = objective.batch(objective.options.runs, _AlteredBatch).altered(alteration)
+    batch = objective.batch(objective.options.runs, _AlteredBatch).altered(picks)
     found, _ = run(RegretTask() if objective.is_regret else StoppingTask(), batch)
     if objective.is_regret:
         outcomes = objective.outcomes(found.log.regret[..., 0], found.ending.valid)

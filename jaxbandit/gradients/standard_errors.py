@@ -123,7 +123,10 @@ def _least_errors(function: Callable, point: Any, repeats: int) -> list:
             signs = sign ** (done + np.arange(mean.size).reshape(mean.shape))
             done += mean.size
             error = lock_in_error(objective, mean, objective.options.runs * times)
-            return mean + signs * error * math.prod(map(_relative_cost, risk.apart()))
+            # On the first arms and on the last, if they change.
+            how, ends = risk.how._replace(first_arms=None), (risk.how.first_arms, risk.arms)
+            costs = (_relative_cost(_LockIns(how, arms, risk.horizon)) for arms in ends if arms)
+            return mean + signs * error * math.prod(costs)
 
         return _differentiated(functools.partial(_called_with, move, function), point)
 
@@ -205,11 +208,6 @@ class _LockIns(NamedTuple):
         bound: Any = _compiled_least_error if is_traced(self, mean) else least_error
         seen = Seen(mean[..., None], none, none)
         return bound(how, arms, horizon, seen, runs=runs, pooled=pooled)[..., 0]
-
-    def apart(self) -> list["_LockIns"]:
-        """On the first arms and on the last, if they change."""
-        how = self.how._replace(first_arms=None)
-        return [_LockIns(how, x, self.horizon) for x in (self.how.first_arms, self.arms) if x]
 
 
 _compiled_least_error = jit(least_error, static_argnames="pooled")
