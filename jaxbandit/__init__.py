@@ -12,7 +12,7 @@ can answer, each over many runs at once.
 For regret: `KLUCB`, `UCB`, `Thompson` and more; subclass `IndexPolicy` for your own.
 For identification: `TrackAndStop`, `TopTwo`, `SequentialHalving`, and questions such as `TopArms`.
 For grids, tables and pictures: `sweep`, `table`, `plots`.
-For bounds and small chances: `theory`, `rare`.
+For bounds and small probabilities: `theory`, `rare`.
 For derivatives and training: `expected_regret`, `tune`, `hardest_instance`.
 On a new machine: `check`.
 """

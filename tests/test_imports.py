@@ -63,7 +63,7 @@ def test_a_star_import_and_dir_give_the_public_names():
     exec("from jaxbandit import *", names)
     assert sorted(names.keys() - {"__builtins__"}) == dir(jb) == sorted(jb.__all__)
     assert {"UCB", "random", "sweep", "__version__"} <= names.keys()
-    with pytest.raises(AttributeError, match="jaxbandit.* attribute .?UBC"):
+    with pytest.raises(AttributeError, match=r"jaxbandit.* attribute .?UBC"):
         _ = jb.UBC
 
 

@@ -109,11 +109,11 @@ def _shares_of_drawing(quick: bool) -> dict[str, float]:
 
     runs, horizon = (16, 200) if quick else (64, 10**6)
 
-    def draw(tally: tuple, words: tuple) -> tuple:
-        return tally[0] + 1, tally[1] + draw_reward(jb.Bernoulli(0.1), words, 0, tally[0])
+    def draw(totals: tuple, key: tuple) -> tuple:
+        return totals[0] + 1, totals[1] + draw_reward(jb.Bernoulli(0.1), key, 0, totals[0])
 
-    zeros, words = jnp.zeros(runs, int), jnp.arange(runs, dtype=jnp.uint32)
-    alone = jax.jit(lambda n: FusedDriver("cpu").repeat(draw, (zeros, zeros), (words, words), n))
+    zeros, key = jnp.zeros(runs, int), jnp.arange(runs, dtype=jnp.uint32)
+    alone = jax.jit(lambda n: FusedDriver("cpu").repeat(draw, (zeros, zeros), (key, key), n))
     rates = {"alone": rate(runs * horizon, lambda: alone(horizon))}
     for engine in ["fused"] if quick else ["fused", "scan"]:
         rounds = horizon if engine == "fused" else horizon // 20

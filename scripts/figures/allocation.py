@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxbandit as jb
-from jaxbandit.plots import drawing as style
+from jaxbandit.plots import drawing
 
 PROBLEM = jb.Bernoulli([0.6, 0.5, 0.45, 0.35])
 RISKS = [1e-1, 1e-2, 1e-4, 1e-8, 1e-12, 1e-16, 1e-20, 1e-25, 1e-30]
@@ -44,8 +44,8 @@ def compute(quick: bool) -> Data:
 def draw_by_arm(ax: Axes, x: np.ndarray, measured: np.ndarray, limits: np.ndarray) -> None:
     """Each arm's measured curve, and its limit as a dashed line of the same colour."""
     for arm, (curve, limit) in enumerate(zip(measured.T, limits.T)):
-        colour, label = style.COLOURS[arm], f"arm {arm}" if np.isfinite(curve).any() else ""
-        ax.plot(x, curve, marker=style.marker(arm), markersize=4, color=colour, label=label)
+        colour, label = drawing.COLOURS[arm], f"arm {arm}" if np.isfinite(curve).any() else ""
+        ax.plot(x, curve, marker=drawing.marker(arm), markersize=4, color=colour, label=label)
         ax.plot(x, limit, "--", linewidth=1, color=colour)
     ax.legend(fontsize="small", edgecolor="none")
 

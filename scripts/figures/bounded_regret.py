@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import jaxbandit as jb
 from jaxbandit import theory
-from jaxbandit.plots import drawing as style
+from jaxbandit.plots import drawing
 
 GAP = 0.5
 PROBLEM = theory.two_gaussians(GAP)
@@ -28,7 +28,7 @@ ONLY_MEAN = jb.Potential(best_mean=0.0, epsilon=0.0)
 UCB = jb.UCB(sigma=1.0)
 
 # A policy keeps its colour in every panel, and an upper bound has that of its policy.
-COLOURS = dict(zip(["known gap", "square", "log", "UCB", "ε = 0"], style.COLOURS))
+COLOURS = dict(zip(["known gap", "square", "log", "UCB", "ε = 0"], drawing.COLOURS))
 
 
 def potentials(epsilon: Any) -> dict[str, jb.Policy]:
@@ -141,14 +141,14 @@ def draw(data: Data) -> Figure:
     draw_policies(by_epsilon, against, data["epsilon"], axis="epsilon", bounds=epsilon_bounds())
     for ax, name in ((wrong_gap, "believed_gap"), (wrong_mean, "believed_mean")):
         at_two_horizons = {f"T = {t:,}": data[name].sel(time=t) for t in rounds[[-5, -1]]}
-        ax.set_prop_cycle(color=[style.COLOURS[5], COLOURS["known gap"]])
+        ax.set_prop_cycle(color=[drawing.COLOURS[5], COLOURS["known gap"]])
         against(at_two_horizons, axis="believed", ax=ax)
     lower = {"Theorem 5": lambda t: theory.mean_and_gap_lower_bound(GAP, horizon=t)}
     draw_policies(fifth, curves, worse_instance(data["theorem_5"]), bounds=lower)
     lower = {"Theorem 6": lambda t: theory.only_gap_lower_bound(GAP, horizon=t)}
     draw_policies(sixth, curves, worse_instance(data["theorem_6"]), bounds=lower)
     for number, side in enumerate(data["theorem_8"].left_side):
-        look = {"marker": style.marker(number), "ms": 4, "linestyle": style.dashes(number)}
+        look = {"marker": drawing.marker(number), "ms": 4, "linestyle": drawing.dashes(number)}
         eighth.plot(
             rounds, side, color=colour_of(side.policy.item()), label=side.policy.item(), **look
         )

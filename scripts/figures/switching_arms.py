@@ -6,7 +6,7 @@ from figure_script import Data, by_policy, main, panels
 from matplotlib.figure import Figure
 
 import jaxbandit as jb
-from jaxbandit.plots import drawing as style
+from jaxbandit.plots import drawing
 
 MEANS = np.array([[0.5, 0.3, 0.4], [0.5, 0.3, 0.8], [0.5, 0.3, 0.2]])
 STARTS, HORIZON = [0, 600, 1200], 2000
@@ -48,7 +48,7 @@ def draw(data: Data) -> Figure:
         "How much UCB should remember",
     )
     for arm, levels in enumerate(MEANS.T):
-        look = {"color": "black", "linestyle": style.dashes(arm), "linewidth": 1.5}
+        look = {"color": "black", "linestyle": drawing.dashes(arm), "linewidth": 1.5}
         means.stairs(levels, [*STARTS, HORIZON], baseline=None, label=f"arm {arm}", **look)
     means.set(xlabel="round", ylabel="mean reward", ylim=(0, 1))
     means.legend(fontsize="small", edgecolor="none")
@@ -59,7 +59,7 @@ def draw(data: Data) -> Figure:
     fixed.get_legend().remove()
     forgetting = {"sliding window": data["window"], "discount γ": data["discount"]}
     plain = {"no forgetting": data["dynamic"].mean_regret.sel(policy="UCB")[-1].item()}
-    memory.set_prop_cycle(color=[style.COLOURS[2], style.COLOURS[6]])
+    memory.set_prop_cycle(color=[drawing.COLOURS[2], drawing.COLOURS[6]])
     jb.plots.regret_against_gap(forgetting, axis="memory", bounds=plain, ax=memory)
     memory.set(xlabel="the window, or 1/(1 − γ) (rounds)", ylim=(0, None))
     return figure
