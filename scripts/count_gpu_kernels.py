@@ -22,7 +22,8 @@ from jaxlib.xla_client import DeviceList
 import jaxbandit as jb
 from jaxbandit.core.options import Options
 from jaxbandit.engine.batch import Batch
-from jaxbandit.engine.drivers import BLOCK_ROUNDS, BlockDriver, Driver, FusedDriver
+from jaxbandit.engine.drivers import BLOCK_ROUNDS, BlockDriver, Driver
+from jaxbandit.engine.kernels import FusedDriver
 from jaxbandit.engine.plan import compiled_task
 from jaxbandit.engine.tasks import RegretTask, StoppingTask
 from jaxbandit.fused import cuda

@@ -1,4 +1,4 @@
-"""Array conventions that every layer shares.
+"""Array helpers for every layer: dtypes, tracers, reductions over arms, and derivative rules.
 
 Reductions over few arms are unrolled, which vectorises over runs. Over many they work on arrays.
 """
@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jaxbandit.core.platforms import cpu_or_accelerator, in_kernel
 # For values that stay in NumPy while concrete, where each eager JAX operation would compile.
 AnyArray = Array | np.ndarray
 T = TypeVar("T")
+P = ParamSpec("P")
 
 COUNT = np.int32
 MAX_COUNT = 2**31 - 1
@@ -240,3 +241,22 @@ def without_slopes(value: Array, xs: Array, where: Array) -> Array:
     # Under vmap, JAX needs the zeros to be batched whenever their derivative is.
     zeros = jnp.where(where, 0 * jax.lax.stop_gradient(xs), 0)
     return value + without_slope(zeros, xs, where).sum()
+
+
+def refusing_derivatives(message: str) -> Callable[[T], T]:
+    """An identity on pytrees, whose derivative is an error."""
+
+    @jax.custom_jvp
+    def identity(x: Array) -> Array:
+        # JAX drops the rule below when it differentiates a scan twice. This is x, but has no
+        # derivative of its own, so that case still raises.
+        return jax.lax.nextafter(x, x)
+
+    @identity.defjvp
+    def refuse(primals: tuple, tangents: tuple) -> tuple:
+        raise TypeError(message)
+
+    def guard(x: Any) -> Any:
+        return identity(x) if is_traced(x) and jnp.issubdtype(x.dtype, jnp.floating) else x
+
+    return lambda tree: jax.tree.map(guard, tree)

@@ -7,13 +7,13 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import AnyArray, T, float_dtype, is_traced
+from jaxbandit.core.arrays import AnyArray, P, T, float_dtype, is_traced
 from jaxbandit.core.platforms import enable_x64
 
 
@@ -67,9 +67,6 @@ def _owner(array: Any) -> _Rounded | None:
     while type(owner) is np.ndarray:
         owner = owner.base
     return owner if isinstance(owner, _Rounded) and owner.dtype == array.dtype else None
-
-
-P = ParamSpec("P")
 
 
 def needs_float64(*values: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import broadcast_named, count, count_array, flag, require
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, T, is_traced
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, is_traced
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.core.names import require_same_order
 from jaxbandit.core.options import Options
@@ -82,7 +81,8 @@ class Batch:
             self._valid = self._valid & require(resolved, _UNRESOLVED)
 
         # An instance's place decides its noise.
-        places = np.arange(math.prod(own), dtype=COUNT).reshape(own) * (not options.common_noise)
+        places = np.arange(math.prod(own), dtype=COUNT).reshape(own)
+        places = np.zeros_like(places) if options.common_noise else places
         self.places = np.broadcast_to(places if options._places is None else options._places, inner)
         self.seed, self._risks, self._tolerance = seed_key(options.seed), risks, tolerance
         self._records = [
@@ -120,10 +120,11 @@ class Batch:
             risks = xp.asarray(risks).reshape(-1, risks.shape[-1])[outer]
         valid = gathered(xp.broadcast_to(self._valid, self._inner))
         horizon = xp.where(valid, self.horizon, 0).astype(COUNT)  # no setting admits 0
-        seed, tol = jax.tree.map(lambda x: xp.broadcast_to(x, size), (self.seed, self._tolerance))
+        common = self.seed, self._tolerance
+        seed, tolerance = jax.tree.map(lambda x: xp.broadcast_to(x, size), common)
         key = run_key(seed, gathered(self.places), (run + self.first_run).astype(COUNT))
         problem, policy, feedback, question = map_own(gathered, self._records)
-        return Lane(problem, policy, key, horizon, feedback, risks, tol, question)
+        return Lane(problem, policy, key, horizon, feedback, risks, tolerance, question)
 
 
 def _check_options(options: Options) -> None:
@@ -159,29 +160,3 @@ def _first_run(given: Any, runs: int) -> tuple[Any, Any]:
     first = COUNT(count("first_run", given, 0)) if is_known else count_array("first_run", given)
     fits = (first >= 0) & (first <= MAX_COUNT - (runs - 1))
     return first, require(fits, f"first_run + runs is past the limit of {MAX_COUNT}")
-
-
-def refusing_derivatives(message: str) -> Callable[[T], T]:
-    """An identity on pytrees, whose derivative is an error."""
-
-    @jax.custom_jvp
-    def identity(x: Array) -> Array:
-        # JAX drops the rule below when it differentiates a scan twice. This is x, but has no
-        # derivative of its own, so that case still raises.
-        return jax.lax.nextafter(x, x)
-
-    @identity.defjvp
-    def refuse(primals: tuple, tangents: tuple) -> tuple:
-        raise TypeError(message)
-
-    def guard(x: Any) -> Any:
-        return identity(x) if is_traced(x) and jnp.issubdtype(x.dtype, jnp.floating) else x
-
-    return lambda tree: jax.tree.map(guard, tree)
-
-
-not_differentiable = refusing_derivatives(
-    "differentiating through a simulation gives the wrong gradient, often with the wrong sign: use "
-    "jaxbandit.expected_regret or jaxbandit.expected_stopping_time, or jax.lax.stop_gradient on "
-    "the arguments"
-)

@@ -1,6 +1,5 @@
-"""The ways to repeat a step over many lanes: XLA's loops, and the compiler's kernel."""
+"""A driver repeats a step over many lanes. Here are XLA's loops; the fused one is in kernels.py."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -11,12 +10,10 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, T
 from jaxbandit.core.lanes import each_lane, separated
-from jaxbandit.engine import machine
 from jaxbandit.engine.layout import map_last
-from jaxbandit.user_code.digests import code_version
 
 Step = Callable[[Any, Any], Any]  # of one lane's state and inputs
-Test = Step | None
+Test = Step | None  # whether a lane still runs; None if all run to the end
 
 # So that vector loops have no remainder.
 LANE_GROUP = 16
@@ -78,7 +75,7 @@ class Driver:
         raise NotImplementedError
 
 
-def _counting(step: Step, running: Test, state: Any, rounds: Array) -> tuple:
+def counting(step: Step, running: Test, state: Any, rounds: Array) -> tuple:
     """The step, the test and the state of a loop in which each lane counts its own rounds."""
 
     def counted(loop: tuple, inputs: Any) -> tuple:
@@ -155,76 +152,18 @@ class BlockDriver(Driver):
         return min(lanes, 2**16), 4 * BLOCK_ROUNDS
 
     def repeat(self, step: Step, state: T, inputs: Any, rounds: Array, running: Test = None) -> T:
-        counted, unfinished, loop = _counting(step, running, state, rounds)
+        counted, unfinished, loop = counting(step, running, state, rounds)
 
-        def masked_round(_: Array, loop: tuple) -> tuple:
-            return each_lane(lambda *x: masked_by(unfinished(*x), counted(*x), x[0]), loop, inputs)
+        def masked(loop: tuple, inputs: Any) -> tuple:
+            return masked_by(unfinished(loop, inputs), counted(loop, inputs), loop)
 
         def block(loop: tuple) -> tuple:
-            return jax.lax.fori_loop(0, BLOCK_ROUNDS, masked_round, loop)
+            return jax.lax.fori_loop(
+                0, BLOCK_ROUNDS, lambda _, x: each_lane(masked, x, inputs), loop
+            )
 
         return jax.lax.while_loop(lambda x: each_lane(unfinished, x, inputs).any(), block, loop)[1]
 
 
 def scan_driver(device: Any) -> Driver:
     return ScanDriver() if device.platform == "cpu" else BlockDriver()
-
-
-@dataclasses.dataclass(frozen=True)
-class FusedDriver(Driver):
-    """One compiled loop that keeps a lane's state in registers."""
-
-    target: str
-    threads: int = 1
-    on_failure: Callable[[Exception], None] | None = None  # with it, kernels take a self-test
-
-    name = "fused"
-    least_log_rows = FEW_ARMS + 1  # a shorter log would take registers, which the round needs
-
-    @classmethod
-    def on(cls, device: Any, *, threads: int, self_test: bool) -> "FusedDriver":
-        """A self-test is needed only on hardware that CI does not cover."""
-        target = str(machine.kernel_target(device))
-        self_test = self_test and not (target == "cpu" and machine.compiler().host_is_tested())
-        return cls(target, threads, machine.note_failure if self_test else None)
-
-    def when(self, condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
-        return jax.lax.cond(condition, change, lambda state: state, state)
-
-    def lane_group(self, arms: int) -> int:
-        # The kernel fills its vectors with many arms, where it lacks runs.
-        return 1 if arms > FEW_ARMS else super().lane_group(arms)
-
-    def tiling(self, lanes: int, arms: int) -> tuple[int, int]:
-        return lanes, 1024  # the kernel itself skips the lanes that have stopped
-
-    def repeat(self, step: Step, state: T, inputs: Any, rounds: Array, running: Test = None) -> T:
-        counted, unfinished, loop = _counting(step, running, state, rounds)
-        own, shared, joined = separated(inputs)
-
-        def rejoined(function: Step) -> Callable:
-            return lambda loop, own, shared: function(loop, joined(own, shared))
-
-        functions = rejoined(counted), rejoined(unfinished)
-        return machine.compiler().repeat(*functions, loop, own, shared=shared, **vars(self))[1]
-
-    def each(self, function: Callable, *arguments: Any) -> Any:
-        # On a GPU, XLA gives each element a thread. Users' code stays there too: a costly table is
-        # made once for all lanes.
-        if self.target == "cpu" and code_version.value is None:
-            own, shared, joined = separated(arguments)
-            options = {"shared": shared, "threads": self.threads, "on_failure": self.on_failure}
-            with contextlib.suppress(*self.refusals()):  # a library's function, as `observe`
-                return machine.compiler().each(lambda *x: function(*joined(*x)), own, **options)
-        return super().each(function, *arguments)
-
-    def refusals(self) -> tuple[type[Exception], ...]:
-        return (machine.compiler().Unsupported,)
-
-    def capacity(self, jaxpr: Any, device: Any) -> Any:
-        """How many runs of a job's first kernel a GPU holds at once."""
-        try:
-            return next(machine.compiler().kernels_in(jaxpr)).capacity(device.local_hardware_id)
-        except Exception as error:
-            machine.note_failure(error)
-            raise

@@ -1,6 +1,7 @@
 """Running a job: from Python in launches that can be watched and interrupted, or under a tracer."""
 
 import concurrent.futures
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -9,12 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from tqdm import tqdm
 
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, float_dtype
 from jaxbandit.core.errors import expecting_nans, explained
 from jaxbandit.core.platforms import enable_x64, full_precision
 from jaxbandit.engine import machine
 from jaxbandit.engine.batch import Batch
+from jaxbandit.engine.kernels import FusedDriver, again_if_a_kernel_fails
 from jaxbandit.engine.plan import Program, make_plan
 from jaxbandit.engine.tasks import Task
 from jaxbandit.user_code.digests import code_version
@@ -23,9 +26,10 @@ from jaxbandit.user_code.digests import code_version
 _LAUNCH_SECONDS = 0.15
 _FIRST_LAUNCH_ARM_ROUNDS = 2**21
 _SELF_TEST_ROUNDS = 512
+_QUIET_SECONDS = 2.0  # before a progress bar is drawn
 
 
-@machine.again_if_a_kernel_fails
+@again_if_a_kernel_fails
 def run(task: Task, batch: Batch, times: AnyArray | None = None) -> tuple[Any, dict]:
     """What the task's `finish` gives, as [*batch, runs, ...], and how it was run.
 
@@ -53,12 +57,19 @@ def as_jax_arrays(results: Any) -> Any:
         return results
 
 
+def progress_bar(show: bool, **options: Any) -> tqdm:
+    """It is drawn for a person at a terminal or a notebook, and never into a file."""
+    # A notebook's streams are no terminals. For None, tqdm asks whether the stream is one.
+    disable = None if "ipykernel" not in sys.modules else False
+    return tqdm(delay=_QUIET_SECONDS, disable=disable if show else True, **options)
+
+
 def _in_one_loop(program: Program, batch: Batch, times: AnyArray) -> Any:
     task, size = program.task, program.size
-    if getattr(task.driver, "on_failure", None):
+    if isinstance(task.driver, FusedDriver) and task.driver.on_failure:
         # The caller's computation cannot go back to `scan`, so the kernel is tested before it.
         opening = max(batch.arms, task.stepper.jumps_from or 0)
-        _first_run(program, batch, times, opening + _SELF_TEST_ROUNDS)
+        _warm_up(program, batch, times, opening + _SELF_TEST_ROUNDS)
     rounds = COUNT(machine.rounds_in_a_launch(program.devices[0], size, batch.arms))
 
     def run_chunk(first: Any) -> Any:
@@ -79,10 +90,11 @@ def _in_one_loop(program: Program, batch: Batch, times: AnyArray) -> Any:
 
 def _from_python(program: Program, batch: Batch, times: AnyArray) -> Any:
     """Chunks run on worker threads, since XLA does not spread such small kernels over cores."""
-    _first_run(program, batch, times, 0)  # so that the workers find the code compiled
+    _warm_up(program, batch, times, 0)  # so that the workers find the code compiled
     size, workers = program.size, machine.usable_cores(program.devices)
     results = jax.tree.map(lambda x: np.empty((batch.lanes, *x.shape[1:]), x.dtype), program.shapes)
-    shares, cancelled = np.zeros(-(-batch.lanes // size)), threading.Event()
+    shares = np.zeros(-(-batch.lanes // size))  # how much of each chunk is done
+    cancelled = threading.Event()
 
     def launch(state: Any, lanes: Any, rounds: int) -> tuple:
         began = time.perf_counter()
@@ -118,7 +130,7 @@ def _from_python(program: Program, batch: Batch, times: AnyArray) -> Any:
                 rounds = run_chunk(number, rounds)
 
     bar_format = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    bar = machine.progress_bar(batch.options.progress, total=1, leave=False, bar_format=bar_format)
+    bar = progress_bar(batch.options.progress, total=1, leave=False, bar_format=bar_format)
     with bar, concurrent.futures.ThreadPoolExecutor(workers) as pool:
         try:
             waiting = {pool.submit(_as_the_caller(work), worker) for worker in range(workers)}
@@ -132,7 +144,7 @@ def _from_python(program: Program, batch: Batch, times: AnyArray) -> Any:
     return results
 
 
-def _first_run(program: Program, batch: Batch, times: AnyArray, rounds: int) -> None:
+def _warm_up(program: Program, batch: Batch, times: AnyArray, rounds: int) -> None:
     """Compile a new program, by playing a chunk for so many rounds, with numbers for tracers."""
     if program.has_run:
         return

@@ -1,21 +1,17 @@
-"""What this machine offers: devices, cores, memory, a terminal, and kernels that can be trusted."""
+"""What this machine offers: devices, cores and memory."""
 
 import contextlib
 import functools
 import os
-import sys
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import psutil
-from tqdm import tqdm
 
-from jaxbandit.core.arrays import T, float_dtype
-from jaxbandit.core.precision import P
+from jaxbandit.core.arrays import float_dtype
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller. Version 2 of control groups names none.
@@ -23,9 +19,6 @@ _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 # Fewer lanes than a large card holds at once take no less time.
 _LAUNCH_ARM_ROUNDS, _LANES_AT_ONCE = 2**30, 2**16
-_QUIET_SECONDS = 2.0
-
-_failures: list[str] = []  # after the first, `auto` takes no kernel in this process
 
 
 def devices() -> tuple:
@@ -109,67 +102,3 @@ def unseen_gpu() -> str | None:
 def _warn_of_unseen_gpu() -> None:
     if message := unseen_gpu():
         warnings.warn(message, stacklevel=2)
-
-
-def progress_bar(show: bool, **options: Any) -> tqdm:
-    """It is drawn for a person at a terminal or a notebook, and never into a file."""
-    # A notebook's streams are no terminals. For None, tqdm asks whether the stream is one.
-    disable = None if "ipykernel" not in sys.modules else False
-    return tqdm(delay=_QUIET_SECONDS, disable=disable if show else True, **options)
-
-
-def compiler() -> Any:
-    """Imported at its first use, since it needs llvmlite and an experimental part of JAX."""
-    from jaxbandit import fused
-
-    return fused
-
-
-def obstacle_on(device: Any) -> str | None:
-    """Why no kernel can be made for this device."""
-    if kernel_target(device) is None:
-        return f"the fused engine has no target for a {device.device_kind}"
-    try:
-        compiler()
-    except (ImportError, OSError) as error:
-        return f"the fused engine cannot be imported ({error})"
-    return None
-
-
-def reason_to_distrust(device: Any) -> str | None:
-    """Why `auto` should not take the fused engine on this device. It warns once of each."""
-    reason = obstacle_on(device)
-    if reason is None and _failures:
-        reason = f"the fused engine failed on {device.device_kind} ({_failures[0]})"
-    reason = reason or compiler().host_trouble()  # a GPU's self-test needs the CPU's kernel too
-    if reason is not None and kernel_target(device) is not None:
-        _warn_once(reason)
-    return reason
-
-
-def note_failure(error: Exception) -> None:
-    _failures.append(str(error) or repr(error))
-
-
-def again_if_a_kernel_fails(job: Callable[P, T]) -> Callable[P, T]:
-    """The job must choose its engine afresh. Its runs follow from its seed, so none is lost."""
-
-    @functools.wraps(job)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        failures = len(_failures)
-        try:
-            return job(*args, **kwargs)
-        except Exception as error:  # XLA wraps a kernel's error in one of its own
-            if "KeyboardInterrupt" in str(error):  # Ctrl-C, while XLA launched it from this thread
-                raise KeyboardInterrupt from None
-            if len(_failures) == failures:
-                raise
-            return job(*args, **kwargs)
-
-    return call
-
-
-@functools.cache
-def _warn_once(reason: str) -> None:
-    message = f"jaxbandit uses its slower scan engine, because {reason}. Please report this, with "
-    warnings.warn(message + "the output of `jaxbandit check`", RuntimeWarning, stacklevel=2)

@@ -13,11 +13,19 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, float_dtype, is_traced
+from jaxbandit.core.arrays import (
+    COUNT,
+    MAX_COUNT,
+    AnyArray,
+    float_dtype,
+    is_traced,
+    refusing_derivatives,
+)
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine import machine
-from jaxbandit.engine.batch import Batch, refusing_derivatives
-from jaxbandit.engine.drivers import BLOCK_ROUNDS, LARGE_STATE, Driver, FusedDriver, scan_driver
+from jaxbandit.engine.batch import Batch
+from jaxbandit.engine.drivers import BLOCK_ROUNDS, LARGE_STATE, Driver, scan_driver
+from jaxbandit.engine.kernels import FusedDriver, obstacle_on, reason_to_distrust
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.tasks import Task
 from jaxbandit.user_code.digests import code_version
@@ -43,7 +51,7 @@ class Program:
     """
 
     def __init__(self, task: Task, devices: tuple, tree: Any, leaves: tuple, context: Any) -> None:
-        """`context` is what else JAX traces again for."""
+        """`tree` and `leaves` are the arguments' shapes. `context` only keys the cache."""
         self._arguments = lanes, times = jax.tree.unflatten(tree, leaves)
         self.task, self.devices, self.size, self.has_run = task, devices, len(lanes.horizon), False
         self.start, self.advance, self.finish = compiled_task(task, devices)
@@ -133,16 +141,17 @@ def make_plan(task: Task, batch: Batch, times: AnyArray) -> tuple[Program, str]:
 
 
 def _fused_program(task: Task, batch: Batch, times: AnyArray, by_choice: bool) -> Program | str:
-    """The program, or the reason against it."""
+    """The program, or the reason against it. `by_choice` is true for `auto`."""
     device = machine.devices()[0]
-    if reason := (machine.reason_to_distrust if by_choice else machine.obstacle_on)(device):
+    if reason := reason_to_distrust(device) if by_choice else obstacle_on(device):
         return reason
     # A concrete call gives each core chunks of its own.
     threads = machine.usable_cores((device,)) if batch.is_traced else 1
     driver = FusedDriver.on(device, threads=threads, self_test=by_choice)
-    # Without branches the kernel is smaller. Between kernels, `observe` may use anything.
-    for branches, inside in ((True, True), (False, True), (False, task.observe is None)):
-        program = _sized(task, batch, times, driver, inside, branches)
+    # If the compiler refuses, try the smaller kernel that has no streaks. Then try recording
+    # between kernels, where `observe` may use anything.
+    for streaks, inside in ((True, True), (False, True), (False, task.observe is None)):
+        program = _sized(task, batch, times, driver, inside, streaks)
         if not isinstance(program.traced, str):
             break
     else:
@@ -162,13 +171,16 @@ def _fused_program(task: Task, batch: Batch, times: AnyArray, by_choice: bool) -
 
 
 def _sized(
-    task: Task, batch: Batch, times: AnyArray, driver: Driver, inside: bool, branches: bool = False
+    task: Task, batch: Batch, times: AnyArray, driver: Driver, inside: bool, streaks: bool = False
 ) -> Program:
-    """With chunks that fill the vectors and the workers, and that fit in memory."""
+    """A program whose chunks fill the vectors and the workers, and fit in memory.
+
+    `inside` is the task's `records_inside`, and `streaks` allows it that stepper.
+    """
     if batch.lanes > MAX_COUNT // 2:
         raise ValueError(f"{batch.lanes} runs in one call are past the limit of {MAX_COUNT // 2}")
     lane = batch.chunk(0, 1)
-    stepper = task.stepper_for(lane, batch.horizon, branches)
+    stepper = task.stepper_for(lane, batch.horizon, streaks)
     task = dataclasses.replace(task, driver=driver, stepper=stepper, records_inside=inside)
     # Under a tracer, placement belongs to the caller's computation.
     devices = machine.devices()[: 1 if batch.is_traced else None]

@@ -48,7 +48,7 @@ class Lane(NamedTuple):
 class Run(NamedTuple):
     """What changes from round to round."""
 
-    stats: Stats
+    stats: Stats  # of every reward drawn, even those still on their way. The policy sees `known`
     memory: Any
     valid: Array
     delivered: Stats | None  # with late feedback, the stats that have reached the policy
@@ -128,7 +128,7 @@ def play_round(run: Run, lane: Lane) -> tuple[Run, Pull]:
     pull = Pull(arm, as_float(reward))
     if lane.feedback is None:
         return run._replace(memory=player.learn(memory, *pull)), pull
-    return _sent(run, lane, lane.feedback, pull), pull
+    return _queue_and_deliver(run, lane, lane.feedback, pull), pull
 
 
 def draw_reward(single_arm: Family, raw_key: RawKey, arm: Array, earlier_pulls: Array) -> Array:
@@ -139,8 +139,8 @@ def draw_reward(single_arm: Family, raw_key: RawKey, arm: Array, earlier_pulls: 
     return reward
 
 
-def _sent(run: Run, lane: Lane, feedback: Feedback, pull: Pull) -> Run:
-    """Post the latest round's reward, and hand the policy those that arrive now."""
+def _queue_and_deliver(run: Run, lane: Lane, feedback: Feedback, pull: Pull) -> Run:
+    """Queue the latest round's reward, and hand the policy those that arrive now."""
     rounds = run.stats.t
     if run.queue is None:
         due = rounds - run.known.t >= jnp.asarray(feedback.every)
@@ -188,8 +188,11 @@ def if_pulled(stats: Stats, values: Array) -> Array:
 def conclusion(run: Run, lane: Lane) -> Ending:
     run = _with_the_last_batch(run, lane)
     key = stream_key(lane.raw_key, RECOMMENDATION, run.stats.t)
-    recommended = lane.player.recommend(run.known, run.memory, key)
-    stats = run.stats
+    player, stats = lane.player, run.stats
+    recommended = player.recommend(run.known, run.memory, key)
+    # Otherwise it would depend on whether the later rounds were played. This also checks the arm.
+    if (committed := player.committed(run.memory)) is not None:
+        recommended = jnp.where(committed < 0, recommended, committed)
     valid = run.valid & _is_arm(recommended, stats) & jnp.isfinite(stats.sums).all()
     variances = if_pulled(stats, stats.variances) if stats.spread is not None else None
     return Ending(stats.pulls, if_pulled(stats, stats.means), recommended, valid, variances)

@@ -17,7 +17,8 @@ from jaxbandit.core import arrays
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, as_float, at_arm, is_traced, one_hot
 from jaxbandit.core.records import declares, is_built_in
 from jaxbandit.engine import machine
-from jaxbandit.engine.drivers import Driver, FusedDriver, scan_driver
+from jaxbandit.engine.drivers import Driver, scan_driver
+from jaxbandit.engine.kernels import FusedDriver, again_if_a_kernel_fails, reason_to_distrust
 from jaxbandit.engine.round import Ending, Lane, Run, conclusion, draw_reward, if_pulled, play_round
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.families.base import Family, one_arm
@@ -142,12 +143,13 @@ class Streaks(Stepper):
     def schedule(self, play: Callable, runs: Run, logs: Any, end: Array) -> tuple[Run, Any]:
         """Streaks go on for ever longer periods while they pay, and else are tried again later."""
 
-        def is_due(loop: tuple) -> Array:
-            return (loop[0] <= loop[1].stats.t[0]) & (loop[1].stats.t[0] < end)
+        def is_due(since: Array, runs: Run) -> Array:
+            return (since <= runs.stats.t[0]) & (runs.stats.t[0] < end)
 
         def period(loop: tuple) -> tuple:
-            (since, runs, logs), t = loop, loop[1].stats.t[0]
-            rounds = jnp.minimum(jnp.maximum(t // 16, t - since), end - t) * is_due(loop)
+            since, runs, logs = loop
+            t = runs.stats.t[0]
+            rounds = jnp.minimum(jnp.maximum(t // 16, t - since), end - t) * is_due(since, runs)
             tuning = _Tuning(runs.stats.t, jnp.zeros_like(runs.stats.t, float))
             runs, logs = play(self, runs._replace(stepping=tuning), logs, t + rounds)
             # A short period tells nothing.
@@ -157,13 +159,14 @@ class Streaks(Stepper):
 
         def plain_then_streaks(loop: tuple) -> tuple:
             since, runs, logs = loop
-            played = play(Stepper(), runs, logs, jnp.clip(since, runs.stats.t[0], end))
+            runs, logs = play(Stepper(), runs, logs, jnp.clip(since, runs.stats.t[0], end))
             # A loop in place of a branch, of which an outer vmap would take both sides.
-            return jax.lax.while_loop(is_due, period, (since, *played))
+            return jax.lax.while_loop(lambda x: is_due(*x[:2]), period, (since, runs, logs))
 
-        loop = runs.stepping[0], runs._replace(stepping=None), logs
-        loop = jax.lax.while_loop(lambda loop: loop[1].stats.t[0] < end, plain_then_streaks, loop)
-        since, runs, logs = loop
+        first = runs.stepping[0], runs._replace(stepping=None), logs
+        since, runs, logs = jax.lax.while_loop(
+            lambda loop: loop[1].stats.t[0] < end, plain_then_streaks, first
+        )
         return runs._replace(stepping=jnp.full_like(runs.stats.t, since)), logs
 
 
@@ -237,13 +240,13 @@ class Remainder(NamedTuple):
     horizon: Array
 
 
-@machine.again_if_a_kernel_fails
+@again_if_a_kernel_fails
 def final_means(rest: Remainder, engine: str) -> AnyArray:
     """The empirical means at the horizon, for runs along any number of axes."""
     device, shape, lanes = machine.devices()[0], rest.arm.shape, rest.arm.size
     driver, rounds = scan_driver(device), max(_DRAWS_BETWEEN_INTERRUPTS // lanes, 1)
     # The result may have been made elsewhere, so only this process can vouch for the kernel.
-    if engine == "fused" and machine.reason_to_distrust(device) is None:
+    if engine == "fused" and reason_to_distrust(device) is None:
         driver = FusedDriver.on(device, threads=machine.cores(), self_test=True)
     if machine.kernel_target(device) == "cuda":
         rounds = machine.rounds_in_a_launch(device, lanes, arms=1)

@@ -35,16 +35,17 @@ class Progress(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
-    """The static half of a job: equal tasks share their compiled code. The plan sets these fields.
+    """What a job does, without its arrays. Equal tasks share their compiled code.
 
-    Every array in `lanes`, the state and the results has a leading lane axis. `times` has none.
+    `make_plan` sets the fields below. Every array in `lanes`, the state and the results has a
+    leading lane axis. `times` has none.
     """
 
     observe: Callable | None = None
     variances: bool = False
     driver: Driver = ScanDriver()
     stepper: Stepper = Stepper()
-    records_inside: bool = True  # the loop of the driver, and not between its calls
+    records_inside: bool = True  # whether within the driver's loop, or else between its calls
 
     # Lanes that end at different times are best served from one long queue.
     lanes_end_together: ClassVar[bool] = True
@@ -54,8 +55,8 @@ class Task:
         """Lanes that `finish` combines, and that must therefore be in one chunk."""
         return 1
 
-    def stepper_for(self, lane: Lane, horizon: int, in_kernel: bool) -> Stepper:
-        """The fastest that shows all that the task records. `in_kernel` allows it to branch."""
+    def stepper_for(self, lane: Lane, horizon: int, streaks: bool) -> Stepper:
+        """The fastest that shows all that the task records. Only a kernel may take `streaks`."""
         return Stepper()
 
     def start(self, lanes: Lane, times: Array) -> Any:
@@ -120,12 +121,12 @@ class RegretTask(Task):
     traced_rounds: int = 0
     traces_probabilities: bool = False
 
-    def stepper_for(self, lane: Lane, horizon: int, in_kernel: bool) -> Stepper:
+    def stepper_for(self, lane: Lane, horizon: int, streaks: bool) -> Stepper:
         if self.traced_rounds or self.variances:
             return Stepper()
         if self.observe is None and Commitment.suits(lane):
             return Commitment()
-        pays = in_kernel and horizon >= LEAST_HORIZON
+        pays = streaks and horizon >= LEAST_HORIZON
         return Streaks() if pays and Streaks.suits(lane) else Stepper()
 
     def row(self, run: Run, lane: Lane) -> Any:
@@ -182,7 +183,8 @@ class RegretTask(Task):
             return run, (self.driver.when(stepper.time(run) == records.due, record, records), trace)
 
         def is_early(state: tuple, inputs: tuple) -> Array:
-            return stepper.time(state[0]) < inputs[1].value[0]
+            (run, _), (_, shared) = state, inputs
+            return stepper.time(run) < shared.value[0]
 
         inputs, rounds = (lanes, Shared((end, times))), end - stepper.time(runs)[0]
         running = None if stepper.jumps_from is None else is_early
@@ -238,7 +240,7 @@ class Stop(NamedTuple):
     correct: Array
 
 
-def _stop(task: Task, run: Run, lane: Lane, stops: Array | bool) -> Stop:
+def _stop_record(task: Task, run: Run, lane: Lane, stops: Array | bool) -> Stop:
     ending, answer = task.stepper.ending(run, lane), None
     if not asks_best_arm(lane.question):
         ending = ending._replace(valid=ending.valid & suits(lane.question, lane.problem.arms))
@@ -264,7 +266,7 @@ class BudgetTask(Task):
         return self.stepper.play_to(end, self.driver, state, lanes), Progress(end[None], times[-1:])
 
     def finish(self, state: Any, lanes: Lane, times: Array) -> Any:
-        return self.driver.each(lambda run, lane: _stop(self, run, lane, True), state, lanes)
+        return self.driver.each(functools.partial(_stop_record, self, stops=True), state, lanes)
 
 
 class _Search(NamedTuple):
@@ -290,7 +292,7 @@ class StoppingTask(Task):
             is_valid = is_risk(lane.risks).all() & suits(lane.question, lane.problem.arms)
             run = run._replace(valid=run.valid & is_valid)
             if earlier:
-                row = jax.eval_shape(lambda run, lane: _stop(self, run, lane, False), run, lane)
+                row = jax.eval_shape(functools.partial(_stop_record, self), run, lane, False)
                 log = self._new_log(jax.tree.map(jnp.zeros_like, row), earlier).rows
             return _Search(run, jnp.zeros((), bool), run.stats.t, log)
 
@@ -303,7 +305,8 @@ class StoppingTask(Task):
         block = max(block, lane_bytes(state) // (64 * lanes.problem.arms))
 
         def play_block(loop: tuple) -> tuple:
-            (left, state), now = loop, jnp.minimum(loop[0], block)
+            left, state = loop
+            now = jnp.minimum(left, block)
             if tile == count:
                 return left - now, self._play(state, lanes, now)
             return left - now, self._play_in_tiles(state, lanes, now, tile)
@@ -320,15 +323,17 @@ class StoppingTask(Task):
 
     def finish(self, state: Any, lanes: Lane, times: Array) -> Any:
         def rows(search: _Search, lane: Lane) -> Stop:
-            last, n = repeated(_stop(self, search.run, lane, search.stops), 1), len(lane.risks) - 1
+            last = repeated(_stop_record(self, search.run, lane, search.stops), 1)
             if search.log is None:
                 return last
+            n = len(lane.risks) - 1
             return jax.tree.map(lambda log, x: jnp.concatenate([log[:n], x]), search.log, last)
 
         return self.driver.each(rows, state, lanes)
 
     def _play_in_tiles(self, state: _Search, lanes: Lane, rounds: Array, size: int) -> _Search:
-        (count, risks), live = lanes.risks.shape, is_searching(state, lanes)
+        count, risks = lanes.risks.shape
+        live = is_searching(state, lanes)
         (queue,) = jnp.nonzero(live, size=count + size, fill_value=count)
 
         def play_tile(number: Array, state: _Search) -> _Search:
@@ -346,7 +351,7 @@ class StoppingTask(Task):
     def _play(self, state: _Search, lanes: Lane, rounds: Array) -> _Search:
         def step(state: tuple, lane: Lane) -> tuple:
             run, _ = self.stepper.step(state[0], lane, lane.horizon)
-            return run, _stops(run, lane)
+            return run, _may_stop_now(run, lane)
 
         now = lanes if state.log is None else each_lane(_at_risk, lanes, state.reported)
         runs, stops = self.driver.repeat(step, state[:2], now, rounds, _goes_on)
@@ -363,9 +368,10 @@ class StoppingTask(Task):
 
         def report(loop: tuple) -> tuple:
             stops, reported, log = loop
-            log = Log(log).written(reported, _stop(self, search.run, lane, stops)).rows
+            log = Log(log).written(reported, _stop_record(self, search.run, lane, stops)).rows
             # The same round may serve the next risk too.
-            return stops & _stops(search.run, _at_risk(lane, reported + 1)), reported + 1, log
+            again = stops & _may_stop_now(search.run, _at_risk(lane, reported + 1))
+            return again, reported + 1, log
 
         return jax.lax.while_loop(has_ended, report, search[1:])
 
@@ -379,7 +385,7 @@ def _at_risk(lane: Lane, place: Array) -> Lane:
 
 
 @jax.jit
-def _stops(run: Run, lane: Lane) -> Array:
+def _may_stop_now(run: Run, lane: Lane) -> Array:
     player = lane.player
     state = player.state(run.known, run.memory)
     stops = player.policy.should_stop(player.setting, state, lane.risks[0])

@@ -40,8 +40,9 @@ class Usage(NamedTuple):
     @classmethod
     def of_call(cls, problem: Any, policy: Any, arguments: dict[str, Any]) -> "Usage":
         """With these keywords of `simulate` or `identify`."""
-        given: Any = {name: arguments.get(name) for name in cls._fields[2:]}
-        return cls(problem, policy, **given)._replace(has_risk="delta" in arguments)
+        names = "question", "delay", "observe", "tolerance", "variances"
+        given: Any = {name: arguments.get(name) for name in names}
+        return cls(problem, policy, has_risk="delta" in arguments, **given)
 
     def followed(self) -> contextlib.AbstractContextManager:
         """A block in which the job runs the code as it is now."""
@@ -59,8 +60,9 @@ class Usage(NamedTuple):
         bits = jax.ShapeDtypeStruct((), "uint32")
         risks = jax.ShapeDtypeStruct((1,), float_dtype()) if self.has_risk else None
         problem, policy, question = (x and one_instance(x, arms) for x in self[:3])
-        fields: Any = (bits, bits), COUNT(1), None, risks, None if is_exact else number, question
-        return Lane(problem, policy, *fields)
+        shapes: Any = {"raw_key": (bits, bits), "horizon": COUNT(1), "risks": risks}
+        shapes["tolerance"] = None if is_exact else number
+        return Lane(problem, policy, question=question, **shapes)
 
     def _calls(self, lane: Lane, arm: Array, reward: Array) -> list:
         player, key = lane.player, from_raw_key(lane.raw_key)

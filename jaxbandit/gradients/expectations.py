@@ -12,12 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import as_float, is_moving, is_traced
+from jaxbandit.core.arrays import as_float, is_moving, is_traced, refusing_derivatives
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.options import lists_options
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import precise
-from jaxbandit.engine.batch import refusing_derivatives
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Problem
 from jaxbandit.families.base import Family

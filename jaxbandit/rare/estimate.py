@@ -21,7 +21,7 @@ from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import Options, lists_options
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import advising, is_built_in
-from jaxbandit.engine.machine import progress_bar
+from jaxbandit.engine.execute import progress_bar
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.gradients.objectives import NOT_AVERAGED
 from jaxbandit.identification.strategy import checked_for

@@ -304,11 +304,11 @@ class _Stopping(_InSegments, tasks.StoppingTask):
 class _Regret(_InSegments, tasks.RegretTask):
     """Only a policy that commits is cut short. Any other takes as long as on the true instance."""
 
-    def stepper_for(self, lane: Lane, horizon: int, in_kernel: bool) -> Stepper:
+    def stepper_for(self, lane: Lane, horizon: int, streaks: bool) -> Stepper:
         # In a user's family too: rewards after a commitment would only add noise to the weights.
         if can_commit(lane.policy):
             return _CommitOrDrop()
-        return super().stepper_for(lane._replace(problem=lane.problem.truth), horizon, in_kernel)
+        return super().stepper_for(lane._replace(problem=lane.problem.truth), horizon, streaks)
 
     def _may_drop(self, inner: Any, lanes: Lane) -> Array | bool:
         stepper = self.stepper

@@ -1,4 +1,7 @@
-"""`simulate` and `identify`: from a user's arguments, through the engine, to a result."""
+"""`simulate` and `identify`: from a user's arguments, through the engine, to a result.
+
+Their `**options`, such as `runs` and `delay`, are defined in core/options.py.
+"""
 
 from functools import partial
 from typing import Any
@@ -7,11 +10,11 @@ import jax
 import numpy as np
 
 from jaxbandit.core.arguments import count, count_array, require, risks, unmasked
-from jaxbandit.core.arrays import COUNT, AnyArray, is_traced, namespace
+from jaxbandit.core.arrays import COUNT, AnyArray, is_traced, namespace, refusing_derivatives
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.options import Options, lists_options
 from jaxbandit.core.precision import precise
-from jaxbandit.engine.batch import Batch, not_differentiable
+from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import as_jax_arrays, run
 from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.round import Lane, start_run
@@ -38,10 +41,16 @@ from jaxbandit.solvers.questions import (
     question_for,
 )
 
+_not_differentiable = refusing_derivatives(
+    "differentiating through a simulation gives the wrong gradient, often with the wrong sign: use "
+    "jaxbandit.expected_regret or jaxbandit.expected_stopping_time, or jax.lax.stop_gradient on "
+    "the arguments"
+)
+
 
 @lists_options("simulate")
 @precise
-def simulate(problem: Problem, policy: Policy, *, horizon: int, **given: Any) -> RegretResult:
+def simulate(problem: Problem, policy: Policy, *, horizon: int, **options: Any) -> RegretResult:
     """Play `policy` on the arms of `problem` for `horizon` rounds, many times on each instance.
 
     A run's regret is Σ_a (µ* − µ_a) N_a(t), for the N_a(t) pulls of arm a in the first t rounds.
@@ -50,12 +59,12 @@ def simulate(problem: Problem, policy: Policy, *, horizon: int, **given: Any) ->
     >>> out.times.tolist(), out.mean_regret.tolist()
     ([50, 100], [12.5, 25.0])
     """
-    options = Options(**given)
-    problem, policy = not_differentiable((checked_any_problem(problem), checked_policy(policy)))
-    batch = _regret_batch(problem, policy, options, horizon)
-    times = recorded_rounds(options.record, batch.horizon, batch.lanes)
-    probabilities = bool(options.probabilities)
-    traced_rounds = batch.horizon if options.trace or probabilities else 0
+    chosen = Options(**options)
+    problem, policy = _not_differentiable((checked_any_problem(problem), checked_policy(policy)))
+    batch = _regret_batch(problem, policy, chosen, horizon)
+    times = recorded_rounds(chosen.record, batch.horizon, batch.lanes)
+    probabilities = bool(chosen.probabilities)
+    traced_rounds = batch.horizon if chosen.trace or probabilities else 0
     require_memory((8 + 4 * batch.arms * probabilities) * batch.lanes * traced_rounds, "the trace")
     task = RegretTask(traced_rounds=traced_rounds, traces_probabilities=probabilities)
     (ending, log, traced), report = run(task, batch, times)
@@ -113,7 +122,7 @@ def identify(
     delta: Any = None,
     budget: Any = None,
     question: Question | None = None,
-    **given: Any,
+    **options: Any,
 ) -> IdentificationResult:
     """Run `strategy` on the arms of `problem` until it answers, many times on each instance.
 
@@ -126,19 +135,19 @@ def identify(
     >>> out.recommended.tolist(), float(out.error_rate)
     ([1, 1, 1, 1], 0.0)
     """
-    options = Options(**given)
-    problem, max_rounds = checked_problem(problem), count("max_rounds", options.max_rounds)
+    chosen = Options(**options)
+    problem, max_rounds = checked_problem(problem), count("max_rounds", chosen.max_rounds)
     delta, budget = checked_goal(delta, budget, max_rounds)
     question = question_for(problem, question)
     budgets = None if budget is None else budget.reshape(-1).tolist()
     strategy = checked_for(strategy, problem.arms, question, budgets)
-    tolerance = checked_tolerance(options.tolerance)
+    tolerance = checked_tolerance(chosen.tolerance)
     for family in (problem, *assumed_families(strategy)):
         check_tolerance_under(family, tolerance)
-    problem, strategy, delta, question, tolerance = not_differentiable(
+    problem, strategy, delta, question, tolerance = _not_differentiable(
         (problem, strategy, delta, question, tolerance)
     )
-    batch_of = partial(Batch, problem, strategy, options, tolerance=tolerance, question=question)
+    batch_of = partial(Batch, problem, strategy, chosen, tolerance=tolerance, question=question)
     if budgets is None:
         # Either one lane meets all the risks in turn, or each risk gets lanes of its own.
         order = namespace(delta).argsort(-delta.reshape(-1))
@@ -151,8 +160,9 @@ def identify(
         found = jax.tree.map(partial(_by_given_risk, batch, order, delta.shape), found)
     else:
         # Each budget is played afresh, since a policy may plan for it.
-        batch, *_ = batches = [batch_of(horizon=rounds) for rounds in budgets]
-        parts, (report, *_) = zip(*(run(BudgetTask(), each) for each in batches))
+        batches = [batch_of(horizon=rounds) for rounds in budgets]
+        parts, reports = zip(*(run(BudgetTask(), each) for each in batches))
+        batch, report = batches[0], reports[0]
         found = jax.tree.map(partial(_by_budget, batch), *parts) if budget.shape else parts[0]
 
     result = IdentificationResult(
@@ -171,7 +181,7 @@ def identify(
         _origin=origin(strategy, batch),
         **report,
     )
-    independent = not options.common_noise and batch.problem.batch_shape == problem.batch_shape
+    independent = not chosen.common_noise and batch.problem.batch_shape == problem.batch_shape
     warn_of_result(result, independent)
     return as_jax_arrays(result)
 

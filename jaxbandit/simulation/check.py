@@ -20,6 +20,7 @@ from jax import Array
 from jaxbandit.core.arrays import as_float, float_dtype
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
+from jaxbandit.engine.kernels import obstacle_on, reason_to_distrust
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian
 from jaxbandit.identification.track_and_stop import TrackAndStop
@@ -91,26 +92,31 @@ def cases() -> list[Case]:
     ]
 
 
-def check() -> bool:
+def check(only: str = "") -> bool:
     """Print the versions and devices, and time known results under each engine.
 
     Returns whether all passed. Run it first on a new machine, and paste it into a bug report.
+    `only` keeps the cases whose names contain that text.
 
-    >>> jb.check()  # doctest: +SKIP
-    KL-UCB's regret, which should be near 111.8
+    >>> jb.check(only="explore-then-commit")  # doctest: +ELLIPSIS
+    jaxbandit ...
+    explore-then-commit's regret, under jit, which should be near 16.86
     ...
     pass
     True
     """
+    chosen = [case for case in cases() if only in case.name]
+    if not chosen:
+        raise ValueError(f"no case has {only!r} in its name: {[case.name for case in cases()]}")
     passed = True
-    for line, holds in _findings():
+    for line, holds in _findings(chosen):
         print(line if holds else f"{line}  <- FAILED", flush=True)
         passed &= holds
     print("pass" if passed else "fail")
     return passed
 
 
-def _findings() -> Iterator[tuple[str, bool]]:
+def _findings(chosen: list[Case]) -> Iterator[tuple[str, bool]]:
     installed = {
         one.name.replace("_", "-"): one for one in importlib.metadata.distributions() if one.name
     }
@@ -124,10 +130,10 @@ def _findings() -> Iterator[tuple[str, bool]]:
     for device in devices:
         runtime = device.client.platform_version.splitlines()[-1]
         yield f"device {device}: {device.device_kind}, {runtime}", True
-    if obstacle := machine.obstacle_on(devices[0]):
+    if obstacle := obstacle_on(devices[0]):
         yield obstacle, machine.kernel_target(devices[0]) is None
     engines = ("scan",) if obstacle else ("scan", "fused", "auto")
-    for case in cases():
+    for case in chosen:
         yield f"{case.name}, which should be near {case.value:.4g}", True
         for engine in engines:
             try:
@@ -157,7 +163,7 @@ def _measured(case: Case, call: Callable[[], Any]) -> tuple[str, bool]:
 def _chosen(call: Callable[[], Any]) -> tuple[str, bool]:
     """This is the call in which a kernel takes its self-test."""
     out = jax.block_until_ready(call())
-    holds = machine.reason_to_distrust(machine.devices()[0]) is None
+    holds = reason_to_distrust(machine.devices()[0]) is None
     return f"takes {out.engine}: {out.engine_reason}", holds
 
 

@@ -14,7 +14,7 @@ from jaxbandit.core.arguments import flag
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.options import lists_options
 from jaxbandit.core.precision import precise
-from jaxbandit.engine.machine import progress_bar
+from jaxbandit.engine.execute import progress_bar
 from jaxbandit.environments.changing import Problem
 from jaxbandit.results.warnings import tie_warnings
 from jaxbandit.simulation.api import try_first_choice

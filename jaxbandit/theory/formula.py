@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
-from jaxbandit.core.arrays import T, is_traced, without_slopes
+from jaxbandit.core.arrays import P, T, is_traced, without_slopes
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import conditions_hold
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem
 from jaxbandit.families.builtin import Gaussian
 from jaxbandit.user_code.compiled import jit
-
-P = ParamSpec("P")
 
 
 class Instance:
@@ -81,14 +79,17 @@ class Instance:
 def formula(function: Callable[Concatenate[Instance, P], T]) -> Callable[Concatenate[Family, P], T]:
     """Make `function(instance, **numbers)` a function of `problem`, and of arrays of numbers."""
 
+    name, signature = function.__name__, inspect.signature(function)
+    first, *others = signature.parameters.values()
+
     @functools.wraps(function)
     def over_batch(problem: Family, **numbers: Any) -> Any:
+        for unknown in numbers.keys() - {each.name for each in others}:
+            raise TypeError(f"{name}() got an unexpected keyword argument {unknown!r}")
         # `jit` would take a function that no module exports for a user's, and trace it again.
-        return evaluate(function.__name__, over_batch, problem, **numbers)
+        return evaluate(name, over_batch, problem, **numbers)
 
-    signature = inspect.signature(function)
-    first, *numbers = signature.parameters.values()
-    parameters = [first.replace(name="problem", annotation=Family), *numbers]
+    parameters = [first.replace(name="problem", annotation=Family), *others]
     vars(over_batch)["__signature__"] = signature.replace(parameters=parameters)
     return over_batch  # type: ignore[return-value]
 
@@ -99,8 +100,9 @@ def evaluate(name: str, function: Callable, problem: Any, *options: Any, **numbe
 
     Where a traced instance breaks a condition, floats are NaN and integers are 0.
     """
-    defaults = inspect.unwrap(function).__kwdefaults__ or {}  # all are None
-    numbers = {key: x for key, x in numbers.items() if x is not None or key not in defaults}
+    # None leaves an optional number out. For any other it is an error.
+    optional = inspect.unwrap(function).__kwdefaults__ or {}
+    numbers = {key: x for key, x in numbers.items() if x is not None or key not in optional}
     problem = checked_problem(problem)
     numbers = {key: real_array(key, value) for key, value in numbers.items()}
     shapes = {key: np.shape(value) for key, value in numbers.items()}

@@ -104,7 +104,7 @@ def _costs_of_features(quick: bool) -> dict[str, float]:
 
 def _shares_of_drawing(quick: bool) -> dict[str, float]:
     """A round cannot cost less than its reward."""
-    from jaxbandit.engine.drivers import FusedDriver
+    from jaxbandit.engine.kernels import FusedDriver
     from jaxbandit.engine.round import draw_reward
 
     runs, horizon = (16, 200) if quick else (64, 10**6)

@@ -103,7 +103,7 @@ REFUSED = [
     ("must name the arms", lambda: totals({"a": 2, "b": 3}, {"a": 1, "c": 1})),
     ("must name the arms", lambda: totals({"x": 2, "y": 3}, {"x": 1, "y": 1}, NAMED)),
     ("each once", lambda: totals(Series([2, 3], ["a", "a"]), Series([1, 1], ["a", "a"]))),
-    ("in doubt", lambda: totals({"a": 2, "b": 3}, [1, 1], NAMED)),
+    ("order is unclear", lambda: totals({"a": 2, "b": 3}, [1, 1], NAMED)),
     ("must name the arms", lambda: jb.Gaussian({"a": 1, "b": 0}, sigma=Series({"B": 5, "a": 1}))),
     ("must name the arms", lambda: ARMS.replace(means={"a": 1, "c": 0})),
     ("must name the arms", lambda: ARMS.replace(sigma={"x": 1, "y": 2})),

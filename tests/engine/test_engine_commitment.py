@@ -1,6 +1,7 @@
 """The rounds after a commitment are skipped, and nothing but the time shows it."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from engine_support import both_engines
@@ -69,3 +70,28 @@ def test_runs_that_never_commit_are_left_as_they_are():
 def test_the_means_of_runs_with_an_invalid_traced_argument_can_be_read():
     out = jax.jit(lambda first: adaptive(first_run=first))(-1)
     assert not out.valid.any() and out.means.shape == out.pulls.shape
+
+
+class Stubborn(jb.StatsPolicy):
+    """Pulls each of two arms, and then commits to `arm`. It writes no `recommend`."""
+
+    arm: int = 0
+    may_commit = True
+
+    def start(self, setting):
+        return np.int32(-1)
+
+    def choose(self, setting, stats, memory, key):
+        committed = jnp.where(stats.t >= 2, self.arm, memory)
+        return jnp.where(committed < 0, stats.t, committed % 2), committed
+
+    def committed_arm(self, memory):
+        return memory
+
+
+@pytest.mark.parametrize("observe", [None, time_played])
+def test_a_users_commitment_is_recommended_and_must_be_an_arm(observe):
+    with pytest.warns(RuntimeWarning, match="valid"):
+        out = jb.simulate(jb.Bernoulli([0, 1]), Stubborn([0, 2]), horizon=9, observe=observe)
+    assert (out.recommended[0] == 0).all() and (out.pulls[0] == np.array([8, 1])).all()
+    assert out.valid[0].all() and not out.valid[1].any()

@@ -10,7 +10,7 @@ import pytest
 from engine_support import ucb
 
 from jaxbandit.engine import machine
-from jaxbandit.engine.machine import progress_bar
+from jaxbandit.engine.execute import progress_bar
 
 
 @pytest.mark.parametrize(

@@ -161,4 +161,4 @@ def check(policy):
 def test_a_job_takes_the_fastest_stepper_that_suits_it(policy, options, kind):
     batch = Batch(jb.Bernoulli([0.5, 0.4]), policy, Options(**options), horizon=10**6)
     task = RegretTask(observe=batch.options.observe, variances=batch.variances)
-    assert type(task.stepper_for(batch.chunk(0, 1), batch.horizon, in_kernel=True)) is kind
+    assert type(task.stepper_for(batch.chunk(0, 1), batch.horizon, streaks=True)) is kind

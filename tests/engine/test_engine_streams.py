@@ -7,7 +7,7 @@ from engine_support import MEANS, assert_same_runs, both_engines, ucb, uniform_s
 
 import jaxbandit as jb
 from jaxbandit.engine import execute
-from jaxbandit.engine.drivers import FusedDriver
+from jaxbandit.engine.kernels import FusedDriver
 
 
 @both_engines

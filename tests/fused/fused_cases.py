@@ -263,7 +263,7 @@ def samplers(data, p):
 
 _places = np.where(between(0, 0, 5, 3), between(1, -6, 7, 3), sample(2, "i4", 3))
 _counts = np.arange(1, LANES + 1, dtype="i4")
-_words = sample(3, "u4", 2)
+_raw_keys = sample(3, "u4", 2)
 
 CASES = {
     "booleans": Case(booleans, pairs("?")),
@@ -285,8 +285,8 @@ CASES = {
     "whole numbers": Case(whole_numbers, [_counts]),
     "64-bit whole numbers": Case(whole_numbers, [_counts.astype("i8")], x64=True),
     "control": Case(control, [between(0, 1, 40), sample(1, "i4", 6)]),
-    "keys": Case(keys, [_words, sample(1, "i4")]),
-    "64-bit keys": Case(keys, [_words, sample(1, "i8")], x64=True),
-    "samplers": Case(samplers, [_words, between(0, 1, 9, 3).astype("f4") / 9], 2e-5),
+    "keys": Case(keys, [_raw_keys, sample(1, "i4")]),
+    "64-bit keys": Case(keys, [_raw_keys, sample(1, "i8")], x64=True),
+    "samplers": Case(samplers, [_raw_keys, between(0, 1, 9, 3).astype("f4") / 9], 2e-5),
     **LONG_CASES,
 }

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxbandit.engine import machine, plan
+from jaxbandit.engine import kernels, plan
 from jaxbandit.fused import api as kernel_test
 
 
@@ -9,8 +9,8 @@ def new_process(monkeypatch):
     """No kernel has been tested, and none has failed."""
 
     def forget():
-        machine._failures.clear()
-        machine._warn_once.cache_clear()
+        kernels._failures.clear()
+        kernels._warn_once.cache_clear()
         plan._program.cache_clear()
         kernel_test._seconds_tested.clear()
 

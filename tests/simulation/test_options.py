@@ -53,3 +53,8 @@ def test_the_options_need_no_jax():
     assert (
         run_python("import sys, jaxbandit.core.options; print('jax' in sys.modules)") == "False\n"
     )
+
+
+def test_a_check_of_no_case_does_not_pass():
+    with pytest.raises(ValueError, match=r"no case has 'Exp3'.*KL-UCB"):
+        jb.check(only="Exp3")

@@ -93,3 +93,8 @@ def test_a_formula_takes_its_problem_by_name_and_none_only_for_a_default():
         theory.tuned_etc_length(TWO, horizon=None)
     with pytest.raises(TypeError, match=r"tuned_etc_length.*missing.*'horizon'"):
         theory.tuned_etc_length(TWO)
+
+
+def test_an_unknown_keyword_is_named():
+    with pytest.raises(TypeError, match=r"lai_robbins\(\) got an unexpected .* 'question'"):
+        theory.lai_robbins(TWO, question=jb.TopArms(1))
