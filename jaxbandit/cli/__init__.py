@@ -1,7 +1,7 @@
 """The `jaxbandit` command, and how its errors and warnings reach the terminal.
 
 `flags` lists what each command takes. `experiment` turns flags or a TOML file into the arguments
-of a sweep, `commands` and `bounds` do the work, and `output` delivers it.
+of a sweep, `commands` does the work, and `output` delivers it.
 """
 
 import importlib

@@ -19,6 +19,7 @@ _LAYOUT = ("arm", "reward", "count", "rows", "columns", "decimal_comma")
 _NEEDS = {"starts": "means", "interpolate": "starts", "period": "starts"}
 _NEEDS |= dict.fromkeys(_LAYOUT, "data")
 PROBLEM_KEYS = ("family", "means", "sigma", "data", *_NEEDS)
+_SIGMA_NEEDS_GAUSSIAN = "sigma is for the gaussian family, which you must then name"
 # They read no family, unless they must decide when to stop.
 _WITHOUT_FAMILY = {
     *("Greedy", "EpsilonGreedy", "Softmax", "ExploreThenCommit", "KnownGap", "Potential"),
@@ -30,21 +31,23 @@ _TILTS = np.outer([-1, 1], np.geomspace(0.1, 1e6, 24)).ravel()  # per standard d
 
 
 class Arms:
-    """`spelled` gives a key as the user wrote it. Paths are relative to `folder`."""
+    """`title_of` gives a key's name in errors, which may be a flag. Paths start from `folder`."""
 
     def __init__(
-        self, table: dict[str, Any], folder: Path, axes: Mapping[str, list], spelled: Callable
+        self, table: dict[str, Any], folder: Path, axes: Mapping[str, list], title_of: Callable
     ) -> None:
         for key in table:
             one_of("key in [problem]", key, PROBLEM_KEYS)
         if ("means" in table) == ("data" in table):
             raise ValueError(
-                f"give the arms either as {spelled('means')}, a list such as 0.9, 0.8, or as "
-                f"{spelled('data')}, a file of rewards"
+                f"give the arms either as {title_of('means')}, a list such as 0.9, 0.8, or as "
+                f"{title_of('data')}, a file of rewards"
             )
         for key, needed in _NEEDS.items():
             if key in table and needed not in table:
-                raise ValueError(f"{spelled(key)} needs {spelled(needed)}")
+                raise ValueError(f"{title_of(key)} needs {title_of(needed)}")
+        if "data" in table and "sigma" in table and "family" not in table:
+            raise ValueError(_SIGMA_NEEDS_GAUSSIAN)
         self._table, self._read = table, functools.cache(_read_data)
         self.files: dict[str, Path] = {}  # of data, by their names
         self.states_family = "family" in table
@@ -75,6 +78,8 @@ class Arms:
             if isinstance(row, dict) and row.keys() != set(rows[0]):
                 raise ValueError(f"segment {place} must name the same arms as the first")
         family = named(ARMS, str(cell.word(table.get("family", "bernoulli"))))
+        if "sigma" in table and "sigma" in family.arguments:
+            raise ValueError("sigma is given twice, once with the family")
         sigma = self._sigma(family, cell)
         if isinstance(sigma, list) and len(sigma) not in (1, len(rows[0])):
             raise ValueError(f"sigma has {len(sigma)} values, but there are {len(rows[0])} arms")
@@ -131,7 +136,7 @@ class Arms:
 
     def _sigma(self, family: Named | None, cell: Cell) -> Any:
         if "sigma" in self._table and (family is None or family.cls is not jb.Gaussian):
-            raise ValueError("sigma is for the gaussian family, which you must then name")
+            raise ValueError(_SIGMA_NEEDS_GAUSSIAN)
         return cell.by_arm("sigma", self._table.get("sigma"))
 
 

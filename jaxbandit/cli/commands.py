@@ -1,11 +1,13 @@
 """The five commands. Each takes the flags that were given.
 
-`regret` and `identify` are sweeps of one cell. They keep its runs, and so can say more of it.
+`regret` and `identify` read their flags as a sweep with no grid, and run its `Task` on each policy.
+They keep the results and not a Dataset, so they start sooner and can say more of the runs.
 """
 
 import json
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,31 +22,37 @@ from jaxbandit.cli.output import Output, plain
 from jaxbandit.cli.values import is_number, number, numbers, whole
 from jaxbandit.core.arguments import count, one_of
 from jaxbandit.core.options import Options
-from jaxbandit.results.quantities import FEW_LOCK_INS, LEAST_STDERR, LEVEL, columns, summarise
+from jaxbandit.results import quantities
+from jaxbandit.results.quantities import AT_RISK, BUDGET, FEW_LOCK_INS, LEAST_STDERR, REGRET
+from jaxbandit.results.result import LEVEL, summarise
 from jaxbandit.results.text import as_text, counted, figure, with_error
-from jaxbandit.sweeps.api import single_cells
+from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.request import Task, chosen_task, noting
 
 Row = dict[str, Any]
 
 _ARMS_SHOWN, _ROWS_SHOWN = 20, 200
 # Programs may read CSV columns by their places. So these stay first, and in a sweep those last.
+_ERRORS = ("error_rate", "error_low", "error_high")
+_TIMES = ("mean_stopping_time", "stderr", "median_stopping_time", "lower_bound")
+_REGRETS = ("mean_regret", "stderr", "quantiles", "difference_from_first")
 _FIRST = {
-    "regret": "mean_regret stderr quantiles difference_from_first error_rate simple_regret",
-    "identification": "mean_stopping_time stderr median_stopping_time lower_bound error_rate "
-    "error_low error_high capped_runs",
-    "budget": "error_rate error_low error_high",
+    REGRET: (*_REGRETS, "error_rate", "simple_regret", "invalid_runs"),
+    AT_RISK: (*_TIMES, *_ERRORS, "capped_runs", "invalid_runs"),
+    BUDGET: (*_ERRORS, "invalid_runs"),
 }
 _LAST = ("median_stopping_time", "q95_stopping_time", FEW_LOCK_INS, "stop_rate")
 # Of `jb.plots`, by a task's name: the picture along its own axis, and that along any other.
 _PLOTS = {
-    "regret": ("regret_curves", "regret_against_gap"),
-    "mean_regret": ("regret_curves", "regret_against_gap"),
-    "regret_tail": ("regret_tail", "regret_tail"),
-    "identification": ("stopping_against_risk", "stopping_against_gap"),
-    "error_probability": ("error_against_risk", "error_against_risk"),
-    "budget": ("error_against_budget", "error_against_budget"),
+    REGRET: ("regret_curves", "regret_against_gap"),
+    AT_RISK: ("stopping_against_risk", "stopping_against_gap"),
+    BUDGET: ("error_against_budget", "error_against_budget"),
+    quantities.RARE_REGRET: ("regret_curves", "regret_against_gap"),
+    quantities.RARE_TAIL: ("regret_tail", "regret_tail"),
+    quantities.RARE_ERROR: ("error_against_risk", "error_against_risk"),
 }
+# JSON states these options even at their defaults. `jb.rare` has another default for the runs.
+_ALWAYS_GIVEN = ("runs", "seed", "first_run", "feedback_every", "tolerance", "max_rounds")
 
 
 def check(flags: Row) -> int:
@@ -52,9 +60,10 @@ def check(flags: Row) -> int:
 
 
 def regret(flags: Row) -> None:
-    wants_curves = "curves" in flags or ("plot" in flags and "above" not in flags)
-    if wants_curves and ("rare" in flags or "above" in flags):
-        raise ValueError("--rare gives one number for each policy, so there are no curves")
+    if "rare" in flags or "above" in flags:
+        if "curves" in flags or ("plot" in flags and "above" not in flags):
+            raise ValueError("--rare gives one number for each policy, so there are no curves")
+        flags.pop("record", None)  # which only curves need
     _compare("policy", {"horizon": "10000"} | flags)
 
 
@@ -71,10 +80,9 @@ def _compare(noun: str, flags: Row) -> None:
     given = dict(described.arguments)
     problem, policies, grid = given.pop("problem"), given.pop("policies"), given.pop("grid")
     task, facts = chosen_task(given, grid), _facts(problem, described.assumed)
-    results = single_cells(problem, policies, **given, progress="quiet" not in flags)
+    given = {name: getattr(Options, name) for name in _ALWAYS_GIVEN if task.takes(name)} | given
+    results = _run_each(task, problem, policies, given | {"progress": "quiet" not in flags})
 
-    stated = filter(task.takes, ("first_run", "feedback_every", "tolerance", "max_rounds"))
-    given = {name: getattr(Options, name) for name in ("runs", "seed", *stated)} | given
     first, axis = next(iter(results.values())), task.varying[-1]
     theory, bounds, remark = _theory(task, problem, given)
     levels = [{}] if axis == "horizon" else [{axis: value} for value in given[axis]]
@@ -83,15 +91,15 @@ def _compare(noun: str, flags: Row) -> None:
         for label, result in results.items()
         for place, level in enumerate(levels)
     ]
-    times = {"times": np.asarray(first.times)} if task.name == "regret" else {}
+    times = {"times": np.asarray(first.times)} if task.name == REGRET else {}
     rounds = f"{counted(given['horizon'], 'round')}, " if "horizon" in given else ""
     table = _table(task, cells, [noun, *levels[0]])
     text = f"{_heading(facts)}\n{rounds}{_settings(given)}\n\n{table}\n\n{remark}".rstrip()
 
     def draw(ax: Any) -> None:
-        if task.name == "regret":
+        if task.name == REGRET:
             jb.plots.regret_curves(results, lai_robbins=theory["lai_robbins"] is not None, ax=ax)
-        elif task.name == "identification" and len(levels) == 1:
+        elif task.name == AT_RISK and len(levels) == 1:
             jb.plots.stopping_boxes(results, ax=ax)
         else:
             _plot(task)(results, ax=ax)
@@ -100,21 +108,39 @@ def _compare(noun: str, flags: Row) -> None:
     output.deliver(text, facts | given | theory | times | {"results": cells}, rows, draw)
 
 
+def _run_each(task: Task, problem: Any, policies: Row, given: Row) -> Row:
+    """Results by label, with which each one's warnings start. All are checked before any runs."""
+    arguments = {name: value for name, value in given.items() if task.takes(name)}
+    for label, policy in policies.items():
+        with noting(f"policy {label!r}"):
+            try_first_choice(problem, policy, arguments)
+    results, show = {}, warnings.showwarning
+    for label, policy in policies.items():
+        with warnings.catch_warnings():  # which also lets two policies give the same warning
+            warnings.showwarning = partial(_show_labelled, show, label)
+            results[label] = task.run(problem, policy, **arguments)
+    return results
+
+
+def _show_labelled(show: Callable, label: str, message: Any, *place: Any, **more: Any) -> None:
+    show(f"{label}: {message}", *place, **more)
+
+
 def _theory(task: Task, problem: Any, given: Row) -> tuple[Row, Any, str]:
     """Its entries in JSON, the lower bound at each risk if there is one, and a line to print."""
     # Lai and Robbins's line and T* are for a family with a divergence, whose arms stay put.
     applies = not isinstance(problem, jb.Empirical | jb.Environment)
     if task.is_rare:
         return {"quantity": task.name}, None, ""
-    if task.name == "regret" and not applies:
+    if task.name == REGRET and not applies:
         remark = "Regret is against each round's best arm, and errors against the last round's."
-        return {"lai_robbins": None}, None, remark * isinstance(problem, jb.Piecewise)
-    if task.name == "regret":
+        return {"lai_robbins": None}, None, remark if isinstance(problem, jb.Piecewise) else ""
+    if task.name == REGRET:
         constant = jb.lai_robbins(problem)
         line = f"{figure(constant)} log T = {figure(float(constant) * math.log(given['horizon']))}"
         remark = f"Lai-Robbins line: {line}. It is a limit, and good policies can be below it."
         return {"lai_robbins": constant}, None, remark
-    if task.name == "budget" or not applies:
+    if task.name == BUDGET or not applies:
         return {"characteristic_time": None, "optimal_weights": None}, None, ""
     question, risks = given.get("question"), np.minimum(given["delta"], 0.5)
     best = jb.optimal_allocation(problem, question=question)
@@ -133,15 +159,16 @@ def _result_cell(task: Task, result: Any, place: int, first: Any, bounds: Any) -
     cell: Row = {name: x[place] if LEVEL in dims else x for name, (dims, x) in summary.items()}
     if task.is_rare:
         return cell | {"doubt": str(np.ravel(result.doubts)[place])}
-    if task.name == "regret":
-        quantiles, difference = np.asarray(result.quantiles()), np.asarray(result.difference(first))
+    if task.name == REGRET:
+        spread, difference = np.asarray(result.quantiles()), np.asarray(result.difference(first))
         cell |= _at_horizon({n: x for n, (dims, x) in summary.items() if "time" in dims}, -1)
-        cell["quantiles"] = dict(zip(("0.05", "0.5", "0.95"), quantiles[:, -1]))
+        cell["quantiles"] = dict(zip(("0.05", "0.5", "0.95"), spread[:, -1]))
         cell["difference_from_first"] = dict(zip(("value", "stderr"), difference[:, -1]))
-    if task.name == "identification":
+    if task.name == AT_RISK:
         cell["lower_bound"] = None if bounds is None else bounds[place]
-        cell["mean_pulls"] = cell["mean_pulls"] * (math.nan if cell["capped_runs"] else 1)
-    ahead = {name: cell[name] for name in (*_FIRST[task.name].split(), "invalid_runs")}
+        if cell["capped_runs"]:
+            cell["mean_pulls"] = cell["mean_pulls"] * math.nan
+    ahead = {name: cell[name] for name in _FIRST[task.name]}
     ahead |= {"engine": result.engine, "engine_reason": result.engine_reason}
     last = {name: cell.pop(name) for name in cell.keys() & {"stop_rate"}}
     return ahead | cell | _pulls_by_name(cell, result.problem.names or ()) | last
@@ -149,7 +176,7 @@ def _result_cell(task: Task, result: Any, place: int, first: Any, bounds: Any) -
 
 def sweep(flags: Row) -> None:
     output, path = Output(flags), Path(flags["file"]).expanduser()
-    with noting(f"{flags['file']}"):
+    with noting(flags["file"]):
         described = experiment.from_file(path)
     replaced = {name: flags[name] for name in flags.keys() & {"runs", "seed", "engine", "store"}}
     given = described.arguments | experiment.read_settings(replaced, Path(), flag_name)
@@ -162,7 +189,7 @@ def sweep(flags: Row) -> None:
     if "plot_axis" in flags and "plot" not in flags:
         raise ValueError("--plot-axis needs --plot FILE")
     is_final_only = isinstance(given.get("horizon"), list) and "record" not in given
-    if "curves" in flags and (task.name != "regret" or is_final_only):
+    if "curves" in flags and (task.name != REGRET or is_final_only):
         raise ValueError("--curves is for a sweep of regret, with one horizon or with record = N")
     draw = _planned_plot(task, given, flags.get("plot_axis")) if "plot" in flags else None
     try:
@@ -207,6 +234,7 @@ def _dataset_cells(data: Any, axes: list[str], fixed: list[str]) -> Iterator[Row
 
 
 def _at_horizon(curves: Row, end: int) -> Row:
+    """Each curve's last value under its own name, and the whole curves under "curve"."""
     kept = {name: x for name, x in curves.items() if name != LEAST_STDERR}
     return {name: x[end] for name, x in curves.items()} | {"curve": kept}
 
@@ -224,8 +252,8 @@ def _table(task: Task, cells: list[Row], axes: list[str]) -> str:
     """The columns of the task's quantities, and between them those that only the runs tell."""
     lines: list[dict[str, str]] = []
     for cell in cells:
-        shown = list(columns(task.name, cell).items())
-        if "engine_reason" in cell:
+        shown = list(quantities.columns(task.name, cell).items())
+        if "engine_reason" in cell:  # a result's own, and not a sweep's
             quantiles = map(figure, cell.get("quantiles", {}).values())
             shown[1:1] = zip(("5%", "median", "95%"), quantiles)
             if cell.get("lower_bound") is not None:
@@ -245,7 +273,7 @@ def _planned_plot(task: Task, given: Row, axis: str | None) -> Callable[..., Any
 
     axes = given["grid"] | {n: given[n] for n in experiment.AXES if isinstance(given.get(n), list)}
     numeric = [name for name, values in axes.items() if all(map(is_number, values))]
-    own = "time" if task.name == "regret" and "horizon" not in axes else task.varying[-1]
+    own = "time" if task.name == REGRET and "horizon" not in axes else task.varying[-1]
     varying = [name for name in numeric if len(axes[name]) > 1]
     axis = axis or max(varying, key=lambda name: len(axes[name]), default=own)
     one_of("axis to draw along", axis, dict.fromkeys([*numeric, own]))
@@ -260,7 +288,7 @@ def _planned_plot(task: Task, given: Row, axis: str | None) -> Callable[..., Any
 
 def _plot(task: Task, axis: str | None = None) -> Callable[..., Any]:
     """Along the task's own axis, unless another is named."""
-    own, other = _PLOTS["budget" if task.size == "budget" else task.name]
+    own, other = _PLOTS[BUDGET if task.size == "budget" else task.name]
     return partial(getattr(jb.plots, other), axis=axis) if axis else getattr(jb.plots, own)
 
 
@@ -269,6 +297,7 @@ def bounds(flags: Row) -> None:
     if "means" not in flags:
         raise ValueError("give the arms as --means, a list such as 0.9, 0.8")
     stated = {name: flags[name] for name in flags.keys() & {"means", "family", "sigma", "question"}}
+    # Read as the flags of `identify` are. Only the problem and the question are used.
     given = experiment.from_flags(stated | {"delta": "0.05"}).arguments
     problem, deltas = given["problem"], numbers("--delta", flags.get("delta", "0.05"))
     asked = {name: given[name] for name in given.keys() & {"question"}}
@@ -315,8 +344,9 @@ def bounds(flags: Row) -> None:
         f"{_heading(found)}\n{counted(horizon, 'round')}, epsilon {epsilon:g}{question}",
         as_text(by_arm),
         as_text([{"quantity": meaning, "value": figure(value)} for _, meaning, value in lines]),
-        *[f"{len(refusals)} more do not apply to this problem: --json says why."] * bool(refusals),
     ]
+    if refusals:
+        parts.append(f"{len(refusals)} more do not apply to this problem: --json says why.")
     rows = [dict(zip(("name", "meaning", "value"), line)) for line in lines]
     output.deliver("\n\n".join(parts), found, rows, partial(_draw_shares, found))
 
@@ -387,6 +417,7 @@ def _draw_shares(found: Row, ax: Any) -> None:
 
 
 def _facts(problem: Any, assumed: Any = None) -> Row:
+    """What JSON and the heading say of the arms."""
     arms = problem.segments if isinstance(problem, jb.Piecewise) else problem
     facts = {"family": type(arms).__name__.lower(), "means": arms.means}
     if isinstance(arms, jb.Gaussian):

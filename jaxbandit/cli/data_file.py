@@ -303,9 +303,8 @@ def _numbers(cells: pd.Series, is_comma: bool) -> pd.Series:
 
 def _refuse_first(cells: pd.Series, is_bad: Any, fault: str) -> None:
     for row, text in cells[is_bad].items():
-        cause = (
-            f"{text[:40]!r} {fault}" if text.strip() else "is missing: fill it, or delete the row"
-        )
+        missing = "is missing: fill it, or delete the row"
+        cause = f"{text[:40]!r} {fault}" if text.strip() else missing
         others = np.count_nonzero(is_bad) - 1
         more = f" (other rows with a bad {cells.name}: {others})" if others else ""
         raise ValueError(f"in row {row}, the {cells.name} {cause}{more}")

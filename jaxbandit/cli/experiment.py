@@ -24,9 +24,11 @@ from jaxbandit.sweeps.request import function_of, noting
 # The setting that says how long a run is, and what may then be played.
 _CATALOGUES = {"horizon": POLICIES, "delta": STRATEGIES, "budget": UNDER_BUDGET}
 _TABLES = ("grid", "problem", "policies", "strategies")
-# These settings are axes when they are lists. The first four are settings even in [grid].
-AXES = ("horizon", "delta", "feedback_every", "tolerance", "budget", "delay", "above")
-# Never add to these: a file may already use any other word as an axis of its own.
+# These are settings even when they stand in [grid].
+_SETTINGS_IN_GRID = ("horizon", "delta", "feedback_every", "tolerance")
+# The settings that are axes when they are lists. Of equally long ones, a plot takes the first.
+AXES = (*_SETTINGS_IN_GRID, "budget", "delay", "above")
+# These are refused in [grid]. Never add to them: a file may use any other name as its own axis.
 _NO_AXES: tuple[str, ...] = ("runs", "seed", "first_run", "record", "max_rounds", "engine", "store")
 _NO_AXES += ("common_noise", "keep_runs")
 _MOST_CHARACTERS = 2**20
@@ -37,17 +39,11 @@ class Experiment:
 
     def __init__(self, description: dict[str, Any], folder: Path, are_flags: bool = False) -> None:
         _check_places(description)
-        grid = _table("[grid]", description.get("grid", {}))
-        for name in (name for name in AXES[:4] if name in grid):
-            if name in description:
-                raise ValueError(f"{name} is given twice, once in [grid]")
-            description = description | {name: grid.pop(name)}
-        _refuse_settings("[grid]", grid, _NO_AXES)
-        grid = {name: values.axis(name, x) for name, x in grid.items()}
+        description, grid = _without_grid(description)
         objects = {name: x for name, x in description.items() if _describes_objects(name, x)}
-        spelled = flag_name if are_flags else str
+        title_of = flag_name if are_flags else str
         others = {name: x for name, x in description.items() if name not in (*objects, *_TABLES)}
-        settings = read_settings(others, folder, spelled)
+        settings = read_settings(others, folder, title_of)
         sizes = [name for name in _CATALOGUES if name in settings] or [*grid.keys() & {"budget"}]
         if len(sizes) != 1:
             raise ValueError(
@@ -56,23 +52,28 @@ class Experiment:
         axes = grid | {name: values.as_list(settings[name]) for name in AXES if name in settings}
         self._first = {} if are_flags else {name: x[0] for name, x in axes.items()}
         self._size, self._used = sizes[0], set[str]()
-        self.arms = Arms(_table("[problem]", description["problem"]), folder, axes, spelled)
+        self.arms = Arms(_table("[problem]", description["problem"]), folder, axes, title_of)
         self.arguments: dict[str, Any] = settings | {"grid": grid}
         self.arguments["problem"] = self._following(self.arms.problem)
-        self.assumed = self.arms.assumed(Cell(self._first))  # of data, in the first cell
+        # Of data. In a file it may differ by cell, and only the policies that need it ask for it.
+        self.assumed = self.arms.assumed(Cell({})) if are_flags else None
         for name, value in objects.items():
-            with noting(spelled(name)):
+            with noting(title_of(name)):
                 self.arguments[name] = self._objects(name, value)
         self.arguments["policies"] = self._policies(description, are_flags)
         # Where nothing else uses an axis of such a name, it is the setting.
-        own = {self._size, "delay", *(["above"] * bool(settings.get("rare")))}
+        own = {self._size, "delay", "above"} if settings.get("rare") else {self._size, "delay"}
         unused = sorted(grid.keys() - self._used - own)
         _refuse_settings("[grid]", unused, _readers())
-        for name in unused:
+        if unused:
+            name = unused[0]
             raise ValueError(f'nothing uses the axis {name}: write "{name}" in place of a value')
 
     def _following(self, make: Callable[[Cell], Any], trials: Iterable[dict] = ({},)) -> Any:
-        """What `make` gives, or a function if it uses axes. Its first cell tells which."""
+        """What `make` gives, or a function of the axes that it uses.
+
+        Those are found by trying it on the first cell, with each of these changes to its labels.
+        """
         used: dict[str, None] = {}
         for labels in trials:
             made = make(cell := Cell(self._first | labels))
@@ -113,8 +114,9 @@ class Experiment:
         if self._size == "delta":
             return ["track-and-stop"]
         if self._size == "budget":
-            eliminates = asks_best_arm(self.arguments.get("question"))
-            return ["sequential-halving", "successive-rejects"] * eliminates + ["uniform"]
+            if asks_best_arm(self.arguments.get("question")):
+                return ["sequential-halving", "successive-rejects", "uniform"]
+            return ["uniform"]
         family = self.arguments["problem"] if self.assumed is None else self.assumed
         is_range = self.assumed is not None and not self.arms.states_family
         if is_range or isinstance(family, jb.UnknownVariance):
@@ -174,7 +176,7 @@ def _problem_table(flags: dict[str, Any]) -> dict[str, Any]:
     return table
 
 
-def read_settings(given: dict[str, Any], folder: Path, spelled: Callable) -> dict[str, Any]:
+def read_settings(given: dict[str, Any], folder: Path, title_of: Callable) -> dict[str, Any]:
     """Each as `sweep` takes it. A number may be written as text."""
     settings, readers = {}, _readers()
     for name, value in given.items():
@@ -184,11 +186,24 @@ def read_settings(given: dict[str, Any], folder: Path, spelled: Callable) -> dic
         if name == "store":
             value = values.as_path(name, value, folder, "a folder, as in 'results/gaps'")
         elif read and name in (*AXES, "record") and isinstance(value, list):
-            value = values.axis(name, [read(spelled(name), item) for item in value])
+            value = values.axis(name, [read(title_of(name), item) for item in value])
         elif read is not None:
-            value = read(spelled(name), value)
+            value = read(title_of(name), value)
         settings[name] = value
     return settings
+
+
+def _without_grid(description: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list]]:
+    """The description with the settings that stood in [grid], and the axes that are left there."""
+    description = dict(description)
+    grid = _table("[grid]", description.pop("grid", {}))
+    for name in _SETTINGS_IN_GRID:
+        if name in grid and name in description:
+            raise ValueError(f"{name} is given twice, once in [grid]")
+        if name in grid:
+            description[name] = grid.pop(name)
+    _refuse_settings("[grid]", grid, _NO_AXES)
+    return description, {name: values.axis(name, listed) for name, listed in grid.items()}
 
 
 def _readers() -> dict[str, Callable[[str, Any], Any] | None]:
@@ -222,8 +237,9 @@ def _check_places(description: dict[str, Any]) -> None:
 
 def _refuse_settings(where: str, keys: Iterable[str], settings: Collection[str]) -> None:
     """In TOML, a line added at the end of the file belongs to the last table."""
-    for key in (key for key in keys if key in settings):
-        raise ValueError(f"{key} stands in {where}: move it above the first [table]")
+    for key in keys:
+        if key in settings:
+            raise ValueError(f"{key} stands in {where}: move it above the first [table]")
 
 
 def _table(where: str, value: Any) -> dict[str, Any]:

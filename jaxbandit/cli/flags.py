@@ -140,7 +140,7 @@ def _option_flags(call: str) -> dict[str, str]:
 
 
 def _parameter(usage: str, help: str) -> inspect.Parameter:
-    """From a flag's names and its placeholder, which a switch lacks. One not given is None."""
+    """From a usage such as "--runs N", or "--json" for a switch. A flag not given is None."""
     *names, placeholder = usage.split() if " " in usage else (usage, "")
     kind: Any = list[str] if "--policy" in names else str if placeholder else bool
     if usage.startswith("--"):

@@ -403,8 +403,8 @@ def hardest_instance(
     is_worse = values[0] + np.nan_to_num(errors[0]) < values[1]
     candidates = jnp.where(is_worse[:, None], both[1], both[0])
     values = jnp.where(is_worse, values[1], values[0])
-    final, least_error = measure(hardest := candidates[jnp.argmax(values)], 1)
-    final = at_least(final, least_error(final_runs))
+    final, stderr_floor = measure(hardest := candidates[jnp.argmax(values)], 1)
+    final = at_least(final, stderr_floor(final_runs))
     history = {"means": np.asarray(all_means(visited)), "value": -losses}
     return HardestInstance(family.replace(means=hardest), *final, candidates, values, history)
 

@@ -28,7 +28,7 @@ from jaxbandit.gradients.fields import with_leaves
 from jaxbandit.gradients.objectives import Objective, change_along
 from jaxbandit.random.streams import derived_seed, seed_key
 from jaxbandit.results.estimate import at_least, average
-from jaxbandit.results.lock_ins import LockIn, Seen, least_error, lock_in
+from jaxbandit.results.lock_ins import LockIn, Seen, lock_in, stderr_floor
 from jaxbandit.user_code.compiled import jit
 
 _NO_RUNS = 0.5  # so few runs show nothing, and the error is then the whole cost of the lock-ins
@@ -109,7 +109,7 @@ def _least_errors(function: Callable, point: Any, repeats: int) -> list:
         if (risk := _LockIns.of(objective)) is None:
             return 0
         ones = np.ones(risk.arms.batch_shape, float_dtype())
-        return ones.size * bool(is_traced(risk) or risk.least_error(ones, _NO_RUNS).any())
+        return ones.size * bool(is_traced(risk) or risk.stderr_floor(ones, _NO_RUNS).any())
 
     def moved(sign: int, times: int) -> Any:
         """The nth mean moves by signⁿ times the error that so many repeats leave it."""
@@ -198,19 +198,19 @@ class _LockIns(NamedTuple):
         arms = arms_in_round(batch.problem, batch.horizon - 1)
         return cls(how, arms, np.array([batch.horizon], arrays.COUNT))
 
-    def least_error(self, mean: AnyArray, runs: float, pooled: bool = False) -> Array:
+    def stderr_floor(self, mean: AnyArray, runs: float, pooled: bool = False) -> Array:
         """That of `simulate`, for so many runs on each instance."""
         (how, arms, horizon), shape = self, self.arms.batch_shape
         if pooled:
             how, arms = map_own(lambda x: x.reshape(-1, *x.shape[len(shape) :]), (how, arms))
             runs *= math.prod(shape)
         none = np.zeros(mean.shape, mean.dtype)
-        bound: Any = _compiled_least_error if is_traced(self, mean) else least_error
+        bound: Any = _compiled_stderr_floor if is_traced(self, mean) else stderr_floor
         seen = Seen(mean[..., None], none, none)
         return bound(how, arms, horizon, seen, runs=runs, pooled=pooled)[..., 0]
 
 
-_compiled_least_error = jit(least_error, static_argnames="pooled")
+_compiled_stderr_floor = jit(stderr_floor, static_argnames="pooled")
 
 
 def lock_in_error(objective: Objective, mean: Any, runs: float, pooled: bool = False) -> ArrayLike:
@@ -221,9 +221,9 @@ def lock_in_error(objective: Objective, mean: Any, runs: float, pooled: bool = F
     xp = namespace(risk, mean)
     mean = xp.asarray(mean)
     if objective.statistic is None:
-        return risk.least_error(mean, runs, pooled)
+        return risk.stderr_floor(mean, runs, pooled)
     # The same share of runs, if each has the most regret that a run can.
-    error = risk.least_error(0 * mean, runs, pooled)
+    error = risk.stderr_floor(0 * mean, runs, pooled)
     worst = objective.rounds * xp.asarray(gaps(risk.arms)).max(None if pooled else -1)
     change = jax.lax.stop_gradient(abs(objective.outcomes(worst) - mean))
     with expecting_nans():
@@ -251,7 +251,7 @@ def _relative_change(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         step = xp.maximum(_STEP * scale, abs(value) * np.finfo(value.dtype).eps)
         sides = value + step * direction, value - step * direction
         moved = (with_leaves(risk, {place: x.reshape(leaves[place].shape)}) for x in sides)
-        up, down = (x.least_error(xp.zeros_like(ones), _NO_RUNS) for x in moved)
+        up, down = (x.stderr_floor(xp.zeros_like(ones), _NO_RUNS) for x in moved)
         found = 2 * (up - down) / (up + down) / (sides[0] - sides[1]).sum(-1)
         return xp.where(xp.isfinite(found), found, 0)
 

@@ -21,7 +21,7 @@ from jaxbandit.plots import drawing
 from jaxbandit.plots.drawing import Ax, labelled, safe, with_legend
 from jaxbandit.results.datasets import CHANGING, Results, Series, axis_label, sources
 from jaxbandit.results.estimate import average, quantiles
-from jaxbandit.results.quantities import POOLED
+from jaxbandit.results.result import POOLED
 from jaxbandit.results.text import label_of
 from jaxbandit.solvers.allocation import optimal_allocation
 from jaxbandit.user_code.compiled import jit
@@ -279,9 +279,8 @@ def _optimal_weights(series: Series) -> np.ndarray:
 def _one_run(series: Series, run: int) -> Series:
     data, problem = series.data, series.problem
     place = {"run": run, POOLED: run * series.instances // data.sizes["run"]}
-    problem = (
-        Bounded(*map(float, problem.data_range)) if isinstance(problem, Empirical) else problem
-    )
+    if isinstance(problem, Empirical):
+        problem = Bounded(*map(float, problem.data_range))
     return series._replace(data=data.isel(place, missing_dims="ignore"), problem=problem)
 
 
@@ -348,7 +347,5 @@ def _grid(
                 f"a heat map has two axes, but {value} also varies along {dim}: select one, as "
                 f"in data.isel({dim}=0), or make instances one sample with result.pool(axis=...)"
             )
-    grid, reliable = (
-        z.squeeze(others).transpose(y, x) for z in (data[value], series.reliability(value))
-    )
-    return grid, reliable.to_numpy()
+    reliable = series.reliability(value).squeeze(others).transpose(y, x)
+    return data[value].squeeze(others).transpose(y, x), reliable.to_numpy()

@@ -16,7 +16,7 @@ from jaxbandit.plots import drawing
 from jaxbandit.plots.drawing import ERROR_BARS, Ax, having, labelled, with_legend
 from jaxbandit.results import estimate
 from jaxbandit.results.datasets import Results, Series, axis_label, sources
-from jaxbandit.results.quantities import QUANTITIES
+from jaxbandit.results.quantities import AT_RISK, BUDGET, RARE_ERROR, RARE_TAIL, headline
 from jaxbandit.results.text import POOL_ADVICE
 from jaxbandit.solvers.allocation import characteristic_time
 
@@ -169,10 +169,10 @@ def error_against_budget(
     '0.32'
     """
     whole = having("errors", sources(results))
-    rate = QUANTITIES["error_rate"]
-    whole = [one._replace(headline=rate) if rate.name in one.data else one for one in whole]
+    # A search at a risk is read as one within a budget, whose headline is the error rate.
+    whole = [one._replace(task=BUDGET) if one.task == AT_RISK else one for one in whole]
     curves = [_curve(one, axis) for one in _split(whole, axis)]
-    return _plot_probabilities(curves, axis, "error_probability", bounds, math, ax)
+    return _plot_probabilities(curves, axis, RARE_ERROR, bounds, math, ax)
 
 
 def error_against_risk(
@@ -212,14 +212,12 @@ def regret_tail(
     """
     curves = []
     for source in having("regret's tail", sources(results)):
-        if source.headline.name == "regret_tail":
+        if source.task == RARE_TAIL:
             curves += [_curve(one, axis) for one in _split([source], axis)]
-        elif "reliable" in source.data:
-            raise TypeError("this plot draws regret's tail, which rare.mean_regret does not give")
         else:
             drawing.require_runs([source], "regret", "valid")
             curves += map(_counted_tail, source.at_horizon().split())
-    return _plot_probabilities(curves, axis, "regret_tail", bounds, math, ax)
+    return _plot_probabilities(curves, axis, RARE_TAIL, bounds, math, ax)
 
 
 def _split(whole: list[Series], axis: str) -> list[Series]:
@@ -234,9 +232,8 @@ def _curve(series: Series, axis: str) -> Curve:
     quantity = series.headline
     y, *errors = map(series.along, (quantity.name, *quantity.errors))
     band = errors if quantity.has_interval else [y - 2 * errors[0], y + 2 * errors[0]]
-    return Curve(
-        series.label, series.along(axis), y, band, series.reliability(quantity.name).values
-    )
+    reliable = series.reliability(quantity.name).to_numpy()
+    return Curve(series.label, series.along(axis), y, band, reliable)
 
 
 def _is_over_horizons(series: Series) -> bool:
@@ -248,9 +245,8 @@ def _over_time(series: Series) -> Series:
     """Final regrets by horizon can stand beside other results' curves."""
     if not _is_over_horizons(series):
         return series
-    return series._replace(
-        data=series.data.drop_vars("time", errors="ignore").rename(horizon="time")
-    )
+    data = series.data.drop_vars("time", errors="ignore")
+    return series._replace(data=data.rename(horizon="time"))
 
 
 def _recorded_rounds(series: Series) -> Series:
@@ -289,7 +285,7 @@ def _plot_against(whole: list[Series], axis: str, bounds: Bounds, math: bool, ax
 
 
 def _plot_probabilities(
-    curves: list[Curve], axis: str, quantity: str, bounds: Bounds, math: bool, ax: Ax
+    curves: list[Curve], axis: str, task: str, bounds: Bounds, math: bool, ax: Ax
 ) -> Axes:
     """On logarithmic axes, where an estimate of 0 has no place."""
 
@@ -297,7 +293,7 @@ def _plot_probabilities(
         y, low, high = (np.where(curve.y > 0, values, np.nan) for values in (curve.y, *curve.band))
         return curve._replace(y=y, band=(np.maximum(low, y / 100), high))
 
-    labels = axis_label(axis), QUANTITIES[quantity].axis_label
+    labels = axis_label(axis), headline(task).axis_label
     reference = ("δ", [1.0] * len(curves), np.asarray) if axis == "delta" else None
     ax, lines = _plot(ax, list(map(without_zeros, curves)), labels, math, bounds, reference)
     lost = 0
@@ -326,7 +322,11 @@ def _plot(
     reference: tuple[str, list[float], Callable] | None = None,
     arguments: np.ndarray | None = None,
 ) -> tuple[Axes, list[Line2D]]:
-    """All but the legend. `bounds` take the sorted points, or else these `arguments` for them."""
+    """All but the legend.
+
+    `reference` is a line from theory: its name, each curve's constant, and the function of x that
+    they multiply. `bounds` take the sorted points, or else these `arguments` in their place.
+    """
     points, text = np.unique(np.concatenate([one.x for one in curves])), drawing.text_style(math)
     bound_values = _bound_values(bounds, points if arguments is None else arguments)
     ax = drawing.axes_or_new(ax)

@@ -14,6 +14,7 @@ from matplotlib.colors import to_hex
 
 from jaxbandit.core.arguments import flag
 from jaxbandit.results.datasets import Series
+from jaxbandit.results.quantities import AT_RISK, IDENTIFYING, RARE, RARE_REGRET, RARE_TAIL, REGRET
 
 A = TypeVar("A", bound=Artist)
 Ax = Axes | None  # None for a new figure
@@ -29,15 +30,12 @@ COLOURS = (
 _USUAL_COLOURS = matplotlib.rcParamsDefault["axes.prop_cycle"].by_key()["color"]
 _IN_PLACE_OF = dict(zip(map(to_hex, _USUAL_COLOURS), COLOURS))
 
-# What a plot may draw: how to ask for it, and the headlines of the results that have it.
+# What a plot may draw: how to ask for it, and the tasks whose results have it.
 _DRAWN = {
-    "regret": ("simulate or a sweep with horizon=", ["mean_regret"]),
-    "stopping times": ("identify or a sweep with delta=", ["mean_stopping_time"]),
-    "regret's tail": ("simulate or rare.regret_tail", ["mean_regret", "regret_tail"]),
-    "errors": (
-        "identify or rare.error_probability",
-        ["error_probability", "error_rate", "mean_stopping_time"],
-    ),
+    "regret": ("simulate or a sweep with horizon=", (REGRET, RARE_REGRET)),
+    "stopping times": ("identify or a sweep with delta=", (AT_RISK,)),
+    "regret's tail": ("simulate or rare.regret_tail", (REGRET, RARE_TAIL)),
+    "errors": ("identify or rare.error_probability", IDENTIFYING),
 }
 
 # How each label of ours is written, which a second call on the same axes must keep.
@@ -45,10 +43,12 @@ _texts: weakref.WeakKeyDictionary[Artist, dict[str, Any]] = weakref.WeakKeyDicti
 
 
 def having(what: str, whole: list[Series]) -> list[Series]:
-    origin, headlines = _DRAWN[what]
-    for got in (source.headline for source in whole):
-        if got.name not in headlines:
-            raise TypeError(f"this plot draws {what}, from {origin}, but got the {got.label}")
+    """The series, once each is known to have what the plot draws."""
+    origin, tasks = _DRAWN[what]
+    for series in whole:
+        if series.task not in tasks:
+            got = f"rare.{series.task}" if series.task in RARE else f"the {series.headline.label}"
+            raise TypeError(f"this plot draws {what}, from {origin}, but got {got}")
     return whole
 
 

@@ -32,7 +32,8 @@ from jaxbandit.rare.draws import hides_draws
 from jaxbandit.rare.events import Event, Phases, Roulette, Runs
 from jaxbandit.rare.likelihood import Proposals, checked_exponential, effective_number, log_sum
 from jaxbandit.rare.proposals import FINAL, PILOT, Search, joined, with_true
-from jaxbandit.results.quantities import Quantity, Result, asked_attributes
+from jaxbandit.results.quantities import Quantity
+from jaxbandit.results.result import Result, asked_attributes
 from jaxbandit.results.text import figure, with_error
 from jaxbandit.results.warnings import contradicted_means, warn_of_ties
 from jaxbandit.simulation.api import checked_goal

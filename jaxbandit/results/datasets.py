@@ -17,7 +17,8 @@ from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.policies.setting import as_family
 from jaxbandit.results import quantities
-from jaxbandit.results.quantities import FEW_COMMITMENTS, POOLED, QUANTITIES, Quantity, Result
+from jaxbandit.results.quantities import FEW_COMMITMENTS, QUANTITIES, Quantity
+from jaxbandit.results.result import POOLED, Result
 from jaxbandit.results.text import label_of
 from jaxbandit.solvers.questions import AboveThreshold, BeatsControl, BestArm, TopArms
 
@@ -48,9 +49,13 @@ class Series(NamedTuple):
 
     label: str
     data: xarray.Dataset
-    headline: Quantity
+    task: str  # what made it
     problem: Any  # None if it is not known
     question: Any  # None where only the Dataset can tell
+
+    @property
+    def headline(self) -> Quantity:
+        return quantities.headline(self.task)
 
     @property
     def is_done(self) -> bool:
@@ -86,9 +91,7 @@ class Series(NamedTuple):
         if axis == "gap" and "gap" not in data.coords and "true_means" in data:
             data = _along_gap(data)
         places = [str(name) for name, at in data.coords.items() if name in data.dims or not at.ndim]
-        one_of(
-            "axis", axis, [name for name in places if name not in ("arm", "run", "done", POOLED)]
-        )
+        one_of("axis", axis, [x for x in places if x not in ("arm", "run", "done", POOLED)])
         data = data if axis in data.dims else data.expand_dims(axis)
         return self._replace(data=data.sortby(axis) if data[axis].dtype.kind in "iuf" else data)
 
@@ -109,7 +112,7 @@ class Series(NamedTuple):
                 names.insert(0, str(data["policy"].item()))
             yield self._replace(label=", ".join(filter(None, [self.label, *names])), data=data)
 
-    # The rest is about the one problem of a part that was split off, or the batch that it pools.
+    # The methods below need a series of one problem, as `split` gives, or of one pooled batch.
 
     @property
     def tolerance(self) -> float:
@@ -140,6 +143,7 @@ class Series(NamedTuple):
         return float(np.mean(np.asarray(self.solved(solve, what)))) if self.is_done else np.nan
 
     def _obstacle(self) -> str | None:
+        """Why theory says nothing of its problem, if so."""
         if "true_means" not in self.data:
             return CHANGING if self.is_done else "its cell is not computed yet"
         is_data = Empirical.__name__ in str(self.data.attrs.get("family")).split(", ")
@@ -210,22 +214,26 @@ def _source(label: str, given: Any, family: Family | None, question: Any, means:
     else:
         data, problem = given.to_xarray(means=means), given.problem
         question = getattr(given, "question", None) if question is None else question
-    headline = _headline(data)
-    if data[headline.name].size == 0:
+    task = _task_of(data)
+    if data[name := quantities.headline(task).name].size == 0:
         raise ValueError("the selection is empty, so there is nothing to show")
     if {"value", "reliable"} <= set(data):  # under its own name, an unreliable estimate is NaN
-        data = data.assign({headline.name: data["value"]})
-    return Series(label, data, headline, problem if family is None else as_family(family), question)
+        data = data.assign({name: data["value"]})
+    return Series(label, data, task, problem if family is None else as_family(family), question)
 
 
-def _headline(data: xarray.Dataset) -> Quantity:
-    tasks = (*quantities.RARE, quantities.AT_RISK, quantities.BUDGET)
-    for task, quantity in zip(tasks, map(quantities.headline, tasks)):
-        if quantity.name in data and not (task == quantities.AT_RISK and "budget" in data.coords):
-            return quantity
+def _task_of(data: xarray.Dataset) -> str:
+    """From its variables, since xarray's operations may drop its attributes."""
+    regret = quantities.RARE_REGRET if "reliable" in data else quantities.REGRET
+    search = [] if "budget" in data.coords else [quantities.AT_RISK]
+    tasks = [quantities.RARE_ERROR, quantities.RARE_TAIL, regret, *search, quantities.BUDGET]
+    names = [quantities.headline(task).name for task in tasks]
+    for task, name in zip(tasks, names):
+        if name in data:
+            return task
     raise TypeError(
         "expected the result of simulate, identify or sweep, but got a Dataset with none of "
-        + ", ".join(quantities.headline(task).name for task in tasks)
+        + ", ".join(names)
     )
 
 
@@ -239,10 +247,11 @@ def _named_family(data: xarray.Dataset) -> Family | None:
 
 def _without_padding(data: xarray.Dataset) -> xarray.Dataset:
     """A sweep pads its shorter instances with NaN. A cell not yet computed is all NaN."""
-    for by_arm in (data[name] for name in ("true_means", "mean_pulls", "pulls") if name in data):
-        exists = by_arm.notnull().any([dim for dim in by_arm.dims if dim != "arm"])
-        return data.isel(arm=exists) if exists.any() and not exists.all() else data
-    return data
+    by_arm = [data[name] for name in ("true_means", "mean_pulls", "pulls") if name in data]
+    if not by_arm or "arm" not in by_arm[0].dims:
+        return data
+    exists = by_arm[0].notnull().any([dim for dim in by_arm[0].dims if dim != "arm"])
+    return data.isel(arm=exists) if exists.any() and not exists.all() else data
 
 
 def _along_gap(data: xarray.Dataset) -> xarray.Dataset:

@@ -21,7 +21,10 @@ _SLICE = 2**19
 
 
 class Estimate(NamedTuple):
-    """A Monte Carlo estimate: a mean `value` over n runs, and its standard error `stderr`, s / √n.
+    """A Monte Carlo estimate: a mean `value` over n runs, and its standard error `stderr`.
+
+    The error is s / √n, or a floor if that is larger. The floor allows for what is too rare to show
+    in the runs: a policy that locks in on a wrong arm, or a wrong answer that no run gave.
 
     >>> out = jb.simulate(jb.Bernoulli([0.75, 0.25]), jb.Uniform(), horizon=100, record=2)
     >>> value, stderr = out.difference(out)

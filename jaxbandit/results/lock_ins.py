@@ -1,12 +1,15 @@
-"""The least standard error of a mean regret that rare lock-ins allow.
+"""The floor under the standard error of a mean regret, which rare lock-ins set.
 
-A policy that commits, or is greedy, can keep to a wrong arm until the horizon. That may be too rare
-for the runs to show, and their spread then says nothing of it. So:
+A policy that commits, or explores too little, can keep to a wrong arm until the horizon. That may
+be too rare for the runs to show, and their spread then says nothing of it. So:
 
-1. `lock_in` finds the way in which a built-in policy locks in.
-2. That way cuts the cost into L spans of rounds, and bounds the probability of each from the
+1. `lock_in` finds a model of how a built-in policy locks in.
+2. The model cuts the cost into L spans of rounds, and bounds the probability of each from the
    rewards' tails. Its numbers have the batch's shape, and its methods get them as [*batch, 1, 1].
-3. `least_error` gives each span the error of a count whose probability is known.
+3. `stderr_floor` gives each span the error of a count whose probability is known.
+
+The floor is a heuristic, and no proven bound. Its constants, such as the 0.8 below, the tenth of
+the largest gap and the twentieth, were chosen and not derived.
 """
 
 import math
@@ -23,12 +26,7 @@ from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.changing import arms_in_round, last_arms
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, gaps, per_instance
-from jaxbandit.families.builtin import (
-    Bernoulli,
-    Exponential,
-    Gaussian,
-    Poisson,
-)
+from jaxbandit.families.builtin import Bernoulli, Exponential, Gaussian, Poisson
 from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
@@ -43,7 +41,7 @@ from jaxbandit.results.estimate import UNSEEN
 # Concrete numbers stay in NumPy, where each JAX operation would compile.
 Numbers = AnyArray | float
 
-# A score that no rewards can reach. Unlike infinity, it may be multiplied by 0.
+# A z-score that no rewards can reach. Unlike infinity, it may be multiplied by 0.
 _IMPOSSIBLE = 100.0
 # A policy soon leaves a wrong arm if its σ, or twice its temperature, is this share of the noise:
 # the first share while that arm has had few pulls, and the second after that.
@@ -66,12 +64,12 @@ class Tail(NamedTuple):
     def averaged(self, pulls: Numbers) -> "Tail":
         return Tail(self.variance / pulls, self.scale / pulls, self.reach)
 
-    def score(self, distance: AnyArray) -> AnyArray:
-        """The Gaussian's standard score that is as unlikely."""
+    def z_score(self, distance: AnyArray) -> AnyArray:
+        """The z at which a standard Gaussian's tail has the same bound."""
         xp = namespace(self, distance)
-        score = distance / xp.sqrt(self.variance + self.scale * distance)
-        score = xp.where(distance > self.reach, _IMPOSSIBLE, xp.minimum(score, _IMPOSSIBLE))
-        return xp.where(distance > 0, score, 0)
+        z = distance / xp.sqrt(self.variance + self.scale * distance)
+        z = xp.where(distance > self.reach, _IMPOSSIBLE, xp.minimum(z, _IMPOSSIBLE))
+        return xp.where(distance > 0, z, 0)
 
 
 class Arms(NamedTuple):
@@ -85,7 +83,7 @@ class Arms(NamedTuple):
     noise: AnyArray
 
     def overtaking(self, margin: Numbers, pulls: Numbers, others_pulls: Numbers) -> AnyArray:
-        """The score of each arm's leading by `margin`. It must lead the best arm, and so too the
+        """The z-score of each arm's leading by `margin`. It must lead the best arm, and so too the
         average of all that are better.
         """
         xp, own = namespace(self, margin, pulls, others_pulls), self.above.averaged(pulls)
@@ -98,7 +96,7 @@ class Arms(NamedTuple):
         def against(rival: Tail, gap: AnyArray) -> AnyArray:
             variance, scale, reach = rival.averaged(others_pulls)
             lead = Tail(own.variance + variance, xp.maximum(own.scale, scale), own.reach + reach)
-            return lead.score(gap + margin)
+            return lead.z_score(gap + margin)
 
         variance, scale, reach = self.below
         best = Tail(variance[..., :1], scale[..., :1], reach[..., :1])
@@ -120,7 +118,7 @@ class Wrapping(NamedTuple):
 Spans = tuple[AnyArray, AnyArray, AnyArray]
 
 
-class Neglect(NamedTuple):
+class GreedyLockIn(NamedTuple):
     """A poor first reward shuts the best arm out, unless the policy explores enough."""
 
     sigma: Numbers = 0.0
@@ -134,13 +132,13 @@ class Neglect(NamedTuple):
         enough = np.where(m < _FEW_PULLS, *_ENOUGH_OPTIMISM) * arms.noise
         is_greedy = xp.maximum(self.sigma, 2 * self.temperature) < enough
         bonus = self.sigma * xp.sqrt(2 * np.log(m)) * (1 - known**-0.5)
-        score = arms.overtaking(bonus + self.temperature * np.log(m), known, 1)
+        z = arms.overtaking(bonus + self.temperature * np.log(m), known, 1)
         # The better arms can also fall behind after their first pull, if the gap is small.
-        later = 1 + 2 * arms.noise / xp.maximum(arms.gaps * score, arms.noise / 8)
+        later = 1 + 2 * arms.noise / xp.maximum(arms.gaps * z, arms.noise / 8)
         escape = wrapping.floor * known * -xp.expm1(-(arms.overtaking(0, known, 1) ** 2) / 2)
         shortfall = self.least_mean - arms.means
-        settles = _gaussian_tail(arms.above.averaged(known).score(shortfall))
-        found = xp.minimum(_gaussian_tail(score) * later * xp.exp(-escape), settles)
+        settles = _gaussian_tail(arms.above.averaged(known).z_score(shortfall))
+        found = xp.minimum(_gaussian_tail(z) * later * xp.exp(-escape), settles)
         stays = is_greedy & (shortfall < arms.gaps / 4) & (m < wrapping.longest)
         return xp.where(stays, found, 0), m + arms.gaps.shape[-1] - 1, np.diff(pulls, axis=0)
 
@@ -153,8 +151,8 @@ class FixedCommitment(NamedTuple):
         start, every = count * self.pulls_per_arm, wrapping.every
         arrived = xp.maximum((start - wrapping.delay) // every, 1) * every
         known = xp.minimum(arrived, wrapping.remembered) // count
-        score = arms.overtaking(0, xp.maximum(known, 1), xp.maximum(known, 1))
-        return _gaussian_tail(xp.where(known > 0, score, 0)), start, np.full((1, 1), np.inf)
+        z = arms.overtaking(0, xp.maximum(known, 1), xp.maximum(known, 1))
+        return _gaussian_tail(xp.where(known > 0, z, 0)), start, np.full((1, 1), np.inf)
 
 
 class SequentialCommitment(NamedTuple):
@@ -172,19 +170,19 @@ class SequentialCommitment(NamedTuple):
         xp, n, steps = namespace(self, arms, horizon), pulls[:-1], np.diff(pulls, axis=0)
         known = xp.minimum(n, xp.maximum(wrapping.remembered / 2, 1))
         margin, needed = self._needs(arms, known, horizon)
-        score = arms.overtaking(margin, known, known) + needed
-        # A random walk first crosses such a boundary at the rate of its tail times score² / 2n.
-        crossings = _gaussian_tail(score) * xp.clip(score**2 * steps / (2 * n), 1, steps)
+        z = arms.overtaking(margin, known, known) + needed
+        # A random walk first crosses such a boundary at the rate of its tail times z² / 2n.
+        crossings = _gaussian_tail(z) * xp.clip(z**2 * steps / (2 * n), 1, steps)
         return xp.cumsum(crossings, -2), 2 * n + arms.gaps.shape[-1] - 2, 2 * steps
 
     def delayed(self, arms: Arms, horizon: AnyArray) -> AnyArray:
         """The probability that the noise has a say in when the policy commits: [*batch, 1, K]."""
         margin, needed = self._needs(arms, 1, horizon)
-        score = arms.overtaking(-2 * margin, 1, 1) - 2 * needed
-        return _gaussian_tail(namespace(score).maximum(score, 0))
+        z = arms.overtaking(-2 * margin, 1, 1) - 2 * needed
+        return _gaussian_tail(namespace(z).maximum(z, 0))
 
     def _needs(self, arms: Arms, n: Numbers, horizon: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """The lead that decides, and the standard score that does."""
+        """The lead that decides, and the z-score that does."""
         xp = namespace(self, arms, n, horizon)
         margin = xp.sqrt(self.adaptive * xp.log(xp.maximum(horizon / (2 * n), 1)) / n)
         level = self.evidence + xp.clip(xp.log(self.growth * n), 0, 8)
@@ -193,11 +191,11 @@ class SequentialCommitment(NamedTuple):
         return margin + self.fixed / n, xp.sqrt(2 * level * share)
 
 
-Way = Neglect | FixedCommitment | SequentialCommitment
+LockInModel = GreedyLockIn | FixedCommitment | SequentialCommitment
 
 
 class LockIn(NamedTuple):
-    way: Way
+    model: LockInModel
     wrapping: Wrapping
     first_arms: Family | None  # of arms that change
 
@@ -222,10 +220,10 @@ def lock_in(policy: Any, batch: Batch) -> LockIn | None:
 
     with np.errstate(divide="ignore", invalid="ignore"):
         policy, assumed, wrapping = _unwrapped(policy, None, wrapping, batch.arms)
-        if (way := _way(policy, assumed, batch)) is None:
+        if (model := _model(policy, assumed, batch)) is None:
             return None
-    way, wrapping = jax.tree.map(broadcast, (way, wrapping))
-    return LockIn(way, wrapping, last_arms(batch.problem, 1))
+    model, wrapping = jax.tree.map(broadcast, (model, wrapping))
+    return LockIn(model, wrapping, last_arms(batch.problem, 1))
 
 
 def _unwrapped(policy: Any, assumed: Any, around: Wrapping, arms: int) -> tuple[Any, Any, Wrapping]:
@@ -247,7 +245,7 @@ def _unwrapped(policy: Any, assumed: Any, around: Wrapping, arms: int) -> tuple[
     return _unwrapped(policy.policy, assumed, around, arms)
 
 
-def _way(policy: Any, assumed: Any, batch: Batch) -> Way | None:
+def _model(policy: Any, assumed: Any, batch: Batch) -> LockInModel | None:
     match policy:
         case ExploreThenCommit():
             return FixedCommitment(policy.pulls_per_arm)
@@ -261,30 +259,33 @@ def _way(policy: Any, assumed: Any, batch: Batch) -> Way | None:
         case IdentifyThenCommit():
             return _identification(policy, policy.strategy.family or assumed, batch)
         case Greedy() | EpsilonGreedy():
-            return Neglect()
+            return GreedyLockIn()
         case Softmax():
-            return Neglect(temperature=policy.temperature)
+            return GreedyLockIn(temperature=policy.temperature)
         case KnownGap() | Potential():
             width = policy.gap if isinstance(policy, KnownGap) else policy.epsilon
-            return Neglect(least_mean=policy.best_mean - width / 2)
+            return GreedyLockIn(least_mean=policy.best_mean - width / 2)
     has_sigma = isinstance(policy, UCB | MOSS) and policy.sigma is not None
     reads_sigma = isinstance(policy, UCB | MOSS | KLUCB | IMED | Thompson)
     if has_sigma or (reads_sigma and isinstance(assumed, Gaussian)):
-        return Neglect(sigma=_variance(policy, assumed) ** 0.5)
+        return GreedyLockIn(sigma=_variance(policy, assumed) ** 0.5)
     return None
 
 
 def _identification(policy: Any, assumed: Any, batch: Batch) -> SequentialCommitment:
-    """Over log(1/δ), proven thresholds add log 8n at least, and 8 by default on unbounded arms."""
+    """After n pulls of each arm, the threshold is taken as β = log(1/δ) + min(log(growth n), 8).
+
+    The informational one is log(2(P + 1)t/δ) ≥ log(8n/δ), so growth is 8, as for any proven one
+    that is named. Other families' defaults get the whole 8, and an unproven threshold nothing.
+    """
     delta = 1 / max(batch.horizon, 2) if policy.delta is None else policy.delta
     rule, family = policy.strategy._stopping_rule(), assumed or arms_in_round(batch.problem, 0)
-    name = rule.threshold if isinstance(rule, ThresholdRule) else rule
+    given = rule.threshold if isinstance(rule, ThresholdRule) else rule
+    name = family.default_threshold if given is None else given
     if callable(name) or name == "heuristic" or family.variance_is_unknown:
         growth = 0.0
     else:
-        growth = (
-            8.0 if family.default_threshold == "informational" or name is not None else math.inf
-        )
+        growth = math.inf if given is None and name in ("gaussian", "mixture") else 8.0
     variance = _variance(policy, assumed) if isinstance(assumed, Gaussian) else math.inf
     evidence = -namespace(delta).log(delta)
     return SequentialCommitment(evidence=evidence, growth=growth, assumed=variance)
@@ -302,7 +303,7 @@ def _variance(policy: Any, family: Any) -> Numbers:
 
 
 @expecting_nans()
-def least_error(
+def stderr_floor(
     lock_in: LockIn,
     arms: Family,
     times: AnyArray,
@@ -311,16 +312,18 @@ def least_error(
     pooled: bool = False,
     by_arm: AnyArray | None = None,
 ) -> AnyArray:
-    """[*batch, P]. Of arms that change, the first and the last are considered.
+    """Σ cost × min(p, 0.8 √(p(1 − p)/n), 3/n) over the spans of rounds, for n runs: [*batch, P].
 
-    `by_arm` are the gaps, if the arms' means may have lost them.
+    p ≤ 1/2 bounds the probability that a run pays that cost. The floor is 0 if the policy explores
+    enough, or if the runs show many lock-ins. Of arms that change, the first and the last are
+    considered. `by_arm` are the gaps, if the arms' means may have lost them.
     """
     by_arm = gaps(arms) if by_arm is None else by_arm
     if (xp := namespace(lock_in, arms, times, seen)) is np:
         lock_in, arms, times, seen, by_arm = jax.device_get((lock_in, arms, times, seen, by_arm))
     mean, rate, simple_regret = seen
     is_exempt = xp.asarray(runs == 1)  # whose error is unknown
-    if isinstance(lock_in.way, Neglect):
+    if isinstance(lock_in.model, GreedyLockIn):
         explores = xp.asarray(arms.arms * lock_in.wrapping.floor >= _ENOUGH_EXPLORATION)
         # If many runs ended on wrong arms, and on costly ones, they tell more than the bounds do.
         are_many = runs * xp.minimum(rate, 1 - rate) >= UNSEEN**2
@@ -341,7 +344,7 @@ def _error_on(
     arms: Arms, lock_in: LockIn, times: AnyArray, mean: AnyArray, runs: int, pooled: bool
 ) -> AnyArray:
     xp = namespace(lock_in, arms, times, mean)
-    way, wrapping = jax.tree.map(lambda x: x[..., None, None], lock_in[:2])
+    model, wrapping = jax.tree.map(lambda x: x[..., None, None], lock_in[:2])
     horizon, count = times[-1].astype(mean.dtype), arms.gaps.shape[-1]
     pulls = _PULLS if xp is not np else _PULLS[: np.searchsorted(_PULLS[:, 0], horizon) + 2]
 
@@ -367,22 +370,21 @@ def _error_on(
         rounds = xp.clip(times[:, None] - starts[..., None, :], 0, lengths[..., None, :])
         return (rounds @ errors[..., None])[..., 0]
 
-    probabilities, starts, lengths = way.spans(arms, wrapping, pulls, horizon)
+    probabilities, starts, lengths = model.spans(arms, wrapping, pulls, horizon)
     errors = error_of(probabilities, arms.gaps * xp.maximum(1 - count * wrapping.floor, 0))
     error = rounds_by(together(starts, xp.min), together(lengths, xp.max), errors)
 
     # Exploration can be too rare to show as well. Its error grows from each count to the next.
     exploring, steps = wrapping.floor, np.diff(pulls[:, 0])
-    if isinstance(way, Neglect):
-        exploring = exploring + xp.where(
-            way.temperature > 0, xp.exp(-arms.gaps / way.temperature), 0
-        )
+    if isinstance(model, GreedyLockIn):
+        by_softmax = xp.exp(-arms.gaps / model.temperature)
+        exploring = exploring + xp.where(model.temperature > 0, by_softmax, 0)
     growth = xp.diff(error_of(exploring * (pulls - 1), arms.gaps)) / steps
     error = xp.maximum(error, rounds_by(pulls[:-1, 0] + count - 1, steps, growth))
 
-    if isinstance(way, SequentialCommitment):
+    if isinstance(model, SequentialCommitment):
         # So can an early or a late commitment to the best arm, which is worth about the mean.
-        delayed = error_of(way.delayed(arms, horizon), xp.sign(arms.gaps))
+        delayed = error_of(model.delayed(arms, horizon), xp.sign(arms.gaps))
         error = xp.maximum(error, delayed * xp.abs(mean) * (times > count))
     return error
 
@@ -393,10 +395,10 @@ def constant_arms(family: Family) -> np.ndarray:
     return (np.inf if tails is None else tails[0][0] ** 0.5) <= np.spacing(abs(means))
 
 
-def _gaussian_tail(score: AnyArray) -> AnyArray:
-    """At least P(Z > score), and within a third of it past a score of 1.5."""
-    xp = namespace(score)
-    return xp.exp(-(score**2) / 2) / xp.maximum(2, math.sqrt(2 * math.pi) * score)
+def _gaussian_tail(z: AnyArray) -> AnyArray:
+    """At least P(Z > z), and within a third of it past z = 1.5."""
+    xp = namespace(z)
+    return xp.exp(-(z**2) / 2) / xp.maximum(2, math.sqrt(2 * math.pi) * z)
 
 
 def _ranked(family: Family, by_arm: AnyArray) -> Arms:

@@ -21,19 +21,9 @@ from jaxbandit.families.base import Family, gaps
 from jaxbandit.random.streams import STREAM_VERSION
 from jaxbandit.results import estimate
 from jaxbandit.results.estimate import Estimate, at_least, unseen_share
-from jaxbandit.results.lock_ins import LockIn, Seen, least_error
-from jaxbandit.results.quantities import (
-    AT_RISK,
-    BUDGET,
-    LEAST_STDERR,
-    REGRET,
-    ROWS_SHOWN,
-    Quantity,
-    Result,
-    Summary,
-    Variable,
-    asked_attributes,
-)
+from jaxbandit.results.lock_ins import LockIn, Seen, stderr_floor
+from jaxbandit.results.quantities import AT_RISK, BUDGET, LEAST_STDERR, REGRET, Quantity
+from jaxbandit.results.result import ROWS_SHOWN, Result, Summary, Variable, asked_attributes
 from jaxbandit.results.text import counted
 
 if TYPE_CHECKING:
@@ -298,7 +288,8 @@ class RegretResult(SimulatedResult):
     def stderr(self) -> Array:
         """The standard error of `mean_regret`: [*batch, P].
 
-        For a policy that commits or is greedy, it allows for lock-ins too rare for these runs.
+        It allows for lock-ins too rare for these runs, if the policy is a built-in that commits, is
+        greedy, or assumes too small a σ, by its `sigma` or by a Gaussian `family`.
         """
         return self._mean_regret().stderr
 
@@ -322,7 +313,7 @@ class RegretResult(SimulatedResult):
         xp = namespace(self, other)
         valid = xp.asarray(self.valid) & xp.asarray(other.valid)
         found = self._average(xp.asarray(self.regret) - xp.asarray(other.regret), valid)
-        return at_least(found, *(x._least_error(x.mean_regret) for x in (self, other)))
+        return at_least(found, *(x._stderr_floor(x.mean_regret) for x in (self, other)))
 
     @property
     def _times(self) -> AnyArray:
@@ -335,13 +326,13 @@ class RegretResult(SimulatedResult):
 
     def _mean_regret(self) -> Estimate:
         found = self._average(self.regret)
-        return at_least(found, self._least_error(found.value))
+        return at_least(found, self._stderr_floor(found.value))
 
-    def _least_error(self, mean: AnyArray) -> AnyArray:
-        if (way := self._lock_in) is None:
+    def _stderr_floor(self, mean: AnyArray) -> AnyArray:
+        if (risk := self._lock_in) is None:
             return np.zeros(mean.shape, mean.dtype)
         seen, times = Seen(mean, self.error_rate, self.simple_regret), self._times
-        return least_error(way, self.last_arms, times, seen, self.runs, self.pooled, self._gaps)
+        return stderr_floor(risk, self.last_arms, times, seen, self.runs, self.pooled, self._gaps)
 
     def _few_lock_ins(self) -> np.ndarray | None:
         """Where unseen lock-ins set the final standard error; None if that is nowhere."""
@@ -349,12 +340,12 @@ class RegretResult(SimulatedResult):
             return None
         final = self._at_horizon()
         mean, stderr = final._average(final.regret)
-        few = np.greater(final._least_error(mean), stderr)[..., 0]
+        few = np.greater(final._stderr_floor(mean), stderr)[..., 0]
         return few if few.any() else None
 
     def variables(self, keep_runs: bool = False, means: bool = True) -> Summary:
         found = super().variables(keep_runs, means)
-        if keep_runs and np.any(least := self._least_error(found["mean_regret"].values)):
+        if keep_runs and np.any(least := self._stderr_floor(found["mean_regret"].values)):
             found[LEAST_STDERR] = Variable(("time",), np.asarray(least))
         return found
 

@@ -10,16 +10,17 @@ import pandas
 import xarray
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.results import text
+from jaxbandit.results import quantities, text
 from jaxbandit.results.datasets import Results, Series, axis_title, sources
 from jaxbandit.results.estimate import average, unseen_share
-from jaxbandit.results.quantities import FEW_LOCK_INS, LEAST_STDERR, QUANTITIES, Quantity
+from jaxbandit.results.quantities import BUDGET, FEW_LOCK_INS, LEAST_STDERR, QUANTITIES, Quantity
 from jaxbandit.solvers.questions import BestArm
 
 # Results at different values of these are not compared, even where they are no axes.
 _TERMS = ("horizon", "delta", "budget", "above", "question", "tolerance")
 _USUALLY_ASKED = {"question": repr(BestArm()), "tolerance": 0.0}
-_TIME, _ERROR = QUANTITIES["mean_stopping_time"], QUANTITIES["error_rate"]
+_TIME, _ERROR = quantities.headline(quantities.AT_RISK), quantities.headline(BUDGET)
+_STOP_RATE = QUANTITIES["stop_rate"]
 _ROUNDING = 1e-4  # of a mean in float32, with room to spare
 
 
@@ -39,11 +40,15 @@ def table(results: Results, quantity: str | None = None) -> "Table":
     whole = sources(results)
     if quantity is None:
         quantity, *others = dict.fromkeys(source.headline.name for source in whole)
-        for other in others:
-            raise TypeError(
-                f"a table compares one quantity, but got {quantity} and {other}: make one for each"
-            )
-    one_of("quantity", quantity, [x for x in QUANTITIES if all(x in one.data for one in whole)])
+        if others:
+            both = f"{quantity} and {others[0]}"
+            raise TypeError(f"a table compares one quantity, but got {both}: make one for each")
+    shared = [
+        name
+        for name, each in QUANTITIES.items()
+        if all(name in source.data and source.task in each.tasks for source in whole)
+    ]
+    one_of("quantity", quantity, shared)
     chosen, by_place = QUANTITIES[quantity], collections.defaultdict(list)
     for source in whole:
         for entry in _entries(source.at_horizon(), chosen):
@@ -73,6 +78,10 @@ class Entry(NamedTuple):
     paired: bool = False
     near_best: bool = False
     marked: bool = False
+
+    @property
+    def has_excess(self) -> bool:
+        return math.isfinite(self.above_best)
 
 
 class Table:
@@ -118,21 +127,17 @@ class Table:
         for axis in self._axes:
             title = axis_title(axis)
             is_usable = title not in self._axes and (greek or title.isascii())
-            columns[title if is_usable else axis] = _labels(
-                [x.place.get(axis, "") for x in entries]
-            )
+            places = [entry.place.get(axis, "") for entry in entries]
+            columns[title if is_usable else axis] = _distinct_labels(places)
         columns[self._quantity.heading()] = list(map(self._cell, entries))
-        excess = [
-            text.with_error(x.above_best, x.above_best_stderr)
-            if math.isfinite(x.above_best)
-            else ""
-            for x in entries
-        ]
-        if any(excess):
-            columns["above the best"] = excess
+        if any(entry.has_excess for entry in entries):
+            columns["above the best"] = [
+                text.with_error(x.above_best, x.above_best_stderr) if x.has_excess else ""
+                for x in entries
+            ]
         if self._quantity is _TIME:
-            is_capped = any(entry.row["stop_rate"] < 1 for entry in entries)
-            for beside in [_ERROR, QUANTITIES["stop_rate"]][: 1 + is_capped]:
+            is_capped = any(entry.row[_STOP_RATE.name] < 1 for entry in entries)
+            for beside in [_ERROR, _STOP_RATE] if is_capped else [_ERROR]:
                 columns[beside.heading()] = [beside.text(entry.row) for entry in entries]
         return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
@@ -143,7 +148,7 @@ class Table:
         return text.Marked(cell) if entry.marked else cell
 
     def _notes(self, mark: str) -> list[str]:
-        notes, paired = [], [x.paired for x in self._entries if math.isfinite(x.above_best)]
+        notes, paired = [], [x.paired for x in self._entries if x.has_excess]
         if paired and any(entry.marked for entry in self._entries):
             how = "paired" if all(paired) else "partly paired" if any(paired) else "unpaired"
             notes.append(f"{mark} within 2 standard errors of the best, by {how} differences")
@@ -158,7 +163,7 @@ def _entries(source: Series, quantity: Quantity) -> Iterator[Entry]:
     data, values = source.data, source.data[quantity.name]
     if "time" in data.coords and "horizon" not in data.dims:
         data = data.assign_coords(horizon=data["time"])
-    if source.headline.name not in ("mean_regret", "regret_tail"):
+    if source.task in quantities.IDENTIFYING:
         asked = {term: data.attrs.get(term, usual) for term, usual in _USUALLY_ASKED.items()}
         data = data.assign_coords({term: x for term, x in asked.items() if term not in data.coords})
 
@@ -173,13 +178,13 @@ def _entries(source: Series, quantity: Quantity) -> Iterator[Entry]:
     if quantity in (_TIME, _ERROR):
         row |= {name: data[name] for name in (_ERROR.name, *_ERROR.errors) if name in data}
     if quantity is _TIME:
-        row["stop_rate"] = data.get("stop_rate", values * math.nan)
+        row[_STOP_RATE.name] = data.get(_STOP_RATE.name, values * math.nan)
     if len(quantity.errors) == 1:
         row[quantity.errors[0]] = stderr
     rows, runs = {name: flat(x) for name, x in row.items()}, _runs(source, quantity)
     stderrs, floors, reliable = map(flat, (stderr, least, source.reliability(quantity.name)))
     for cell, value in enumerate(rows[quantity.name]):
-        names = [source.label] * bool(source.label)
+        names = [source.label] if source.label else []
         if policies is not None and (data.sizes.get("policy", 1) > 1 or not names):
             names.append(str(policies[cell]))
         yield Entry(
@@ -198,28 +203,25 @@ def _entries(source: Series, quantity: Quantity) -> Iterator[Entry]:
 def _errors(source: Series, quantity: Quantity) -> tuple[xarray.DataArray, xarray.DataArray]:
     """The standard error, or NaN if it has none, and the least that unseen runs allow it to be."""
     data, values = source.data, source.data[quantity.name]
-    least = xarray.zeros_like(values)
-    if quantity is _ERROR and source.headline is _ERROR:
+    stderr, least = values * math.nan, xarray.zeros_like(values)
+    if quantity is _ERROR and source.task == BUDGET:
         runs = data.sizes.get("run") or data.attrs.get("runs", 1)
         stderr = data["stderr"] if "stderr" in data else (values * (1 - values) / (runs - 1)) ** 0.5
-        least = (
-            values.copy(data=unseen_share(values.to_numpy(), runs).astype(values.dtype))
-            if runs > 1
-            else least
-        )
-    elif len(quantity.errors) != 1:
-        stderr = values * math.nan
-    else:
+        if runs > 1:
+            least = values.copy(data=unseen_share(values.to_numpy(), runs).astype(values.dtype))
+    elif len(quantity.errors) == 1:
         stderr = data[quantity.errors[0]]
-        if quantity.errors == ("stderr",):
-            least = data.get(LEAST_STDERR, stderr.where(data.get(FEW_LOCK_INS, 0) == 1, 0))
+    if quantity.errors == ("stderr",):
+        least = data.get(LEAST_STDERR, least)
+        if "run" not in data.dims:  # a cell that kept no runs has only a flag
+            least = stderr.where(data.get(FEW_LOCK_INS, 0) == 1, least)
     return stderr.where(~(least > stderr), least), least
 
 
 def _runs(source: Series, quantity: Quantity) -> np.ndarray | None:
     """[cells, runs], if they were kept."""
     data, name, means = source.data, quantity.name, source.data[quantity.name]
-    is_error = quantity is _ERROR and source.headline is _ERROR
+    is_error = quantity is _ERROR and source.task == BUDGET
     if (samples := "correct" if is_error else quantity.samples) not in data:
         return None
     runs = data[samples].transpose(*means.dims, ...).to_numpy().reshape(means.size, -1)
@@ -273,7 +275,7 @@ def _against(best: Entry, entry: Entry) -> Entry:
     )
 
 
-def _labels(values: list[Any]) -> list[str]:
+def _distinct_labels(values: list[Any]) -> list[str]:
     """To the fewest digits that tell the values apart."""
     for digits in range(4, 18):
         labels = [text.label_of(value, digits) for value in values]

@@ -1,4 +1,4 @@
-"""What may make a result mislead, before a simulation and after it. All of it runs on the host."""
+"""Warnings that a result may mislead, given before a simulation and after it, on the host."""
 
 import contextlib
 from collections.abc import Iterator
@@ -63,10 +63,8 @@ def tie_warnings(problem: Family, question: Any, max_rounds: int) -> Iterator[Re
         best = problem.means == problem.means.max(axis=-1, keepdims=True)
         ties, which = best.sum(axis=-1) > 1, "the best arms"
     else:
-        ties, which = (
-            _ties(Game(problem, question)),
-            f"means that {type(question).__name__} must part",
-        )
+        ties = _ties(Game(problem, question))
+        which = f"means that {type(question).__name__} must part"
     if np.any(ties):
         yield ResultWarning(
             f"{which} tie, so most runs will go on to max_rounds={max_rounds}: give a tolerance to "

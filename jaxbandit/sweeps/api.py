@@ -1,12 +1,12 @@
 """`sweep` and `load_sweep`.
 
 A sweep checks its `Request`, builds its `Cells`, and fills a `Collector`: from the `Store` where it
-can, and otherwise by running `Jobs`. xarray and h5py are loaded only when they are needed.
+can, and otherwise by running `Jobs`. Each has a module of its name.
+xarray and h5py are loaded only when they are needed.
 """
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -17,12 +17,11 @@ from jaxbandit.core.precision import precise
 from jaxbandit.engine.execute import progress_bar
 from jaxbandit.environments.changing import Problem
 from jaxbandit.results.warnings import tie_warnings
-from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.solvers.questions import question_for
 from jaxbandit.sweeps.cells import Cells
-from jaxbandit.sweeps.dataset import Collector, warn_of_failed_runs
+from jaxbandit.sweeps.collector import Collector, warn_of_failed_runs
 from jaxbandit.sweeps.jobs import Job, Jobs, run_job, run_on_cluster, worker_count
-from jaxbandit.sweeps.request import Request, chosen_task, noting
+from jaxbandit.sweeps.request import Request
 from jaxbandit.sweeps.store import Store
 
 if TYPE_CHECKING:
@@ -146,21 +145,6 @@ def _ties(problem: Any, arguments: dict[str, Any]) -> list[ResultWarning]:
         return []
     question = question_for(problem, arguments.get("question"))
     return list(tie_warnings(problem, question, arguments["max_rounds"]))
-
-
-def single_cells(problem: Problem, policies: Mapping[str, Any], **given: Any) -> dict[str, Any]:
-    """A sweep with no grid, as each policy's own result. Its warnings start with its label."""
-    task, results, show = chosen_task(given, ()), {}, warnings.showwarning
-    arguments = {name: x for name, x in given.items() if x is not None and task.takes(name)}
-    for label, policy in policies.items():
-        with noting(f"policy {label!r}"):
-            try_first_choice(problem, policy, arguments)
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda text, *x, **y: show(f"{label}: {text}", *x, **y)
-        for label, policy in policies.items():
-            with warnings.catch_warnings():  # so that two policies may give the same warning
-                results[label] = task.run(problem, policy, **arguments)
-    return results
 
 
 @overload

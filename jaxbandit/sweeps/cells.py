@@ -26,14 +26,14 @@ from jaxbandit.identification.strategy import checked_strategy
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.random import streams
 from jaxbandit.solvers.questions import BeatsControl, question_for
-from jaxbandit.sweeps.dataset import KEY
+from jaxbandit.sweeps.collector import KEY
 from jaxbandit.sweeps.request import Request, Source, at_point, noting, require_single
 from jaxbandit.sweeps.revisions import cell_revisions, record_revisions
 from jaxbandit.user_code.compiled import users_code
 from jaxbandit.user_code.digests import fingerprint, parts_of, without_later_defaults
 
-# The arguments of which a Dataset's attributes say too little to tell a change.
-DIGESTED = ("record", "delay", "question")
+# The warning of what has changed compares these by digests, since attributes say too little.
+COMPARED_BY_DIGEST = ("record", "delay", "question")
 
 
 def numerics() -> dict[str, Any]:
@@ -174,7 +174,7 @@ class Cells:
         wide, has_wide = np.array(is_wide)[self.problem_of], any(is_wide)
         entries = np.broadcast_arrays(*(self._build(x, add_policy) for x in request.policies))
         self.policy_of = self._by_cell(np.stack(entries)) + wide
-        self.calls = [*request.calls, *map(in_float64, request.calls * has_wide)]
+        self.calls = [*request.calls, *map(in_float64, request.calls if has_wide else [])]
         self.call_of = self._by_cell(request.call_of) + wide * COUNT(len(request.calls))
         self.instance_of = self.risk_of = self._by_cell(0)
         if not request.shared.get("common_noise", True) and request.problem.axes:
@@ -196,6 +196,9 @@ class Cells:
         risks = {} if self.request.deltas is None else {"delta": self.request.deltas}
         return self.request.shared | self.calls[self.call_of[cell]] | risks
 
+    def code(self, cell: int) -> Code | None:
+        return self.codes[self.kind_of[cell]]
+
     def example(self, cell: int) -> tuple[Any, Any, dict[str, Any]]:
         """A problem, a policy and arguments of a cell's kind."""
         problem, policy = self.problem_of[cell], self.policy_of[cell]
@@ -208,7 +211,17 @@ class Cells:
         return problem, self.policies.stacked(self.policy_of[cells]), self.arguments(cells[0])
 
     def keys(self) -> np.ndarray:
-        """Labels are no part of them."""
+        """Each cell's key. A sweep reuses the stored cell of that key, whichever sweep made it.
+
+        A key is a digest of the problem and the policy (their classes, numbers and data), the
+        call's arguments, the cell's risk and its noise, the `numerics`, the trace of the user's own
+        code, and the `revisions` that apply. Labels and arms' names are no part of it, except that
+        without common noise the problem's labels choose its noise.
+
+        A cell is computed again if any of those has changed; if its code calls back into Python or
+        has no digest; if its file is damaged, or lacks the runs that the sweep keeps; or if
+        `revisions.usable_cells` finds its stored averages wrong.
+        """
         request, problems, policies = self.request, self.problems, self.policies
         fixed = _keyed({"observe": None, **request.shared}) | numerics()
         fixed |= {"rare": request.task.name} if request.task.is_rare else {}
@@ -249,9 +262,9 @@ class Cells:
 
         kind, call = self.kind_of[cells[0]], _keyed({"observe": None} | self.arguments(cells[0]))
         return {
-            **{name: _digest(call.get(name)).hex()[:8] for name in DIGESTED},
+            **{name: _digest(call.get(name)).hex()[:8] for name in COMPARED_BY_DIGEST},
             "observe": {"code": call["observe"][:8], "numbers": [0] * len(cells), "revisions": []},
-            "trace": (code := self.codes[kind]) and code.digest[:8],
+            "trace": (code := self.code(cells[0])) and code.digest[:8],
             "problem": source(self.problems, self.problem_of[cells]),
             "policy": source(self.policies, self.policy_of[cells], self._revisions[kind]),
         }
@@ -340,7 +353,8 @@ class Cells:
 
 def _call_forms(calls: list[dict[str, Any]]) -> np.ndarray:
     """Calls of one form give the user's code one trace, and suit the same policies."""
-    least_budget, numbers, forms = min(x.get("budget", 0) for x in calls), dict[tuple, int](), []
+    least_budget = min(call.get("budget", 0) for call in calls)
+    numbers, forms = dict[tuple, int](), []
     for call in calls:
         leaves, structure = jax.tree.flatten([x for x in call.values() if isinstance(x, Record)])
         is_late = call["feedback_every"] > 1, "delay" in call

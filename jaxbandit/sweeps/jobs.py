@@ -23,11 +23,11 @@ from jaxbandit.core.lanes import separated
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.core.records import described_fields
 from jaxbandit.engine import machine
-from jaxbandit.results.quantities import LEVEL, Variable
+from jaxbandit.results.result import LEVEL, Variable
 from jaxbandit.results.warnings import result_warnings
 from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.cells import Cells, Code, code_of, numerics
-from jaxbandit.sweeps.dataset import Block, Collector
+from jaxbandit.sweeps.collector import Block, Collector
 from jaxbandit.sweeps.request import Task, noting
 from jaxbandit.user_code.digests import is_library
 from jaxbandit.version import __version__
@@ -87,10 +87,8 @@ def run_job(job: Job, progress: bool = False) -> Outcome:
         elif risks > 1:
             values = np.repeat(values, risks, 0)
         variables[name] = Variable(tuple(x for x in dims if x != LEVEL), values[: len(job.keys)])
-    provenance = (
-        {} if task.is_rare else {n: getattr(result, n) for n in ("engine", "engine_reason")}
-    )
-    provenance |= {"jaxbandit_version": __version__, "jax_version": jax.__version__}
+    ran = {} if task.is_rare else {"engine": result.engine, "engine_reason": result.engine_reason}
+    provenance = ran | {"jaxbandit_version": __version__, "jax_version": jax.__version__}
     block = Block(job.keys, variables, arguments.get("record"), provenance)
     return block, [] if task.is_rare else list(result_warnings(result))
 
@@ -138,7 +136,7 @@ class Jobs:
         if not arguments.get("common_noise", True):
             arguments["_places"] = cells.instance_of[padded].squeeze()  # one may have no batch axis
         own, title = chunk.ravel(), cells.policy_title(padded[0])
-        code = cells.codes[cells.kind_of[own[0]]] if self._stores else None
+        code = cells.code(own[0]) if self._stores else None
         call = request.task, problem, policy, arguments
         return Job(*call, request.keep_runs, own, self._keys[own], title, code)
 

@@ -20,16 +20,19 @@ from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.plan import ENGINES
 from jaxbandit.families.base import Family
 from jaxbandit.random.streams import seed_key
-from jaxbandit.results.quantities import RUN_NAMES, summary_names
+from jaxbandit.results import quantities
+from jaxbandit.results.result import RUN_NAMES
 from jaxbandit.simulation.api import identify, recorded_rounds, simulate
 from jaxbandit.solvers.questions import BestArm, Question
 
 # The arguments whose values are whole numbers, and the least of each.
-COUNTS = {"horizon": 1, "budget": 1, "feedback_every": 1, "delay": 0}
+_COUNTS = {"horizon": 1, "budget": 1, "feedback_every": 1, "delay": 0}
 # What a cell takes besides its curves and runs: its key, its labels and its single numbers.
 _CELL_BYTES = 256
 _DATASET_NAMES = ("policy", "arm", "arm_name", "done", "instance", "true_means", "true_sigma")
+# Each of these keeps the runs.
 _KEEP_RUNS = ("keep_runs", "observe", "trace", "probabilities")
+# What the functions of `jaxbandit.rare` do not take. Importing them would load SciPy.
 _NOT_FOR_RARE_EVENTS = (*_KEEP_RUNS, "first_run", "common_noise", "variances", "record")
 
 
@@ -61,13 +64,13 @@ class Task(NamedTuple):
 _LATE = ("feedback_every", "delay")
 _ASKING = (*_LATE, "tolerance", "question")
 _TASKS = (
-    Task("regret", "regret", "horizon", (*_LATE, "horizon")),
-    Task("identification", "identification", "delta", (*_ASKING, "delta")),
-    Task("budget", "fixed budgets", "budget", (*_ASKING, "budget")),
-    Task("mean_regret", "rare events", "horizon", (*_LATE, "horizon"), True),
-    Task("regret_tail", "the regret's tail", "horizon", (*_LATE, "horizon", "above"), True),
-    Task("error_probability", "rare events", "delta", (*_ASKING, "delta"), True),
-    Task("error_probability", "rare events", "budget", (*_ASKING, "budget"), True),
+    Task(quantities.REGRET, "regret", "horizon", (*_LATE, "horizon")),
+    Task(quantities.AT_RISK, "identification", "delta", (*_ASKING, "delta")),
+    Task(quantities.BUDGET, "fixed budgets", "budget", (*_ASKING, "budget")),
+    Task(quantities.RARE_REGRET, "rare events", "horizon", (*_LATE, "horizon"), True),
+    Task(quantities.RARE_TAIL, "the regret's tail", "horizon", (*_LATE, "horizon", "above"), True),
+    Task(quantities.RARE_ERROR, "rare events", "delta", (*_ASKING, "delta"), True),
+    Task(quantities.RARE_ERROR, "rare events", "budget", (*_ASKING, "budget"), True),
 )
 
 
@@ -249,7 +252,7 @@ class Request:
         self.shape = (len(self.policies), *self.shape_over(self.dims))
 
         # One call of `identify` takes all the risks. Every other argument has one value a call.
-        self.deltas = _risks(self.axes["delta"].values) if task.name == "identification" else None
+        self.deltas = _risks(self.axes["delta"].values) if task.name == quantities.AT_RISK else None
         over = {n for n in self.axes if n not in self._own and (n != "delta" or task.is_rare)}
         over = over.union(*(source.axes for source in self.sources.values()))
         is_final = "horizon" in self.dims and "record" not in given
@@ -257,7 +260,7 @@ class Request:
         self.calls = [self._call(given, point) for point in self.points(over)]
         self.call_of = np.arange(len(self.calls), dtype=COUNT).reshape(self.shape_over(over))
         self.times = None
-        if task.name == "regret" and not is_final:
+        if task.name == quantities.REGRET and not is_final:
             self.times = np.unique(np.concatenate([call["record"] for call in self.calls]))
         self._require_room()
 
@@ -275,10 +278,10 @@ class Request:
         """Those of the grid, and then those of the arguments that may vary."""
         is_named = any("delay" in x.named for x in functions)
         # An axis called question is the functions' own, and so is one called delay if they take it.
-        theirs = {"question", *["delay"] * (is_named or any(x.takes_all for x in functions))}
+        takes_delay = is_named or any(x.takes_all for x in functions)
+        theirs = {"question", "delay"} if takes_delay else {"question"}
         varying = [name for name in self.task.varying if name in given or name not in theirs]
-        reserved = {*summary_names(self.task.name), *_DATASET_NAMES, *[*RUN_NAMES] * self.keep_runs}
-        reserved |= {"time"} if self.task.name == "regret" else set()
+        reserved = self._reserved_names(has_variances=bool(given.get("variances")))
         for name in grid:
             if not isinstance(name, str) or not name:
                 raise TypeError(f"an axis needs a name in text, got {name!r}")
@@ -290,8 +293,8 @@ class Request:
         self.axes = {name: _axis(name, listed) for name, listed in values.items()}
         self._own = [name for name in grid if name not in varying]  # only functions receive these
         for name, axis in self.axes.items():
-            if name in varying and name in COUNTS and name not in self.sources:
-                counts = [count(name, value, COUNTS[name]) for value in axis.values]
+            if name in varying and name in _COUNTS and name not in self.sources:
+                counts = [count(name, value, _COUNTS[name]) for value in axis.values]
                 self.axes[name] = Axis(counts, np.reshape(counts, axis.labels.shape))
         if "delay" in self._own and "delay" not in self.sources and not is_named:
             message = (
@@ -300,6 +303,13 @@ class Request:
                 "a parameter"
             )
             warn(UserWarning(message))
+
+    def _reserved_names(self, has_variances: bool) -> set[str]:
+        """Those that the Dataset may need for itself."""
+        names = {*quantities.summary_names(self.task.name), *_DATASET_NAMES}
+        names |= {"time"} if self.task.name == quantities.REGRET else set()
+        names |= RUN_NAMES if self.keep_runs else set()
+        return names | {"variances"} if has_variances else names - {"mean_variances"}
 
     def _give_axes(self, functions: list[Source]) -> None:
         """Each function receives the axes that it names, and each axis must change something."""
@@ -310,8 +320,11 @@ class Request:
                 elif parameter.default is parameter.empty:
                     advice = suggestion(name, self.axes)
                     raise ValueError(f"{source.title} takes {name!r}, which is not an axis{advice}")
-            source.axes += [*self._own, *self.dims] * source.takes_all
-        for name in (name for name in self._own if not any(name in x.axes for x in functions)):
+            if source.takes_all:
+                source.axes += [*self._own, *self.dims]
+        for name in self._own:
+            if any(name in source.axes for source in functions):
+                continue
             if name in Options.fields() and self.task.takes(name):
                 raise ValueError(f"{name} cannot be an axis: pass one {name}= to each sweep")
             raise ValueError(

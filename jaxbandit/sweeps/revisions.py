@@ -24,9 +24,10 @@ from jaxbandit.policies.bounded import Potential
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax
 from jaxbandit.policies.thompson import Thompson
-from jaxbandit.results.lock_ins import Seen, least_error, lock_in
-from jaxbandit.results.quantities import FEW_COMMITMENTS, LEAST_STDERR, Variable
-from jaxbandit.sweeps.dataset import Block
+from jaxbandit.results.lock_ins import Seen, lock_in, stderr_floor
+from jaxbandit.results.quantities import FEW_COMMITMENTS, LEAST_STDERR
+from jaxbandit.results.result import Variable
+from jaxbandit.sweeps.collector import Block
 from jaxbandit.sweeps.request import Task
 
 # In version 1, which files do not state, `error_rate` counted capped runs, there was no
@@ -62,7 +63,7 @@ def record_revisions(record: Record, place: str = "") -> tuple[str, ...]:
     """Those of a problem, a policy or a delay, and of the records inside it."""
     rule = next(filter(None, map(RECORD_REVISIONS.get, type(record).__mro__)), None)
     number = int(rule(record)) if rule else 0
-    found = (f"{place} revision {number}",) * bool(number)
+    found: tuple[str, ...] = (f"{place} revision {number}",) if number else ()
     for name in record._leaf_names:
         if isinstance(inner := vars(record)[name], Record):
             found += record_revisions(inner, f"{place}.{name}")
@@ -73,7 +74,7 @@ def cell_revisions(task: Task, problem: Any, policy: Policy) -> tuple[str, ...]:
     """Those that depend on the task, or on the problem and the policy together."""
     arms = arms_in_round(problem, 0)
     found = _policy_revisions(policy, arms, arms.arms, stops=task.size == "delta")
-    return (*found, *["rare events, revision 1"] * task.is_rare)
+    return (*found, "rare events, revision 1") if task.is_rare else (*found,)
 
 
 def _policy_revisions(policy: Policy, family: Any, arms: int, stops: bool) -> Iterator[str]:
@@ -93,8 +94,8 @@ def _policy_revisions(policy: Policy, family: Any, arms: int, stops: bool) -> It
             yield from _policy_revisions(inner, family, arms, not isinstance(policy, Strategy))
 
 
-def upgraded(block: Block, runs: int, call: tuple[Any, Any, dict[str, Any]] | None) -> Block:
-    """Cells of version 1 of the averages, as far as they are still right.
+def usable_cells(block: Block, runs: int, call: tuple[Any, Any, dict[str, Any]] | None) -> Block:
+    """Bring cells of version 1 of the averages up to date, and drop those that were wrong.
 
     `call` is their stacked problem, policy and arguments. Without it, as in `load_sweep`, all the
     cells are kept, with a warning if their numbers show that some are wrong.
@@ -117,16 +118,16 @@ def upgraded(block: Block, runs: int, call: tuple[Any, Any, dict[str, Any]] | No
         return block._replace(variables=variables)
     variables.pop(FEW_COMMITMENTS, None)
     if block.times is not None:  # a sweep of regret
-        least = _least_errors(*call, Seen(*(found[name] for name in Seen._fields)))
+        least = _stderr_floors(*call, Seen(*(found[name] for name in Seen._fields)))
         is_wrong = np.any(least > found["stderr"], -1)
         if "regret" in found and least.any():  # the runs are kept
             variables[LEAST_STDERR] = Variable(("time",), least)
     return block._replace(variables=variables).only(~is_wrong)
 
 
-def _least_errors(problem: Any, policy: Any, arguments: dict[str, Any], seen: Seen) -> Any:
+def _stderr_floors(problem: Any, policy: Any, arguments: dict[str, Any], seen: Seen) -> Any:
     batch = Batch(problem, policy, Options.among(arguments), horizon=arguments["horizon"])
-    if (way := lock_in(policy, batch)) is None:
+    if (risk := lock_in(policy, batch)) is None:
         return np.zeros_like(seen.mean_regret)
     arms = arms_in_round(batch.problem, batch.horizon - 1)
-    return least_error(way, arms, arguments["record"], seen, batch.runs)
+    return stderr_floor(risk, arms, arguments["record"], seen, batch.runs)

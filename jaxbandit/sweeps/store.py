@@ -20,10 +20,10 @@ import numpy as np
 
 from jaxbandit.core.errors import warn
 from jaxbandit.core.system import write_whole
-from jaxbandit.results.quantities import Variable
+from jaxbandit.results.result import Variable
 from jaxbandit.sweeps import revisions
-from jaxbandit.sweeps.cells import DIGESTED, Cells, Code
-from jaxbandit.sweeps.dataset import KEY, Block, Collector
+from jaxbandit.sweeps.cells import COMPARED_BY_DIGEST, Cells, Code
+from jaxbandit.sweeps.collector import KEY, Block, Collector
 
 FORMAT_VERSION = 1
 _CELLS = re.compile(r"cells-(?P<checksum>[0-9a-f]{24})\.nc")
@@ -103,8 +103,9 @@ class Store:
         for block in earlier:  # last, since a cell that was computed again has the same key
             places, rows = collector.places(block.keys)
             if len(rows):
-                call, runs = cells.stacked(places) if cells else None, collector.attributes["runs"]
-                collector.add(revisions.upgraded(block.only(rows), runs, call))
+                call = cells.stacked(places) if cells else None
+                runs = collector.attributes["runs"]
+                collector.add(revisions.usable_cells(block.only(rows), runs, call))
 
     def save(self, block: Block, notes: dict[str, Any]) -> None:
         """A block that cannot be written waits in memory, and is tried again with the next."""
@@ -158,27 +159,23 @@ class Store:
                 continue
             old_keys = _at_same_labels(earlier, collector)
             changed = np.flatnonzero(waiting & (old_keys != b"") & (old_keys != collector.keys))
-            cell_of = dict(zip(old_keys[changed].tolist(), changed))
+            cell_of = dict(zip(old_keys[changed].tolist(), changed.tolist()))
             for match, keys in self._keys.items() if cell_of else ():
                 found = {n: cell_of[key] for n, key in enumerate(keys.tolist()) if key in cell_of}
                 if found and (notes := self._notes(match)):
                     row, cell = min(found.items())
                     old = {**earlier.attributes, "sources": notes.get("sources")}
                     new = {**collector.attributes, "sources": cells.sources([cell])}
-                    label, code = (
-                        cells.labels([cell])["policy"][0],
-                        cells.codes[cells.kind_of[cell]],
-                    )
+                    (label,), code = cells.labels([cell])["policy"], cells.code(cell)
                     reasons.update(_differences(old, row, new, label, code))
                     waiting[[*found.values()]] = False
         if reasons:
+            shown = "; ".join(reason for reason, _ in reasons.most_common(_REASONS_SHOWN))
             message = (
                 f"{np.sum(~collector.done & ~waiting)} of {len(waiting)} cells are computed again, "
                 "and the store also keeps its older cells of the same labels. What changed: "
             )
-            warn(
-                UserWarning(message + "; ".join(x for x, _ in reasons.most_common(_REASONS_SHOWN)))
-            )
+            warn(UserWarning(message + shown))
 
     def _notes(self, match: re.Match) -> dict[str, Any] | None:
         """Of a file of cells, if it is whole."""
@@ -318,7 +315,7 @@ def _differences(old: dict, row: int, new: dict, label: Any, code: Code | None) 
         for name in sorted({*old, *new} - {"family", "problem", "policies", "sources"})
         if old.get(name) != new.get(name)
     ]
-    found = found or [name for name in DIGESTED if then.get(name, now[name]) != now[name]]
+    found = found or [x for x in COMPARED_BY_DIGEST if then.get(x, now[x]) != now[x]]
     policies = [json.loads(sweep["policies"]).get(str(label)) for sweep in (old, new)]
     for part, title, (before, after) in (
         ("problem", "the problem", (old["problem"], new["problem"])),

@@ -145,3 +145,12 @@ def test_a_control_is_a_name_before_it_is_a_number():
     assert question(c="2").control == 1
     flags = {"means": "old=0.1,new=0.2", "delta": "0.1", "question": "beats-control"}
     assert from_flags(flags).arguments["question"].answer(np.array([0.1, 0.2]))[1]
+
+
+def test_a_stated_family_need_fit_only_for_the_policies_that_take_it():
+    save(a=[0, 0, 0, 40], b=[1, 2])
+    start = 'horizon = 9\nproblem = { data = "past.csv", family = "poisson" }\n'
+    own = sweep(start + 'policies = ["ucb:family=bounded,family.low=0,family.high=40"]')
+    assert [repr(x.family) for x in own["policies"].values()] == [repr(jb.Bounded(0, 40))]
+    with pytest.raises(ValueError, match="vary more than the poisson family"):
+        sweep(start + 'policies = ["kl-ucb"]')

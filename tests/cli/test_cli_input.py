@@ -2,18 +2,19 @@ import dataclasses
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.cli import catalogue as catalogues, commands, values
+from jaxbandit.cli import catalogue as catalogues, values
 from jaxbandit.cli.catalogue import PARTS, POLICIES, QUESTIONS, STRATEGIES, is_word, named
-from jaxbandit.cli.experiment import from_flags
+from jaxbandit.cli.experiment import AXES, from_flags
 from jaxbandit.core.options import Options, option
 from jaxbandit.results.text import with_error
-from jaxbandit.sweeps.request import Task
+from jaxbandit.sweeps.request import _TASKS, Task
 
 REGRET = "regret --means 0.9,0.8"
 
@@ -77,7 +78,8 @@ def test_a_new_option_needs_no_edit_of_the_command(
     added = [("new_one", kind, option(default, "Its own help.", only="simulate"))]
     longer = dataclasses.make_dataclass("Longer", added, bases=(Options,), frozen=True)
     monkeypatch.setattr("jaxbandit.cli.flags.Options", longer)
-    monkeypatch.setattr(commands, "single_cells", run)
+    monkeypatch.setattr(Task, "run", run)
+    monkeypatch.setattr(Task, "takes", lambda _, name: name in ("horizon", "new_one"))
     monkeypatch.setattr(jb, "sweep", run)
     Path("new.toml").write_text(f'horizon = 9\n{line}\npolicies = ["ucb"]\nproblem.means = [0, 1]')
     assert f"got {value!r}." in command.refusal(f"{REGRET} {flag}")
@@ -210,11 +212,55 @@ def test_the_librarys_refusals_take_one_line(command, line, cause):
     assert cause in command.refusal(line)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{REGRET} --rare",
+        f"{REGRET} --above 5 --record 10",
+        "identify --means 0.9,0.8 --rare",
+        "identify --means 0.9,0.8 --rare --budget 100",
+    ],
+)
+def test_a_rare_event_gets_the_runs_that_the_heading_states(command, monkeypatch, line):
+    def run(*_, **arguments):
+        raise ValueError(f"got {arguments.get('runs')} runs")
+
+    monkeypatch.setattr(Task, "run", run)
+    assert "got 1000 runs" in command.refusal(f"{line} --policy uniform")
+
+
+def test_each_policy_labels_its_own_warnings(command, monkeypatch):
+    def run(_, problem, policy, **__):
+        warnings.warn("odd", stacklevel=1)
+        if isinstance(policy, jb.Greedy):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Task, "run", run)
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        lines = command(f"{REGRET} --policy uniform --policy greedy")[2].splitlines()
+    assert lines[:2] == ["jaxbandit: warning: uniform: odd", "jaxbandit: warning: greedy: odd"]
+
+
+def test_a_policy_that_cannot_run_is_refused_before_the_others(command, monkeypatch):
+    monkeypatch.setattr(Task, "run", lambda *_, **__: pytest.fail("a policy ran"))
+    line = "regret --means 0.9,0.8,0.7 --policy ucb --policy sequential-etc:gap=1"
+    assert re.search("for two arms.*in policy 'sequential-etc:gap=1'", command.refusal(line))
+
+
+def test_sigma_is_given_once(command):
+    assert "given twice" in command.refusal(f"{REGRET} --family gaussian:sigma=2 --sigma 3")
+
+
+def test_a_file_makes_an_axis_of_whatever_a_sweep_does():
+    assert {name for task in _TASKS for name in task.varying} == {*AXES, "question"}
+
+
 def test_ctrl_c_exits_cleanly_and_leaves_files_alone(command, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(commands, "single_cells", interrupt)
+    monkeypatch.setattr(Task, "run", interrupt)
     Path("old.csv").write_text("kept")
     line = f"{REGRET} --policy uniform --csv old.csv --plot new.png"
     assert command(line) == (130, "", "jaxbandit: interrupted\n")

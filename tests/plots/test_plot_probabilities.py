@@ -65,9 +65,9 @@ def test_a_heat_map_leaves_unreliable_estimates_out():
 
 def test_the_tail_of_a_plain_result_counts_its_runs():
     result = regret_result(two_arms([0.5, 0.2]))
-    levels, chances = line(plots.regret_tail({"p": result.pool()}, ax=new_axes()), "p")
+    levels, shares = line(plots.regret_tail({"p": result.pool()}, ax=new_axes()), "p")
     expected = [np.mean(result.regret[..., -1] > level) for level in levels]
-    assert_allclose(np.nan_to_num(chances), expected, rtol=1e-6)
+    assert_allclose(np.nan_to_num(shares), expected, rtol=1e-6)
 
 
 def test_the_wrong_kind_of_result_is_named():

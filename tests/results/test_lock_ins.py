@@ -199,11 +199,11 @@ def test_greedy_on_arms_far_apart():
 @pytest.mark.parametrize("family", [jb.Bernoulli, jb.Gaussian, jb.Poisson])
 def test_the_default_thresholds_are_no_lower_than_the_bound_takes_them(family):
     arms, strategy = family([0.6, 0.4]), jb.UniformSampling()
-    way = without_lock_ins(arms, jb.IdentifyThenCommit(strategy, delta=0.5))._lock_in.way
+    model = without_lock_ins(arms, jb.IdentifyThenCommit(strategy, delta=0.5))._lock_in.model
     setting = jb.Setting(2, arms.family, delta=0.5)
     for n in (1, 100, 10**5):
         threshold = strategy.evidence(setting, strategy.from_totals(setting, [n, n], [n, 0]))[1]
-        assert threshold + 1e-4 > way.evidence + min(np.log(way.growth * n), 8)
+        assert threshold + 1e-4 > model.evidence + min(np.log(model.growth * n), 8)
 
 
 class Swapping(jb.Environment):

@@ -11,7 +11,8 @@ from scipy import stats
 import jaxbandit as jb
 from jaxbandit.results import quantities
 from jaxbandit.results.estimate import average
-from jaxbandit.results.quantities import LEVEL, Quantity, Result, columns, summarise
+from jaxbandit.results.quantities import Quantity, columns
+from jaxbandit.results.result import LEVEL, Result, summarise
 
 FIRST_ARM = Quantity(
     "first_arm_pulls",

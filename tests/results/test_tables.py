@@ -214,3 +214,23 @@ def test_a_table_of_risks_prints_where_windows_redirects_output():
     table = jb.table(stopping_result(two_arms(0.5), delta=[0.1, 0.01]))
     assert str(table).encode("cp1252").split()[:2] == [b"policy", b"delta"]
     assert r"$\delta$" in table.to_latex()
+
+
+def test_a_flagged_cell_keeps_its_floor_beside_cells_that_were_stored_with_their_runs():
+    """Only those have `least_stderr`, which is 0 in the others."""
+    columns = {
+        "mean_regret": [10.0, 10.5, 90.0],
+        "stderr": [5.0, 0.1, 0.1],
+        "few_lock_ins": [True, False, False],
+        "least_stderr": [0, 0, 0.01],
+    }
+    variables = {name: ("policy", values) for name, values in columns.items()}
+    data = xarray.Dataset(variables, {"policy": ["a", "b", "c"]})
+    assert not jb.table(data).to_pandas()["near_best"].any()
+
+
+def test_a_budget_has_no_stopping_time_to_table():
+    """Its `stderr` is that of the error rate."""
+    result = dataclasses.replace(stopping_result(delta=0.1), delta=None, budget=np.array(50))
+    with pytest.raises(ValueError, match="unknown quantity 'mean_stopping_time'"):
+        jb.table(result, quantity="mean_stopping_time")

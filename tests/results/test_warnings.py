@@ -1,4 +1,4 @@
-"""A finished result that would mislead comes with a warning, and a sound one comes with none."""
+"""A finished result that would mislead comes with a warning, and any other comes with none."""
 
 import warnings
 

@@ -1,18 +1,16 @@
-"""A sweep takes its options from `Options`, and so do the command's single cells."""
+"""A sweep takes its options from `Options`."""
 
 import dataclasses
 import inspect
-import warnings
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sweep_support import SIZE, assert_same_cells, small_sweep, two_arms
 
 import jaxbandit as jb
 from jaxbandit.core.options import Options, lists_options, option
 from jaxbandit.sweeps import request
-from jaxbandit.sweeps.api import single_cells
 
 
 @pytest.fixture
@@ -73,23 +71,18 @@ def test_probabilities_are_kept_with_the_runs(tmp_path):
     assert_same_cells(jb.load_sweep(tmp_path), data)
 
 
-def test_single_cells_are_the_plain_results():
-    found = single_cells(two_arms(0.5), {"UCB": jb.UCB()}, delta=None, rare=False, **SIZE)
-    assert_array_equal(found["UCB"].regret, jb.simulate(two_arms(0.5), jb.UCB(), **SIZE).regret)
+@pytest.mark.parametrize("task", [x for x in request._TASKS if x.is_rare], ids=lambda x: x.name)
+def test_a_sweep_of_rare_events_takes_the_options_that_its_function_does(task):
+    listed = inspect.signature(getattr(jb.rare, task.name)).parameters
+    options = Options.fields().keys() - {"max_rounds"}  # which a budget has no use for
+    assert set(filter(task.takes, options)) == options & listed.keys()
 
 
-def test_each_single_cell_labels_its_own_warnings(monkeypatch):
-    monkeypatch.setattr(request, "simulate", lambda *_, **__: warnings.warn("odd", stacklevel=1))
-    shown = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("default")
-        warnings.showwarning = lambda text, *_: shown.append(text)
-        single_cells(two_arms(0.5), {"a": jb.UCB(), "b": jb.UCB()}, **SIZE)
-    assert shown == ["a: odd", "b: odd"]
+def test_an_axis_may_be_called_variances_unless_those_are_kept():
+    def swept(**options):
+        arms = lambda variances: two_arms(variances)  # noqa: E731
+        return small_sweep(arms, grid={"variances": [0.25, 0.5, 1.0]}, keep_runs=True, **options)
 
-
-def test_a_single_cell_that_cannot_run_is_refused_before_the_others(calls):
-    policies = {"UCB": jb.UCB(), "for two": jb.SequentialETC(gap=1)}
-    with pytest.raises(ValueError, match=r"(?s)for two arms.*in policy 'for two'"):
-        single_cells(jb.Gaussian([0, -1, -2]), policies, **SIZE)
-    assert not calls
+    assert swept().regret.dims == ("policy", "variances", "run", "time")
+    with pytest.raises(ValueError, match="has its own 'variances'"):
+        swept(variances=True)

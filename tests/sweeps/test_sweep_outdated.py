@@ -19,7 +19,7 @@ def test_only_cells_whose_errors_were_too_small_are_computed_again(tmp_path, mon
 
     with monkeypatch.context() as earlier:
         earlier.setattr(revisions, "SUMMARY_VERSION", 1)
-        earlier.setattr(jb.RegretResult, "_least_error", lambda _, mean: 0 * mean)
+        earlier.setattr(jb.RegretResult, "_stderr_floor", lambda _, mean: 0 * mean)
         stored = sweep(tmp_path)
     assert stored.stderr.sel(n=100).max() == 0 and jb.load_sweep(tmp_path).equals(stored)
     resumed = sweep(tmp_path)

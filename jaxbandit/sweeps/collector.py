@@ -1,4 +1,4 @@
-"""Finished cells, and their places in a sweep's Dataset."""
+"""`Collector`, which puts finished cells in their places and makes a sweep's Dataset."""
 
 import collections
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxbandit.core.errors import ResultWarning, warn
-from jaxbandit.results.quantities import ZERO_IF_ABSENT, Summary, Variable, headline
+from jaxbandit.results.quantities import ZERO_IF_ABSENT, headline
+from jaxbandit.results.result import Summary, Variable
 
 if TYPE_CHECKING:
     import xarray
@@ -61,7 +62,7 @@ class Collector:
         self.block_sizes[places] = len(block.keys)
 
     def dataset(self) -> "xarray.Dataset":
-        import xarray  # slow to load, and the command's single cells do without it
+        import xarray  # slow to load
 
         axes, times = self.description["axes"], self.description["times"]
         coords: dict[str, Any] = {x["name"]: np.array(x["labels"], x["dtype"]) for x in axes}
@@ -93,7 +94,7 @@ class Collector:
     def _nothing_yet(self) -> Summary:
         times, quantity = self.description["times"], headline(self.attributes["task"])
         dims, shape = ((), ()) if times is None else (("time",), (len(times),))
-        names = [quantity.name, *quantity.errors * (not quantity.has_interval)]
+        names = [quantity.name] if quantity.has_interval else [quantity.name, *quantity.errors]
         return {name: Variable(dims, np.empty((len(self.keys), *shape))) for name in names}
 
     def _on_time_axis(self, dims: tuple, values: np.ndarray, recorded: Any) -> tuple:
@@ -110,8 +111,10 @@ class Collector:
         return dims, spread
 
     def _put(self, name: str, places: np.ndarray, dims: tuple, part: np.ndarray) -> None:
-        empty = None if name in self._variables else (len(self.keys), *part.shape[1:])
-        known_dims, whole = (dims, np.zeros(empty, part.dtype)) if empty else self._variables[name]
+        if name not in self._variables:
+            empty = np.zeros((len(self.keys), *part.shape[1:]), part.dtype)
+            self._variables[name] = Variable(dims, empty)
+        known_dims, whole = self._variables[name]
         if dims != known_dims:
             raise ValueError(
                 f"{name} has dimensions {known_dims} in one cell and {dims} in another: sweep "
