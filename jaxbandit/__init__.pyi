@@ -47,7 +47,7 @@ from .identification.track_and_stop import (
     TrackAndStop as TrackAndStop,
     weights_step as weights_step,
 )
-from .policies.bounded import KnownGap as KnownGap, Potential as Potential
+from .policies.bounded_regret import KnownGap as KnownGap, Potential as Potential
 from .policies.commit import (
     AdaptiveETC as AdaptiveETC,
     ExploreThenCommit as ExploreThenCommit,

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxbandit.core.errors import TRACING_ERRORS
 from jaxbandit.core.records import Record
-from jaxbandit.policies.live import as_written, plain_numbers
+from jaxbandit.policies.live import as_written
+from jaxbandit.policies.saving import plain_numbers
 
 RUNS, PURITY, JIT_AND_VMAP = "runs", "purity", "same under jit and vmap"
 _TRACING_ERRORS = (*TRACING_ERRORS, jax.errors.UnexpectedTracerError)

@@ -19,8 +19,9 @@ from jaxbandit.engine.round import Lane
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Problem, reward_limits
 from jaxbandit.environments.feedback import checked_feedback
-from jaxbandit.families.base import broadcast_fields, is_resolved
+from jaxbandit.families.base import broadcast_fields
 from jaxbandit.families.builtin import Gaussian
+from jaxbandit.families.precision import is_resolved
 from jaxbandit.policies.player import check_arm_count, range_conditions, traits
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.wrappers import within_horizon

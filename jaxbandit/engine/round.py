@@ -106,7 +106,7 @@ def start_run(lane: Lane, variances: bool = False) -> Run:
         player.start(),
         valid,
         None if feedback is None else stats,
-        Queue.empty(feedback) if feedback is not None and feedback.places else None,
+        Queue.empty(feedback) if feedback is not None and feedback.queue_length else None,
         None if arms is lane.problem else RegretSums.zeros(arms.arms),
     )
 

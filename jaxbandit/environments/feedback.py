@@ -38,8 +38,8 @@ class Feedback(Record):
     every: int | None = None
     delay: int | None = None  # the fixed one, or the longest that may be drawn
     drawn: Any = None  # the Family of the delays
-    # The length of the queue, a power of 2. It is 0 where the policy needs only its stats.
-    places: int = static(default=0)
+    # A power of 2. It is 0 where the policy needs only its stats.
+    queue_length: int = static(default=0)
 
     def conditions(self) -> Iterator[Condition]:
         if self.delay is not None:
@@ -72,7 +72,7 @@ def checked_feedback(
     if not most:
         if every == 1:
             return None
-        return Feedback(every, places=_queue_length(every, horizon) if one_by_one else 0)
+        return Feedback(every, queue_length=_queue_length(every, horizon) if one_by_one else 0)
     # Short queues keep the length that `max_delay` gives them, and so share a compilation.
     most = min(most, max(_draw_limit(delay if drawn is None else drawn), _SHORT_QUEUE))
     return Feedback(
@@ -133,7 +133,7 @@ class Queue(NamedTuple):
 
     @classmethod
     def empty(cls, feedback: Feedback) -> "Queue":
-        empty = jnp.full(feedback.places + _PADDING, _EMPTY, COUNT)
+        empty = jnp.full(feedback.queue_length + _PADDING, _EMPTY, COUNT)
         calendar = None if feedback.drawn is None else _Calendar(empty, empty, empty)
         return cls(Pull(empty, empty.astype(float_dtype())), calendar)
 

@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, broadcast_named, is_table
-from jaxbandit.core.arrays import AnyArray, at_arm, float_dtype, is_traced, namespace
+from jaxbandit.core.arrays import at_arm, float_dtype, is_traced, namespace
 from jaxbandit.core.errors import silenced, warn
 from jaxbandit.core.lanes import each_lane, map_own
-from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import (
     R,
     Record,
@@ -25,7 +24,10 @@ from jaxbandit.core.records import (
     with_fields,
 )
 from jaxbandit.core.system import require_own_jax
-from jaxbandit.families.divergences import TINY, balanced_share, bisected_bound, split_gap
+from jaxbandit.families.divergences import TINY, balanced_share, split_gap
+from jaxbandit.families.kl_bounds import bisected_bound
+from jaxbandit.families.precision import is_too_fine, loses_gaps
+from jaxbandit.user_code.overrides import mark_shortcuts
 
 F = TypeVar("F", bound="Family")
 
@@ -59,18 +61,14 @@ class Family(Record):
     reads_variances: ClassVar[bool] = False
     # True if a strategy must learn each arm's variance, and so stop by the t-test.
     variance_is_unknown: ClassVar[bool] = False
-    # True if `posterior` also takes Thompson's `alpha` and `beta`, and needs no opening round.
+    # True if `posterior` is Beta, takes its parameters from Thompson, and needs no opening round.
     has_beta_prior: ClassVar[bool] = False
     # The lowest stopping threshold that is proven for it.
     default_threshold: ClassVar[str] = "mixture"
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A class with a new `kl` must not inherit the formulas that solve another."""
         super().__init_subclass__(**options)
-        for name in ("invert_kl", "upper_scores", "pair_cost", "_kl_step"):
-            nearest = next(vars(base) for base in cls.__mro__ if {name, "kl"} & vars(base).keys())
-            if name not in nearest and getattr(cls, name) is not getattr(Family, name):
-                setattr(cls, name, getattr(Family, name))
+        mark_shortcuts(cls, "kl", "invert_kl", "upper_scores", "pair_cost", "_kl_step")
 
     def sample(self, key: Array) -> Array:
         """One reward. Here every field holds the number of a single arm."""
@@ -131,13 +129,17 @@ class Family(Record):
         """d(mean, mean + step). A built-in's stays exact for a step below the mean's rounding."""
         return self.kl(mean, mean + step)
 
-    def fitted(self, stats: Any) -> "Family":
+    def _fitted(self, stats: Any) -> "Family":
         """The family whose `kl` a strategy uses, with any parameters estimated from the `Stats`."""
         return self
 
     def on_data(self) -> "Family":
         """What this family says of rewards that come from the user, and not from a simulation."""
         return self
+
+    def _stands_for_data(self) -> bool:
+        """Whether it has no σ of its own, and means that serve only to name or count the arms."""
+        return False
 
     @property
     def scale(self) -> Array | float | None:
@@ -206,11 +208,11 @@ class Family(Record):
             raise ValueError(f"{type(self).__name__}: means is empty, so there are no arms")
         self._per_arm_shape()
         super()._check()
-        if float_dtype() == np.float32 and _loses_gaps(self):
+        if float_dtype() == np.float32 and loses_gaps(self):
             vars(self)["_lost_in_float32"] = True
 
     def _is_blurred(self) -> bool:
-        return self.means is not None and _is_too_fine(self)
+        return self.means is not None and is_too_fine(self)
 
     def _per_arm_shape(self) -> tuple[int, ...]:
         with advising(self):
@@ -299,81 +301,3 @@ def per_instance(function: Callable[[Any], Any], problem: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf * poison, function(instance))
 
     return jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), each_lane(guarded, flat))
-
-
-# Whether floats are fine enough for a problem. Distances are counted in spacings of floats.
-# Rounding may move a gap by 0.1%. Among more numbers than this, some lie that close by chance.
-_LEAST_GAP, _FEW_NUMBERS = 2**10, 64
-# A smaller share of a mean is itself a rounding error, such as that of 0.1 + 0.2 from 0.3.
-_NO_GAP = 1e-13
-# Of a reward's noise. Arms that tie are pulled until their means are known far better than that.
-_LEAST_NOISE, _LEAST_NOISE_IN_A_TIE = 2**12, 2**16
-# Below both of these, a run would show mostly rounding.
-_LOST_GAP, _LOST_NOISE = 2**5, 2**4
-
-
-def _spacing(x: Any, dtype: Any = np.float32) -> AnyArray:
-    """Of floats near x. It is NaN past their range."""
-    return (jnp if isinstance(x, Array) else np).spacing(abs(x).astype(dtype))
-
-
-@np.errstate(all="ignore")  # bad means are refused later
-def _is_too_fine(family: Family) -> bool:
-    """Whether float32 is too coarse for these concrete arms, in any instance."""
-    means = np.atleast_1d(given_digits(family.means))
-    rising, size = np.sort(means), means.size
-    to_next = rising[..., 1:] - rising[..., :-1]
-
-    def any_close(distances: np.ndarray, near: np.ndarray, numbers: int) -> bool:
-        least = _LEAST_GAP * min(_FEW_NUMBERS / numbers, 1) * _spacing(near)
-        return bool(((distances > _NO_GAP * abs(near)) & (distances < least)).any())
-
-    marks = np.concatenate([rising[..., -1:], _ends(family)], -1)
-    if any_close(abs(means[..., None] - marks[..., None, :]), means[..., None], size):
-        return True
-    if any_close(to_next, rising[..., 1:], size * means.shape[-1]):
-        return True
-    has_ties = (to_next < _spacing(rising[..., 1:])).any(axis=-1, keepdims=True)
-    least = np.where(has_ties, _LEAST_NOISE_IN_A_TIE, _LEAST_NOISE) * _spacing(means)
-    noise = family._noise
-    return bool(((noise > 0) & (noise < least)).any())
-
-
-@np.errstate(all="ignore")
-def _loses_gaps(family: Family) -> bool:
-    """Whether these means are in float64, and float32 would move a gap among them by over 1%."""
-    means = family.means
-    if not isinstance(means, np.ndarray) or means.dtype != np.float64:
-        return False
-    given = np.sort(np.concatenate([np.atleast_1d(means), _ends(family)], -1))
-    gaps, rounded = np.diff(given), np.diff(given.astype(np.float32))
-    return bool(np.any((gaps > _NO_GAP * abs(given[..., 1:])) & (abs(rounded / gaps - 1) > 0.01)))
-
-
-def _ends(family: Family) -> np.ndarray:
-    """Of each instance's range."""
-    ends = [end for end in family.reward_range if isinstance(end, int | float)]
-    return np.full((*family.means.shape[:-1], len(ends)), ends, float)
-
-
-@np.errstate(all="ignore")
-def is_narrow(low: Any, high: Any) -> bool:
-    """Whether float32 is too coarse for a range of rewards."""
-    low, high = given_digits(low), given_digits(high)
-    return bool(np.any((low < high) & (high - low < _LEAST_NOISE * _spacing(high))))
-
-
-def is_resolved(means: Array, noise: Array) -> Array:
-    """For each instance, whether the precision that its means have can show the best arms."""
-    return (_compiled_is_resolved if is_traced(means, noise) else _is_resolved)(means, noise)
-
-
-@np.errstate(all="ignore")
-def _is_resolved(means: Array, noise: Array) -> Array:
-    best = means.max(axis=-1, keepdims=True)
-    step = _spacing(best, means.dtype)
-    lost = (best - means < _LOST_GAP * step) & (noise > 0) & (noise < _LOST_NOISE * step)
-    return lost.sum(axis=-1) < 2
-
-
-_compiled_is_resolved = jax.jit(_is_resolved)

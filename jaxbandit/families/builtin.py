@@ -13,9 +13,11 @@ from jax import Array
 from jaxbandit.core.arguments import Condition, finite
 from jaxbandit.core.arrays import as_float, is_traced, largest, total
 from jaxbandit.core.records import per_arm, with_fields
-from jaxbandit.families import divergences
-from jaxbandit.families.base import Assumption, Family, is_narrow
+from jaxbandit.families import divergences, kl_bounds
+from jaxbandit.families.base import Assumption, Family
+from jaxbandit.families.precision import is_narrow
 from jaxbandit.random import samplers
+from jaxbandit.user_code.overrides import unless_overridden
 
 # Nearer than this to 0 or 1, Beta draws are compared by their odds.
 _EDGE = 2.0**-12
@@ -48,6 +50,10 @@ class Posterior:
         return self.draw(key)
 
 
+def beta_parameters(stats: Any, alpha: Any = 1, beta: Any = 1) -> tuple[Array, Array]:
+    return stats.sums + alpha, as_float(stats.pulls - stats.totals) + beta
+
+
 class Bernoulli(Family):
     """Rewards of 0 or 1. `means`, of shape [*batch, K], are the probabilities of a 1.
 
@@ -58,7 +64,8 @@ class Bernoulli(Family):
     """
 
     reward_range = (0.0, 1.0)
-    whole_rewards = exponential_family = has_beta_prior = True
+    whole_rewards = exponential_family = True
+    has_beta_prior = unless_overridden("posterior", value=True)
     default_threshold = "informational"
     _noise = 0.5
 
@@ -71,19 +78,22 @@ class Bernoulli(Family):
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
 
-    def posterior(self, stats: Any, **prior: Array) -> Posterior:
-        return _beta_posterior(stats.sums, as_float(stats.pulls - stats.totals), prior)
+    def posterior(
+        self, stats: Any, parameters: Callable = beta_parameters, at_least_one: bool = True
+    ) -> Posterior:
+        a, b = parameters(stats)
+        return _beta_posterior(a, b, at_least_one)
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         near, far = (mean, 1 - mean) if upper else (1 - mean, mean)
-        y = divergences.bernoulli_distance(near, far, level)
+        y = kl_bounds.bernoulli_distance(near, far, level)
         return mean - far * jnp.expm1(-y) if upper else mean * jnp.exp(-y)
 
     def upper_scores(self, means: Array, levels: Array) -> Array:
-        return divergences.upper_bound_scores(means, levels)
+        return kl_bounds.upper_bound_scores(means, levels)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
-        return Poisson()._kl_step(mean, step) + Poisson()._kl_step(1 - mean, -step)
+        return divergences.poisson_step(mean, step) + divergences.poisson_step(1 - mean, -step)
 
 
 class Gaussian(Family):
@@ -159,13 +169,15 @@ class Gaussian(Family):
     def on_data(self) -> Family:
         return GaussianWithoutSigma() if self._lacks_sigma else self
 
+    def _stands_for_data(self) -> bool:
+        if not self._lacks_sigma or is_traced(self.means):
+            return False
+        return bool(self.names or np.ptp(self.means) == 0)
+
     @property
     def family(self) -> Self:
-        """A problem has σ = 1, unless its means serve only to name or to count the arms."""
-        if not self._lacks_sigma or self.means is None:
-            return super().family
-        is_nominal = not is_traced(self.means) and bool(self.names or np.ptp(self.means) == 0)
-        return with_fields(super().family, _lacks_sigma=is_nominal)
+        """A problem whose σ was left out has σ = 1."""
+        return with_fields(super().family, _lacks_sigma=self._lacks_sigma and self.means is None)
 
     def replace(self, **changes: Any) -> Self:
         keeps_mark = self._lacks_sigma and self.means is None and not changes
@@ -229,12 +241,12 @@ class Poisson(Family):
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         tiny = divergences.TINY
-        relative = jnp.clip(level / divergences.at_least(mean, tiny), tiny**2, 1e30)
-        s = divergences.log_ratio_root(relative, upper)
+        relative = jnp.clip(level / kl_bounds.at_least(mean, tiny), tiny**2, 1e30)
+        s = kl_bounds.log_ratio_root(relative, upper)
         return mean + level + mean * s if upper else mean * jnp.exp(s)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
-        return divergences.poisson_kl(mean, divergences.moved(mean, step), step)
+        return divergences.poisson_step(mean, step)
 
     @property
     def _noise(self) -> Array:
@@ -277,7 +289,7 @@ class Exponential(Family):
         )
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
-        return mean * jnp.exp(-divergences.log_ratio_root(jnp.minimum(level, 1e30), not upper))
+        return mean * jnp.exp(-kl_bounds.log_ratio_root(jnp.minimum(level, 1e30), not upper))
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
         return divergences.exponential_kl(mean, divergences.moved(mean, step), step)
@@ -307,7 +319,7 @@ class Bounded(Assumption):
     low: float = 0.0
     high: float = 1.0
 
-    has_beta_prior = True
+    has_beta_prior = unless_overridden("posterior", value=True)
     default_threshold = "informational"
 
     @property
@@ -325,17 +337,20 @@ class Bounded(Assumption):
         """The largest that an arm of this mean can have."""
         return (mean - self.low) * (self.high - mean)
 
-    def posterior(self, stats: Any, **prior: Array) -> Posterior:
+    def posterior(
+        self, stats: Any, parameters: Callable = beta_parameters, at_least_one: bool = True
+    ) -> Posterior:
         pulls = as_float(stats.pulls)
         sums = jnp.clip((stats.sums - self.low * pulls) / (self.high - self.low), 0, pulls)
-        unit = _beta_posterior(sums, pulls - sums, prior)
+        rescaled = stats._replace(totals=sums, residues=None, spread=None)
+        unit = Bernoulli().posterior(rescaled, parameters, at_least_one)
         return Posterior(lambda key: self._from_unit(unit(key)), unit.density, unit.scores)
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         return self._from_unit(Bernoulli().invert_kl(self._to_unit(mean), level, upper))
 
     def upper_scores(self, means: Array, levels: Array) -> Array:
-        return divergences.upper_bound_scores(self._to_unit(means), levels)
+        return kl_bounds.upper_bound_scores(self._to_unit(means), levels)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
         return Bernoulli()._kl_step(self._to_unit(mean), step / (self.high - self.low))
@@ -361,9 +376,10 @@ class UnknownVariance(Assumption):
     It has neither a divergence nor a scale. Its posterior, from three rewards on, is
     m + T √(V/(N − 2)), with T Student's on N − 2 degrees of freedom (Honda and Takemura, 2014).
 
-    >>> stats = jb.Stats.empty(1, variances=True).add(0, 1.0).add(0, 5.0)
-    >>> jb.UnknownVariance().fitted(stats)
-    Gaussian(sigma=[2])
+    >>> setting, policy = jb.Setting(2, jb.UnknownVariance()), jb.Thompson()
+    >>> state = policy.from_totals(setting, pulls=[50, 50], sums=[0, 20], variances=[4, 4])
+    >>> policy.probabilities(setting, state).round(1).tolist()
+    [0.2, 0.8]
     """
 
     reads_variances = variance_is_unknown = range_is_unknown = True
@@ -375,7 +391,7 @@ class UnknownVariance(Assumption):
             "Thompson(family=UnknownVariance())"
         )
 
-    def fitted(self, stats: Any) -> Family:
+    def _fitted(self, stats: Any) -> Family:
         return Gaussian(sigma=jnp.sqrt(stats.variances))
 
     def posterior(self, stats: Any) -> Posterior:
@@ -413,11 +429,9 @@ FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def _beta_posterior(successes: Array, failures: Array, prior: dict[str, Array]) -> Posterior:
-    a, b = successes + prior.get("alpha", 1), failures + prior.get("beta", 1)
-
+def _beta_posterior(a: Array, b: Array, at_least_one: bool) -> Posterior:
     def draw(key: Array) -> Array:
-        return samplers.beta(key, a, b, at_least_one=not prior)
+        return samplers.beta(key, a, b, at_least_one=at_least_one)
 
     def scores(key: Array) -> Array:
         # A small prior puts many draws within rounding of an edge, where they would tie.
@@ -434,7 +448,7 @@ def _beta_posterior(successes: Array, failures: Array, prior: dict[str, Array]) 
         return least * offset - (a + b) * jnp.where(abs(offset) < 1, near, far)
 
     return Posterior(
-        draw, lambda: _on_log_scale(a / b, 1 / a + 1 / b, log), scores if prior else draw
+        draw, lambda: _on_log_scale(a / b, 1 / a + 1 / b, log), draw if at_least_one else scores
     )
 
 

@@ -22,7 +22,7 @@ from jaxbandit.identification.track_and_stop import TrackAndStop
 from jaxbandit.policies.commit import UNDECIDED, Uniform
 from jaxbandit.policies.index import KLUCB
 from jaxbandit.policies.player import Player
-from jaxbandit.policies.policy import StatsPolicy, unless_overridden
+from jaxbandit.policies.policy import StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon
 from jaxbandit.policies.stats import PolicyState, Stats, after_opening, all_seen, seen_means
 from jaxbandit.policies.thompson import Thompson
@@ -30,6 +30,7 @@ from jaxbandit.random.choice import argmax
 from jaxbandit.random.streams import random_bits, to_uniform
 from jaxbandit.solvers.pairs import LEVEL, against_the_rest, require_challengers, without_leader
 from jaxbandit.solvers.questions import claims, leader_scores
+from jaxbandit.user_code.overrides import unless_overridden
 
 # The index that picks each variant's leader, if the means do not.
 _LEADERS = {"eb-tci": None, "eb-tc": None, "t3c": Thompson, "ttucb": KLUCB}
@@ -89,7 +90,7 @@ class TopTwo(Strategy):
     def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple:
         coin, indices = to_uniform(random_bits(key, draw=2)[0]), None
         if policy := _LEADERS[self.variant]:
-            fitted = with_fields(setting, family=setting.family.fitted(stats))
+            fitted = with_fields(setting, family=setting.family._fitted(stats))
             indices = policy().index(fitted, stats, key)
         if isinstance(self.beta, str):
             means = seen_means(stats) if indices is None else indices
@@ -189,9 +190,9 @@ class Racing(Strategy):
         leader = first_best(_standing(stats, active))
         return active & ~ConfidenceStopping(self.threshold).beaten(setting, stats, delta, leader)
 
-    def _stops(self, setting: Setting, state: PolicyState, delta: Array) -> Array:
+    def _rule_is_met(self, setting: Setting, state: PolicyState, delta: Array) -> Array:
         if self.stopping is not None:
-            return super()._stops(setting, state, delta)
+            return super()._rule_is_met(setting, state, delta)
         survivors = self._survivors(setting, state.stats, state.memory.active, delta)
         # Arms dropped at the setting's risk prove nothing at a smaller one.
         return (total(survivors.astype(float)) == 1) & (delta >= _known_delta(self, setting))

@@ -26,7 +26,7 @@ from jaxbandit.core.errors import described, name_of
 from jaxbandit.core.platforms import in_kernel
 from jaxbandit.core.records import Record
 from jaxbandit.families.base import Family, one_arm
-from jaxbandit.families.divergences import log_ratio_root
+from jaxbandit.families.kl_bounds import log_ratio_root
 from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms, seen_means
@@ -36,6 +36,14 @@ from jaxbandit.solvers.questions import answer_to, as_question, asks_best_arm, c
 
 # A name, a function of (setting, stats, delta), or None for the least one proven for the family.
 Threshold = str | Callable[[Setting, Stats, Array], Array] | None
+# For P pairs, of arms with N_a and N_b pulls. The best arm has P = K − 1.
+#
+#   informational  log(2(P + 1)t/δ). Garivier and Kaufmann (2016) have K − 1 for P + 1. This is the
+#                  more conservative form of Kaufmann's lectures, hence the alias "slides".
+#   gaussian       2 log(4 + log N_a) + 2 log(4 + log N_b) + 2 C_G(log(P/δ)/2)
+#   mixture        3 log(1 + log N_a) + 3 log(1 + log N_b) + 2 C(log(P/δ)/2)
+#                  Both are from Kaufmann and Koolen (2021).
+#   heuristic      log((1 + log t)/δ), which is not proven.
 THRESHOLDS = ("informational", "gaussian", "mixture", "heuristic", "slides")
 
 # With fewer pairs, trying one of them first saves nothing.
@@ -75,7 +83,8 @@ def likelihood_ratio(setting: Setting, stats: Stats, key: Array | None = None) -
     """Z, the least cost of a pair of the answer that `stats` give to the `setting`'s question.
 
     With a ahead of b, that is the least N_a d(m_a, u) + N_b d(m_b, u + ε). Ties go to the first
-    arm, or at random if there is a `key`. Z is 0 while an arm has no reward.
+    arm, or at random if there is a `key`. Z is 0 while an arm has no reward. It is for sampling
+    rules and for reports: `LikelihoodStopping` compares each pair's cost with its own threshold.
 
     >>> stats = jb.Stats.empty(2).add(0, 2.0).add(1, 0.0)
     >>> float(jb.likelihood_ratio(jb.Setting(2, jb.Gaussian(sigma=1)), stats).statistic)
@@ -109,7 +118,9 @@ def leading_arm(stats: Stats, key: Array | None = None) -> Array:
 
 
 def costs_of(setting: Setting, stats: Stats, pairs: Pairs) -> tuple[Array, Array, Array]:
-    return pairs.costs(setting.family.fitted(stats), stats.means, stats.divisors, setting.tolerance)
+    return pairs.costs(
+        setting.family._fitted(stats), stats.means, stats.divisors, setting.tolerance
+    )
 
 
 def costs_against(setting: Setting, stats: Stats, leader: Array) -> Array:
@@ -186,7 +197,7 @@ class ThresholdRule(StoppingRule):
         if self._uses_t_test(setting):
             return stats.means + (1 if upper else -1) * _student_radii(stats, delta)
         levels = self._levels(setting, stats, delta)
-        return setting.family.fitted(stats).kl_bound(stats.means, levels, upper)
+        return setting.family._fitted(stats).kl_bound(stats.means, levels, upper)
 
     def beaten(self, setting: Setting, stats: Stats, delta: Array, leader: Array) -> Array:
         """The other arms whose upper bound is below the leader's lower bound plus the tolerance."""
@@ -196,7 +207,7 @@ class ThresholdRule(StoppingRule):
         if self._uses_t_test(setting):
             radii = _student_radii(stats, delta)
             return others & (top - stats.means + tolerance > at_arm(radii, leader) + radii)
-        levels, family = self._levels(setting, stats, delta), setting.family.fitted(stats)
+        levels, family = self._levels(setting, stats, delta), setting.family._fitted(stats)
         bar = one_arm(family, leader).kl_bound(top, at_arm(levels, leader), upper=False) + tolerance
         # An upper bound is below the bar when the divergence to the bar exceeds the level.
         too_far = family.kl(stats.means, jnp.minimum(bar, family.reward_range[1])) > levels
@@ -321,7 +332,7 @@ def _threshold_name(name: str | None, family: Family) -> str:
 
 
 def mixture_calibration(x: Array) -> Array:
-    """C(x) of Kaufmann and Koolen (2021). Any ξ ≤ 1/2 is valid, so stopping early is safe."""
+    """C(x) of Kaufmann and Koolen (2021). Any ξ ≤ 1/2 is valid, so a few iterations suffice."""
     constant = 1 + x + log_ratio_root(x, True) + math.log(math.pi**2 / 3)
     log_xi = 2 / (constant + 4)  # log(1 + ξ), iterated towards its stationary point
     for _ in range(2):

@@ -33,11 +33,12 @@ from jaxbandit.policies.player import (
     policies_in,
     traits,
 )
-from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy, unless_overridden
+from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import PolicyState, Stats, all_seen
+from jaxbandit.policies.stats import PolicyState, Stats, all_seen, check_state
 from jaxbandit.solvers.questions import asks_best_arm, check_question_under, checked_question
 from jaxbandit.user_code.compiled import jit
+from jaxbandit.user_code.overrides import unless_overridden
 
 
 class Strategy(StatsPolicy):
@@ -66,6 +67,8 @@ class Strategy(StatsPolicy):
     # What stops it, against `threshold`, if `stopping` is left out.
     default_stopping: ClassVar[type[ThresholdRule]] = LikelihoodStopping
     learns_one_by_one = unless_overridden("learn", value=False)
+    _plays_sampling = unless_overridden("choose", "select", value=True)
+    _stops_by_its_rule = unless_overridden("should_stop", value=True)
 
     def start(self, setting: Setting) -> Any:
         check_question(self, setting.question)
@@ -79,11 +82,9 @@ class Strategy(StatsPolicy):
             return memory
         return Player(self.sampling, setting).learn(memory, arm, reward)
 
-    @unless_overridden("choose")
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
         return Player(self.sampling, setting).probabilities(stats, memory)
 
-    @unless_overridden("choose")
     def log_probability(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
         return Player(self.sampling, setting).log_probability(stats, memory, arm)
 
@@ -122,7 +123,7 @@ class Strategy(StatsPolicy):
     def _stopping_rule(self) -> Any:
         return self.default_stopping(self.threshold) if self.stopping is None else self.stopping
 
-    def _stops(self, setting: Setting, state: PolicyState, delta: Array) -> Array:
+    def _rule_is_met(self, setting: Setting, state: PolicyState, delta: Array) -> Array:
         return self._stopping_rule()(setting, state.stats, delta)
 
     def _margin(self, setting: Setting, state: PolicyState, delta: Array) -> Margin:
@@ -133,7 +134,7 @@ class Strategy(StatsPolicy):
         return arms
 
     def _check(self) -> None:
-        name, kind = type(self).__name__, type(self)
+        name = type(self).__name__
         self.default_stopping(self.threshold)  # which checks the threshold
         for field, rule in (("stopping", self.stopping), ("recommendation", self.recommendation)):
             if isinstance(rule, type):
@@ -142,7 +143,7 @@ class Strategy(StatsPolicy):
                 raise TypeError(f"{name}'s {field} must be a function, got {rule!r}")
         if self.stopping is not None and self.threshold is not None and not self.reads_delta:
             raise ValueError(f"{name} would ignore threshold: give it to the stopping rule instead")
-        if kind.choose is Strategy.choose and kind.select is Strategy.select:
+        if self._plays_sampling:
             checked_policy(self.sampling, f"{name}'s sampling")
         elif self.sampling is not None:
             raise ValueError(f"{name} is its own sampling rule: use Strategy(sampling=...)")
@@ -227,7 +228,7 @@ def one_trajectory_serves_all_risks(strategy: Strategy) -> bool:
     rule = strategy._stopping_rule()
     return (
         not traits(strategy).reads_delta
-        and type(strategy).should_stop is Strategy.should_stop
+        and bool(strategy._stops_by_its_rule)
         and declares(rule, "monotone")
         and not callable(getattr(rule, "threshold", None))
     )
@@ -244,9 +245,10 @@ def _risk(call: str, setting: Setting, delta: Any) -> Any:
 @explained()
 def _should_stop(strategy: Strategy, setting: Setting, state: PolicyState, delta: Array) -> Array:
     strategy, setting = as_seen(strategy, setting)
+    check_state(state, setting)
 
     def stops(delta: Array) -> Array:
-        answer = strategy._stops(setting, state, delta)
+        answer = strategy._rule_is_met(setting, state, delta)
         if not is_scalar(answer, jnp.bool_):
             raise TypeError(
                 f"a stopping rule must return one boolean, got {described(answer)} from "
@@ -261,4 +263,5 @@ def _should_stop(strategy: Strategy, setting: Setting, state: PolicyState, delta
 @explained()
 def _evidence(strategy: Strategy, setting: Setting, state: PolicyState, delta: Array) -> Margin:
     strategy, setting = as_seen(strategy, setting)
+    check_state(state, setting)
     return Margin(*jnp.vectorize(lambda risk: tuple(strategy._margin(setting, state, risk)))(delta))

@@ -14,7 +14,13 @@ from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms
 from jaxbandit.random.choice import argmax
-from jaxbandit.solvers.allocation import Play, even_play, improve_play, improve_weights, refit
+from jaxbandit.solvers.allocation import (
+    Iterate,
+    improve_iterate,
+    improve_weights,
+    refit,
+    uniform_iterate,
+)
 from jaxbandit.solvers.questions import asks_best_arm, checked_question
 
 # While pulls are forced w* is not used. The solver starts again this many rounds before they end.
@@ -23,9 +29,11 @@ _EXPLORATIONS = ("gk16", "sqrt")
 
 
 class Tracker(NamedTuple):
-    asked: Array  # [K]: N counts the pulls asked for, so a batch of late rewards is spread out
+    """The memory. Saved states hold these names."""
+
+    asked: Array  # [K]: N, which counts the pulls chosen, whether or not their rewards have arrived
     weights: Array  # [K]: the last w*, from which the solver starts
-    owed: Any = None  # [K]: for C-tracking, Σ w* − N; the sum itself would drift
+    owed: Any = None  # [K]: C-tracking's deficit Σ w* − N; the sum itself would drift
     multipliers: Any = None  # for each pair, unless the question is the best arm
 
 
@@ -35,6 +43,9 @@ class TrackAndStop(Strategy):
     `tracking="D"` pulls the arm of largest t w* − N, or the least pulled one if some N is below
     √t − K/2 (`exploration="gk16"`, the default) or √t ("sqrt"). `tracking="C"` follows the running
     sum of w*, clipped below at 1/(2√(K² + t)), which needs no forced exploration.
+
+    w* is not solved afresh: each round takes one solver step from the last round's. β defaults to
+    "informational" on Bernoulli and `Bounded` arms, "gaussian" on Gaussian ones, else "mixture".
 
     >>> strategy, setting = jb.TrackAndStop(), jb.Setting(2, jb.Gaussian(sigma=[3, 1]))
     >>> state = strategy.from_totals(setting, pulls=[60, 40], sums=[60, 0])
@@ -69,11 +80,11 @@ class TrackAndStop(Strategy):
         if self.tracking == "D":
             least = _forced_pulls(self.exploration, t, setting.arms)
             memory = _with_optimal_weights(setting, stats, memory._replace(asked=pulls), least)
-            return _pull(setting, stats, memory, t * memory.weights - as_float(pulls), least, key)
+            return _track(setting, stats, memory, t * memory.weights - as_float(pulls), least, key)
         memory = _with_optimal_weights(setting, stats, memory._replace(asked=pulls), None)
         clipped = jnp.maximum(memory.weights, 0.5 / jnp.sqrt(setting.arms**2 + t))
         owed = memory.owed + clipped / total(clipped)
-        arm, memory = _pull(setting, stats, memory, owed, None, key)
+        arm, memory = _track(setting, stats, memory, owed, None, key)
         return arm, memory._replace(owed=owed - as_float(one_hot(arm, setting.arms)))
 
 
@@ -107,7 +118,7 @@ class BestChallenger(Strategy):
         progress = as_float(pulls) / memory.weights
         arm = jnp.where(at_arm(progress, leader) < at_arm(progress, challenger), leader, challenger)
         scores = jnp.where(challenger < setting.arms, one_hot(arm, setting.arms), jnp.nan)
-        return _pull(setting, stats, memory, scores, least, key)
+        return _track(setting, stats, memory, scores, least, key)
 
 
 @on_live_stats
@@ -122,13 +133,13 @@ def weights_step(setting: Setting, stats: Stats, weights: Array) -> Array:
     [0.75, 0.25]
     """
     check_arms(stats, setting.arms)
-    family, means = setting.family.fitted(stats), stats.means
+    family, means = setting.family._fitted(stats), stats.means
     if asks_best_arm(setting.question):
         improved = improve_weights(family, means, weights, setting.tolerance)
     else:  # the caller keeps no multipliers, so they are found afresh
         pairs = empirical_claims(setting, stats)
-        play = even_play(pairs, setting.arms)._replace(weights=weights)
-        improved = refit(family, means, pairs, play, setting.tolerance).weights
+        iterate = uniform_iterate(pairs, setting.arms)._replace(weights=weights)
+        improved = refit(family, means, pairs, iterate, setting.tolerance).weights
     return jnp.where(all_seen(stats), improved, 1 / setting.arms)
 
 
@@ -137,7 +148,7 @@ def _forced_pulls(exploration: str | None, t: Array, arms: int) -> Array:
     return jnp.ceil(jnp.sqrt(t) if exploration == "sqrt" else jnp.sqrt(t) - arms / 2)
 
 
-def _pull(
+def _track(
     setting: Setting, stats: Stats, memory: Tracker, scores: Array, least: Array | None, key: Array
 ) -> tuple[Array, Tracker]:
     """The arm of largest score, or the least pulled one while some arm has under `least` pulls."""
@@ -152,7 +163,7 @@ def _new_tracker(setting: Setting) -> Tracker:
     if setting.question is None or asks_best_arm(checked_question(setting.question, setting.arms)):
         return tracker
     pairs = empirical_claims(setting, Stats.empty(setting.arms))
-    return tracker._replace(multipliers=even_play(pairs, setting.arms).multipliers)
+    return tracker._replace(multipliers=uniform_iterate(pairs, setting.arms).multipliers)
 
 
 def _with_optimal_weights(
@@ -163,8 +174,8 @@ def _with_optimal_weights(
     def stepped() -> tuple:
         if memory.multipliers is None:
             return weights_step(setting, stats, memory.weights), None
-        pairs, family = empirical_claims(setting, stats), setting.family.fitted(stats)
-        return tuple(improve_play(family, stats.means, pairs, Play(*kept), setting.tolerance))
+        pairs, family = empirical_claims(setting, stats), setting.family._fitted(stats)
+        return tuple(improve_iterate(family, stats.means, pairs, Iterate(*kept), setting.tolerance))
 
     kept = memory.weights, memory.multipliers
     if setting.arms <= FEW_ARMS and memory.multipliers is None:

@@ -43,9 +43,9 @@ class _Schedule(NamedTuple):
 class _RoundRobinThenCommit(StatsPolicy):
     """Decides after each sweep, on the rewards that have arrived, whether to commit."""
 
-    goes_in_turn = True  # so a live state cannot be put in another order
+    _is_round_robin = True  # so a live state cannot be put in another order
 
-    def has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
+    def _has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
         raise NotImplementedError
 
     def start(self, setting: Setting) -> _Schedule:
@@ -53,7 +53,7 @@ class _RoundRobinThenCommit(StatsPolicy):
 
     def choose(self, setting: Setting, stats: Stats, memory: _Schedule, key: Array) -> tuple:
         turn, sweeps, committed = memory
-        due = (committed == UNDECIDED) & (turn == 0) & self.has_explored(setting, stats, sweeps)
+        due = (committed == UNDECIDED) & (turn == 0) & self._has_explored(setting, stats, sweeps)
         committed = jnp.where(due, empirical_best(stats, key), committed)
         exploring = committed == UNDECIDED
         following = jnp.where(exploring, _next_in_turn(turn, setting), turn)
@@ -86,7 +86,7 @@ class ExploreThenCommit(_RoundRobinThenCommit):
     def conditions(self) -> Iterator[Condition]:
         yield self.pulls_per_arm >= 1, "pulls_per_arm must be at least 1", self.pulls_per_arm
 
-    def has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
+    def _has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
         return (sweeps >= self.pulls_per_arm) & (stats.t > 0)
 
 
@@ -108,7 +108,7 @@ class AdaptiveETC(_RoundRobinThenCommit):
     def conditions(self) -> Iterator[Condition]:
         yield from not_negative(sigma=self.sigma)
 
-    def has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
+    def _has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
         n, distance, variance = _two_arm_evidence(self, setting, stats)
         level = log_plus(known_horizon(self, setting) / (2 * n))
         return all_seen(stats) & (distance > jnp.sqrt(4 * variance * level / n))
@@ -134,7 +134,7 @@ class SequentialETC(_RoundRobinThenCommit):
         yield from positive(gap=self.gap)
         yield from not_negative(sigma=self.sigma)
 
-    def has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
+    def _has_explored(self, setting: Setting, stats: Stats, sweeps: Array) -> Array:
         n, distance, variance = _two_arm_evidence(self, setting, stats)
         level = xlogy(variance, known_horizon(self, setting) * self.gap**2 / variance)
         return all_seen(stats) & (n * self.gap * distance >= level)

@@ -113,7 +113,8 @@ def chunks_to_replay(policy: Any, arms: np.ndarray, rewards: np.ndarray) -> Iter
     """The padded arms and rewards, and their number, of the rows that a memory must learn from."""
     rows = len(arms)
     learners = [x for x in policies_in(policy) if x.learns_one_by_one or not x.shares_stats]
-    needed = (x.rows_remembered(rows) if hasattr(x, "rows_remembered") else rows for x in learners)
+    # A window or a discount forgets all but the last rows.
+    needed = [x._rows_remembered(rows) for x in learners]
     for first in range(rows - max(needed, default=0), rows, _ROWS):
         size = min(rows - first, _ROWS)
         padded = (np.pad(x[first : first + size], (0, _ROWS - size)) for x in (arms, rewards))

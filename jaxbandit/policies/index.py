@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxbandit.core.arguments import Condition, not_negative, one_of
 from jaxbandit.core.arrays import as_float, largest, quotient
-from jaxbandit.policies.policy import IndexPolicy, unless_overridden
+from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, known_range, sub_gaussian_scale
 from jaxbandit.policies.stats import Stats
 
@@ -98,7 +98,7 @@ class KLUCB(IndexPolicy):
     def conditions(self) -> Iterator[Condition]:
         yield from not_negative(c=self.c)
 
-    def radii(self, setting: Setting, stats: Stats) -> Array:
+    def _levels(self, setting: Setting, stats: Stats) -> Array:
         """f/N: how far in divergence each arm's bound may lie from its mean."""
         t, pulls = as_float(stats.t), stats.divisors
         if self.level == "log":
@@ -108,12 +108,11 @@ class KLUCB(IndexPolicy):
         return (f if self.c is None else f + self.c * log_plus(log_plus(t))) / pulls
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        return setting.family.kl_bound(stats.means, self.radii(setting, stats), upper=True)
+        return setting.family.kl_bound(stats.means, self._levels(setting, stats), upper=True)
 
-    @unless_overridden("index")
     def argmax_scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
         """A round needs only the largest of those bounds, which takes one root search, not K."""
-        return setting.family.upper_scores(stats.means, self.radii(setting, stats))
+        return setting.family.upper_scores(stats.means, self._levels(setting, stats))
 
 
 class IMED(IndexPolicy):

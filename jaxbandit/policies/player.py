@@ -31,6 +31,7 @@ from jaxbandit.families.builtin import Bounded
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best
 from jaxbandit.random.streams import SELECTION, run_key, seed_key, stream_key
+from jaxbandit.user_code.overrides import overridden
 
 # 2²⁰ trials have a standard error below 5e-4.
 _BATCHES, _BATCH = 2**10, 2**10
@@ -82,7 +83,7 @@ class Player:
         return self._hooks.arm_probabilities(self.setting, stats, memory)
 
     def log_probability(self, stats: Stats, memory: Any, arm: Array) -> LogProbability:
-        return self._hooks.log_probability(self.setting, stats, memory, arm)
+        return LogProbability(*self._hooks.log_probability(self.setting, stats, memory, arm))
 
     def committed(self, memory: Any) -> Array | None:
         """None for a policy that never commits."""
@@ -105,8 +106,7 @@ class Player:
         outputs += [self.learn(memory, arm, reward), self.committed(memory)]
         if not policy.recommends_empirical_best:
             outputs.append(self.recommend(stats, memory, key))
-        classes = (c for x in policies_in(policy) if x.shares_stats for c in type(x).__mro__)
-        written = {name for c in classes if "jaxbandit." not in c.__module__ for name in vars(c)}
+        written = set().union(*(overridden(type(each)) for each in policies_in(policy)))
         if written & {"arm_probabilities", "argmax_probabilities"}:
             outputs.append(self.probabilities(stats, memory))
         if "log_probability" in written and getattr(self._hooks, "log_probability", None):
@@ -151,7 +151,8 @@ def in_same_form(before: Any, after: Any, name: str) -> Any:
         return new.astype(old.dtype) if is_mixed else new
 
     after = jax.tree.map(strongly_typed, after)
-    if float_dtype().itemsize == 8 and len({*map(jax.tree.structure, (before, after))}) == 1:
+    forms: list[Any] = [jax.tree.structure(before), jax.tree.structure(after)]
+    if float_dtype().itemsize == 8 and forms[0] == forms[1]:
         after = jax.tree.map(as_wide, before, after)
     old, new = jax.tree.map(described, (before, after))
     if jax.tree.flatten(old) != jax.tree.flatten(new):

@@ -8,8 +8,8 @@ live ones keeps its own state, and `Player` adapts it.
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator
-from types import MethodType
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any, ClassVar
 
 import jax
@@ -22,7 +22,7 @@ from jaxbandit.core.errors import explained
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.records import Record, is_built_in, with_fields
 from jaxbandit.families.base import Family
-from jaxbandit.policies import data, live
+from jaxbandit.policies import data, live, saving
 from jaxbandit.policies.player import (
     LogProbability,
     Player,
@@ -40,39 +40,14 @@ from jaxbandit.policies.stats import (
     after_opening,
     all_seen,
     check_arms,
+    check_state,
     empirical_best,
+    stats_in,
 )
 from jaxbandit.random.choice import argmax, draw_arm, with_unused_draw
 from jaxbandit.user_code.compiled import jit
-
-
-@dataclasses.dataclass
-class _UnlessOverridden:
-    methods: tuple[str, ...]
-    value: Any
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __call__(self, method: Callable) -> Any:
-        return _UnlessOverridden(self.methods, method)
-
-    def __get__(self, policy: Any, kind: type) -> Any:
-        names, value = (self.name, *self.methods), self.value
-        nearest = next(own for own in map(vars, kind.__mro__) if not own.keys().isdisjoint(names))
-        if self.name not in nearest:
-            general = [own[self.name] for own in map(vars, kind.__mro__) if self.name in own][-1]
-            value = None if general is self else general
-        is_method = inspect.isfunction(value) and policy is not None
-        return MethodType(value, policy) if is_method else value
-
-
-def unless_overridden(*methods: str, value: Any = None) -> Any:
-    """Declare a `value`, or decorate a method, that is right only for this class's `methods`.
-
-    A subclass that overrides one of them gets the member's most general definition, or None.
-    """
-    return _UnlessOverridden(methods, value)
+from jaxbandit.user_code.digests import is_ours
+from jaxbandit.user_code.overrides import mark_shortcuts, unless_overridden
 
 
 @live.with_live_calls
@@ -108,6 +83,8 @@ class Policy(Record):
     learns_one_by_one = True
     chooses_by: ClassVar[str | None] = None
     recommends_empirical_best = unless_overridden("recommend", value=True)
+    # Whoever calls these, they see the assumed family.
+    _written: ClassVar[tuple[str, ...]] = ("init", "select", "update", "recommend")
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -127,7 +104,7 @@ class Policy(Record):
 
     def recommend(self, setting: Setting, state: Any, key: Array) -> Array:
         """The policy's pick for best arm; by default the empirical best."""
-        stats = live.stats_in(state)
+        stats = stats_in(state)
         if stats is None:
             raise TypeError(
                 f"{type(self).__name__}'s state holds no Stats, so live use needs it to define "
@@ -144,14 +121,19 @@ class Policy(Record):
         return found / found.sum()  # a memory or a floor may have been through float32
 
     from_totals = data.from_totals
-    state_to_dict = live.state_to_dict
-    state_from_dict = live.state_from_dict
+    state_to_dict = saving.state_to_dict
+    state_from_dict = saving.state_from_dict
 
     def conditions_for(self, arms: int) -> Iterator[Condition]:
         """Those of its `conditions` that depend on the number of arms."""
         return iter(())
 
+    def _rows_remembered(self, rows: int) -> int:
+        """How many of a log's last rows leave the same memory as all of them."""
+        return rows
+
     def _convert_fields(self) -> None:
+        live.with_live_calls(type(self))  # a method may have been assigned since the class was made
         if self.family is not None:
             vars(self)["family"] = as_family(self.family)
         super()._convert_fields()
@@ -169,11 +151,18 @@ class StatsPolicy(Policy):
 
     # True if `committed_arm` is written. It is not inherited.
     may_commit = False
-    # `(setting, stats, memory, arm) -> LogProbability` of a choice, where gradients can use one.
+    # A method `(setting, stats, memory, arm) -> (log, is_drawn)`, where gradients can use one.
     log_probability: ClassVar[Any] = None
 
     shares_stats = unless_overridden("init", "select", "update", value=True)
     learns_one_by_one = unless_overridden("learn", value=False)
+    _written = (*Policy._written, "start", "choose", "index", "weights", "log_weights")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        mark_shortcuts(cls, "choose", "arm_probabilities", "log_probability")
+        if not is_ours(cls):
+            _check_learn_is_the_hook(cls)
 
     def start(self, setting: Setting) -> Any:
         """The memory before the first round."""
@@ -218,6 +207,7 @@ class StatsPolicy(Policy):
         if not data.is_log(arm, reward):
             return _learn(self, setting, state, *data.checked_pull(self, setting, arm, reward))
         arms, rewards = data.checked_log(self, setting, arm, reward)
+        check_state(state, setting)
         if is_tracing():
             return _replay(self, setting, state, arms, rewards, len(arms)) if len(arms) else state
         stats = data.with_log(state.stats, arms, rewards)
@@ -242,6 +232,10 @@ class IndexPolicy(StatsPolicy):
     monotone_index: ClassVar[bool] = False
     chooses_by = unless_overridden("choose", "select", value="index")
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        mark_shortcuts(cls, "index", "argmax_scores", "argmax_probabilities")
+
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
         """One number for each arm."""
         raise _must_define(self, "index(self, setting, stats, key)")
@@ -264,7 +258,9 @@ class IndexPolicy(StatsPolicy):
         )
         opened = all_seen(stats) if self.has_opening_round(setting) else True
         arm = argmax(jnp.where(opened, scores, -as_float(stats.pulls)), key)
-        return (jnp.where(opened, argmax(scores, key, draw=draw), arm) if draw else arm), memory
+        if draw != 0:
+            arm = jnp.where(opened, argmax(scores, key, draw=draw), arm)
+        return arm, memory
 
     def argmax_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
         """In proportion to each arm's probability of having the largest index."""
@@ -273,7 +269,6 @@ class IndexPolicy(StatsPolicy):
         scores = self.argmax_scores(setting, stats, jax.random.key(0))
         return _per_arm(self, "index", scores, setting) == largest(scores)
 
-    @unless_overridden("choose")
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
         wins = self.argmax_probabilities(setting, stats, memory)
         return normalised(after_opening(stats, wins) if self.has_opening_round(setting) else wins)
@@ -306,11 +301,9 @@ class RandomisedPolicy(StatsPolicy):
     def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:
         return draw_arm(self._opened_weights(setting, stats), key), memory
 
-    @unless_overridden("choose")
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
         return normalised(self._opened_weights(setting, stats))
 
-    @unless_overridden("choose")
     def log_probability(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
         weights = as_float(self.weights(setting, stats))
         log = jnp.log(at_arm(weights, arm)) - jnp.log(total(weights))
@@ -328,6 +321,26 @@ def checked_policy(policy: Any, name: str = "policy") -> Policy:
         raise TypeError(f"{name} must be a jaxbandit.Policy such as KLUCB(), got {policy!r}")
     # A pytree operation, such as an optimiser's update, rebuilds it without its checks.
     return policy.replace()
+
+
+def _check_learn_is_the_hook(cls: type) -> None:
+    """A class that calls its own `learn` would learn each reward twice, or means something else."""
+    bases = [base for base in reversed(cls.__mro__) if not is_ours(base)]
+    members = {name: member for base in bases for name, member in vars(base).items()}
+    if members.pop("learn", None) is None:
+        return
+    for name, member in members.items():
+        if _mentions(getattr(inspect.unwrap(member), "__code__", None), "learn"):
+            raise TypeError(
+                f"{cls.__name__}.{name} uses learn, which the library itself calls for each "
+                "reward, as learn(self, setting, memory, arm, reward): give a helper another name"
+            )
+
+
+def _mentions(code: Any, name: str) -> bool:
+    if not isinstance(code, CodeType):
+        return False
+    return name in code.co_names or any(_mentions(inner, name) for inner in code.co_consts)
 
 
 def _must_define(policy: Policy, method: str) -> TypeError:
@@ -348,6 +361,7 @@ def _per_arm(policy: Policy, method: str, values: Array, setting: Setting) -> Ar
 @explained()
 def _choose(policy: StatsPolicy, setting: Setting, state: PolicyState, key: Array) -> tuple:
     policy, setting = as_seen(policy, setting)
+    check_state(state, setting)
     if key is None or not (jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape == (2,)):
         raise TypeError("key must be a JAX key, such as jax.random.fold_in(jax.random.key(0), t)")
     return policy.choose(setting, state.stats, state.memory, key)
@@ -357,6 +371,7 @@ def _choose(policy: StatsPolicy, setting: Setting, state: PolicyState, key: Arra
 @explained()
 def _learn(policy: StatsPolicy, setting: Setting, state: Any, arm: Array, reward: Array) -> Any:
     policy, setting = as_seen(policy, setting)
+    check_state(state, setting)
     memory = policy.learn(setting, state.memory, arm, reward)
     return PolicyState(state.stats.add(arm, reward), memory)
 

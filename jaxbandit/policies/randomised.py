@@ -20,7 +20,7 @@ from jaxbandit.core.arrays import (
     total,
 )
 from jaxbandit.core.records import static
-from jaxbandit.policies.policy import RandomisedPolicy, StatsPolicy, unless_overridden
+from jaxbandit.policies.policy import RandomisedPolicy, StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, known_range
 from jaxbandit.policies.stats import Stats, Sum
 from jaxbandit.random.choice import argmax, draw_arm
@@ -78,7 +78,7 @@ class _Waiting(NamedTuple):
 
 
 class _Losses(NamedTuple):
-    """Saved states hold these names."""
+    """Saved states hold these names, in which `chances` are probabilities."""
 
     t: Array
     sums: Sum
@@ -87,11 +87,11 @@ class _Losses(NamedTuple):
 
 
 class _ImportanceWeighted(StatsPolicy):
-    """Draws by `loss_weights` of L, which sums (1 − reward)/p over an arm's pulls."""
+    """Draws by `_weights` of L, which sums (1 − reward)/p over an arm's pulls."""
 
     takes_late_feedback = False
 
-    def loss_weights(self, setting: Setting, t: Array, losses: Array) -> Array:
+    def _weights(self, setting: Setting, t: Array, losses: Array) -> Array:
         """In proportion to the probabilities. `losses` is L − min L."""
         raise NotImplementedError
 
@@ -123,14 +123,13 @@ class _ImportanceWeighted(StatsPolicy):
         loss = jnp.where(pulled, (high - reward) / ((high - low) * p), 0)
         return self._memory(setting, memory.t + 1, memory.sums.plus(loss))._replace(waiting=waiting)
 
-    @unless_overridden("choose")
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: _Losses) -> Array:
         return memory.chances
 
     def _memory(self, setting: Setting, t: Array, sums: Sum) -> _Losses:
         # Only differences matter, and the residues keep them fine however large the sums grow.
         losses = (sums.value - smallest(sums.value)) + sums.residue
-        weights = self.loss_weights(setting, t, losses - smallest(losses))
+        weights = self._weights(setting, t, losses - smallest(losses))
         return _Losses(t, sums, weights * (1 / total(weights)))
 
 
@@ -152,7 +151,7 @@ class Exp3(_ImportanceWeighted):
     def conditions(self) -> Iterator[Condition]:
         yield from not_negative(rate=self.rate)
 
-    def loss_weights(self, setting: Setting, t: Array, losses: Array) -> Array:
+    def _weights(self, setting: Setting, t: Array, losses: Array) -> Array:
         if self.rate is not None:
             return jnp.exp(-self.rate * losses)
         rate = jnp.sqrt(2 * math.log(setting.arms) / setting.arms / known_horizon(self, setting))
@@ -171,11 +170,12 @@ class TsallisINF(_ImportanceWeighted):
 
     memory_terms = ("range",)
 
-    def loss_weights(self, setting: Setting, t: Array, losses: Array) -> Array:
+    def _weights(self, setting: Setting, t: Array, losses: Array) -> Array:
         # The weights are 1/(d + z)², where z ≥ 1. Their sum to the power −1/2 is concave and nearly
         # linear in z, so Newton's method on that rises to the root in a few steps.
         distances, z = losses * (1 / jnp.sqrt(as_float(t) + 1)), as_float(1.0)
-        for _ in range(3 + math.ceil(math.log(setting.arms, 4)) + (float_dtype().itemsize > 4)):
+        steps = (4 if float_dtype().itemsize > 4 else 3) + math.ceil(math.log(setting.arms, 4))
+        for _ in range(steps):
             inverses = 1 / (distances + z)
             squares = total(inverses**2)
             z = z + squares * (jnp.sqrt(squares) - 1) / total(inverses**3)

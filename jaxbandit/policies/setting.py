@@ -60,7 +60,10 @@ class Setting(Record):
         if getattr(self.family, "means", None) is not None:
             if self.family.arms != arms:
                 raise ValueError(f"arms is {arms}, but the problem has {self.family.arms}")
-            vars(self)["_is_simulated"] = not family.range_is_unknown and family.on_data() is family
+            if self.family._stands_for_data():
+                family = with_fields(family, _lacks_sigma=True)
+            else:
+                vars(self)["_is_simulated"] = not family.range_is_unknown
         if self.horizon is not None and np.ndim(self.horizon):
             raise ValueError(f"horizon must be one number, got shape {np.shape(self.horizon)}")
         own = names_of(family) or ()

@@ -194,6 +194,19 @@ class PolicyState(NamedTuple("PolicyState", [("stats", Stats), ("memory", Any)])
         return state
 
 
+def stats_in(state: Any) -> Stats | None:
+    stats = state if isinstance(state, Stats) else getattr(state, "stats", None)
+    return stats if isinstance(stats, Stats) else None
+
+
+def settled(stats: Stats) -> Stats:
+    """Totals that were float32 take in their residues. Smaller residues are float64's own."""
+    if stats.residues is None:
+        return stats
+    moved = np.where(abs(stats.residues) > 1e-14 * abs(stats.totals), stats.residues, 0)
+    return stats._replace(totals=stats.totals + moved, residues=stats.residues - moved)
+
+
 def check_state(state: Any, setting: Any) -> None:
     if not isinstance(getattr(state, "stats", None), Stats):
         raise TypeError(

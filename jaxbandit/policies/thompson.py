@@ -12,8 +12,8 @@ from jaxbandit.core.arguments import Condition, positive
 from jaxbandit.core.arrays import COUNT, as_float, some
 from jaxbandit.core.platforms import never_whole
 from jaxbandit.core.records import per_arm
-from jaxbandit.families.builtin import Density, Posterior
-from jaxbandit.policies.policy import IndexPolicy, unless_overridden
+from jaxbandit.families.builtin import Density, Posterior, beta_parameters
+from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
 
@@ -46,28 +46,36 @@ class Thompson(IndexPolicy):
     def has_opening_round(self, setting: Setting) -> bool:
         return not setting.family.has_beta_prior
 
-    @unless_overridden("index")
     def argmax_scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
         posterior = self._posterior(setting, stats)
-        return (getattr(posterior, "scores", None) or posterior)(key)
+        if isinstance(posterior, Posterior) and posterior.scores is not None:
+            return posterior.scores(key)
+        return posterior(key)
 
-    @unless_overridden("index")
     def argmax_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
         if isinstance(posterior := self._posterior(setting, stats), Posterior):
             return _probabilities_of_largest(posterior.density())
         return super().argmax_probabilities(setting, stats, memory)
 
+    def beta_posterior(self, stats: Stats) -> tuple[Array, Array]:
+        """The parameters of each arm's Beta posterior, from the stats of rewards in [0, 1]."""
+        return beta_parameters(stats, *(1 if x is None else x for x in (self.alpha, self.beta)))
+
     def _posterior(self, setting: Setting, stats: Stats) -> Callable[[Array], Array]:
-        if self._prior and not setting.family.has_beta_prior:
-            name = type(setting.family).__name__
+        family: Any = setting.family
+        name, is_uniform = type(family).__name__, self.alpha is None and self.beta is None
+        if family.has_beta_prior:
+            return family.posterior(stats, self.beta_posterior, at_least_one=is_uniform)
+        if not is_uniform:
             raise ValueError(
                 f"Thompson's alpha and beta are a prior for Bernoulli arms, not {name}"
             )
-        return setting.family.posterior(stats, **self._prior)
-
-    @property
-    def _prior(self) -> dict[str, Array]:
-        return {n: x for n, x in (("alpha", self.alpha), ("beta", self.beta)) if x is not None}
+        if not callable(posterior := family.posterior(stats)):
+            raise TypeError(
+                f"Thompson draws from {name}.posterior(stats), which must return a function of a "
+                "key: give a helper another name"
+            )
+        return posterior
 
 
 def _probabilities_of_largest(laws: Density) -> Array:

@@ -23,10 +23,11 @@ from jaxbandit.core.arrays import (
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import is_built_in, static, with_fields
 from jaxbandit.policies.player import LogProbability, Player, policies_in, traits
-from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy, unless_overridden
+from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Spread, Stats, Sum, with_reward
 from jaxbandit.random.streams import random_bits, to_uniform
+from jaxbandit.user_code.overrides import unless_overridden
 
 LONGEST_WINDOW = 2**24
 # Far above the draw numbers of the samplers, with which the inner policy uses the same key.
@@ -44,31 +45,29 @@ class Wrapped(NamedTuple):
 
 
 class Wrapper(StatsPolicy):
-    """Plays `policy` on the stats that it `shows`."""
+    """Plays `policy` on the stats that `_shown` gives."""
 
     policy: Policy
 
-    def shows(self, player: Player, stats: Stats, memory: Wrapped) -> Stats:
+    def _shown(self, player: Player, stats: Stats, memory: Wrapped) -> Stats:
         return stats
 
     def choose(self, setting: Setting, stats: Stats, memory: Wrapped, key: Array) -> tuple:
         player = Player(self.policy, setting)
-        arm, inner = player.choose(self.shows(player, stats, memory), memory.inner, key)
+        arm, inner = player.choose(self._shown(player, stats, memory), memory.inner, key)
         return arm, memory._replace(inner=inner)
 
-    @unless_overridden("choose")
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Wrapped) -> Array:
         player = Player(self.policy, setting)
-        return player.probabilities(self.shows(player, stats, memory), memory.inner)
+        return player.probabilities(self._shown(player, stats, memory), memory.inner)
 
-    @unless_overridden("choose")
     def log_probability(self, setting: Setting, stats: Stats, memory: Wrapped, arm: Array) -> Any:
         player = Player(self.policy, setting)
-        return player.log_probability(self.shows(player, stats, memory), memory.inner, arm)
+        return player.log_probability(self._shown(player, stats, memory), memory.inner, arm)
 
     def recommend(self, setting: Setting, state: PolicyState, key: Array) -> Array:
         player = Player(self.policy, setting)
-        return player.recommend(self.shows(player, *state), state.memory.inner, key)
+        return player.recommend(self._shown(player, *state), state.memory.inner, key)
 
     def _check(self) -> None:
         checked_policy(self.policy, f"{type(self).__name__}'s policy")
@@ -87,15 +86,14 @@ class Floor(Wrapper):
 
     floor: float
 
+    # Its `learn` only passes rewards on.
     learns_one_by_one = unless_overridden("learn", value=False)
 
     def conditions(self) -> Iterator[Condition]:
         yield (self.floor >= 0) & (self.floor <= 1), "floor must be in [0, 1]", self.floor
 
     def conditions_for(self, arms: int) -> Iterator[Condition]:
-        # 1/K itself may have been rounded up.
-        message = f"with {arms} arms, floor must be at most 1/{arms}"
-        yield arms * self.floor <= 1 + 1e-6, message, self.floor
+        yield self._fits(arms), f"with {arms} arms, floor must be at most 1/{arms}", self.floor
 
     def start(self, setting: Setting) -> Wrapped:
         counts = setting.tracks_late_rewards and not traits(self.policy).takes_late_feedback
@@ -107,8 +105,7 @@ class Floor(Wrapper):
         coin, lot = random_bits(key, draw=_FIRST_DRAW + len(policies_in(self)))
         is_forced = to_uniform(coin) < setting.arms * self.floor
         forced = jnp.minimum((to_uniform(lot) * setting.arms).astype(COUNT), setting.arms - 1)
-        fits, _, _ = next(Floor.conditions_for(self, setting.arms))
-        arm = jnp.where(fits, jnp.where(is_forced, forced, arm), setting.arms)
+        arm = jnp.where(self._fits(setting.arms), jnp.where(is_forced, forced, arm), setting.arms)
         waiting = memory.waiting
         if waiting is not None:
             waiting = waiting + (is_forced & one_hot(arm, setting.arms))
@@ -125,16 +122,17 @@ class Floor(Wrapper):
             learnt = _unless(was_forced, memory.inner, learnt)
         return Wrapped(learnt, jnp.asarray(False), waiting)
 
-    @unless_overridden("choose")
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Wrapped) -> Array:
         return self._floored(setting, super().arm_probabilities(setting, stats, memory))
 
-    @unless_overridden("choose")
     def log_probability(self, setting: Setting, stats: Stats, memory: Wrapped, arm: Array) -> Any:
         log, is_drawn = super().log_probability(setting, stats, memory, arm)
         # The logarithm of 0 has no gradient, and only the floor draws such an arm.
         is_drawn &= log > -jnp.inf
         return LogProbability(jnp.log(self._floored(setting, jnp.exp(log))), is_drawn)
+
+    def _fits(self, arms: int) -> bool:
+        return arms * self.floor <= 1 + 1e-6  # 1/K itself may have been rounded up
 
     def _floored(self, setting: Setting, p: Array) -> Array:
         return self.floor + jnp.maximum(1 - setting.arms * as_float(self.floor), 0) * p
@@ -221,11 +219,10 @@ class SlidingWindow(_Forgetting):
         oldest = jax.tree.map(lambda column: column.at[lap.t].get(mode="clip"), ring)
         return memory._replace(own=_Window(ring, oldest, recent, lap))
 
-    def shows(self, player: Player, stats: Stats, memory: Wrapped) -> Stats:
+    def _shown(self, player: Player, stats: Stats, memory: Wrapped) -> Stats:
         return self._in_range(player, memory.own.recent)
 
-    def rows_remembered(self, rows: int) -> int:
-        """How many of a log's last rows leave the same memory as all of them."""
+    def _rows_remembered(self, rows: int) -> int:
         return min(rows, 2 * self.window + rows % self.window)
 
 
@@ -290,12 +287,12 @@ class Discounted(_Forgetting):
             spread = spread.add(pulled, reward, jnp.maximum(at_arm(pulls.value, arm), 1))
         return memory._replace(own=_Faded(pulls, totals, spread))
 
-    def shows(self, player: Player, stats: Stats, memory: Wrapped) -> Stats:
+    def _shown(self, player: Player, stats: Stats, memory: Wrapped) -> Stats:
         pulls, totals, spread = _cleared(memory.own.pulls.value <= _FORGOTTEN, memory.own)
         recent = Stats(total(pulls.value), pulls.value, totals.value, totals.residue, spread)
         return self._in_range(player, recent)
 
-    def rows_remembered(self, rows: int) -> int:
+    def _rows_remembered(self, rows: int) -> int:
         # After these, a reward's weight is below the least normal float32.
         return rows if self.discount == 1 else min(rows, int(88 / (1 - float(self.discount))))
 

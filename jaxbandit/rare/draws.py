@@ -27,7 +27,7 @@ from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.identification.fixed_confidence import TopTwo
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.player import Player, policies_in
-from jaxbandit.policies.policy import RandomisedPolicy, unless_overridden
+from jaxbandit.policies.policy import RandomisedPolicy
 from jaxbandit.policies.randomised import Exp3
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, Sum
@@ -35,6 +35,7 @@ from jaxbandit.policies.wrappers import Floor, SlidingWindow, Wrapped, Wrapper
 from jaxbandit.random.choice import draw_arm
 from jaxbandit.random.samplers import uniform
 from jaxbandit.random.streams import plain_threefry, stream_key, to_raw_key
+from jaxbandit.user_code.overrides import unless_overridden
 
 KINDS = 3
 _LEAST = 1e-6  # divisor, which rounding could take below 0

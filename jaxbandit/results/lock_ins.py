@@ -30,7 +30,7 @@ from jaxbandit.families.builtin import Bernoulli, Exponential, Gaussian, Poisson
 from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.bounded import KnownGap, Potential
+from jaxbandit.policies.bounded_regret import KnownGap, Potential
 from jaxbandit.policies.commit import AdaptiveETC, ExploreThenCommit, SequentialETC
 from jaxbandit.policies.index import IMED, KLUCB, MOSS, UCB, Greedy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax

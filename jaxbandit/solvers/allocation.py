@@ -225,49 +225,55 @@ def _optimal_ratios_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 # Any pairs.
 
 
-class Play(NamedTuple):
-    """Both sum to 1."""
+class Iterate(NamedTuple):
+    """The primal and the dual variables. Both sum to 1."""
 
     weights: Array  # [K]
     multipliers: Array  # one for each pair
 
 
-def even_play(pairs: Pairs, arms: int) -> Play:
-    return Play(*(jnp.full(s, 1 / np.prod(s), float_dtype()) for s in ((arms,), pairs.shape)))
+def uniform_iterate(pairs: Pairs, arms: int) -> Iterate:
+    return Iterate(*(jnp.full(s, 1 / np.prod(s), float_dtype()) for s in ((arms,), pairs.shape)))
 
 
-def improve_play(family: Family, means: Array, pairs: Pairs, play: Play, tolerance: Any) -> Play:
-    """One step towards w*(means); even where w* is not defined."""
-    own, other = fit = _fitted(family, means, pairs, play.weights, tolerance)
-    grown = play.multipliers * (own + other) ** 2
-    return _or_even(pairs, _response(pairs, fit, play.weights, grown, _FLOOR_IN_A_RUN))
+def improve_iterate(
+    family: Family, means: Array, pairs: Pairs, iterate: Iterate, tolerance: Any
+) -> Iterate:
+    """One step towards w*(means); uniform where w* is not defined."""
+    own, other = fit = _fitted(family, means, pairs, iterate.weights, tolerance)
+    grown = iterate.multipliers * (own + other) ** 2
+    return _or_uniform(pairs, _response(pairs, fit, iterate.weights, grown, _FLOOR_IN_A_RUN))
 
 
-def refit(family: Family, means: Array, pairs: Pairs, play: Play, tolerance: Any) -> Play:
+def refit(family: Family, means: Array, pairs: Pairs, iterate: Iterate, tolerance: Any) -> Iterate:
     """One fit, and many steps on it, which need no divergence and so are cheap."""
-    fit = _fitted(family, means, pairs, play.weights, tolerance)
+    fit = _fitted(family, means, pairs, iterate.weights, tolerance)
 
     def step(_: Array, loop: tuple) -> tuple:
         now, velocity = loop
-        own, other = pairs.sides(play.weights / now.weights, 0.0)
+        own, other = pairs.sides(iterate.weights / now.weights, 0.0)
         loads = fit[0] * own + fit[1] * other
         loads = loads / jnp.sum(now.multipliers * loads)
         kept = jnp.clip(_MOMENTUM * velocity, -_MOST_MOMENTUM, _MOST_MOMENTUM)
         velocity = 2 * jnp.log(jnp.clip(loads, 1e-3, 1e3)) + kept
         grown = now.multipliers * jnp.exp(velocity)
-        return _response(pairs, fit, play.weights, grown, _FLOOR), velocity
+        return _response(pairs, fit, iterate.weights, grown, _FLOOR), velocity
 
-    start = _response(pairs, fit, play.weights, play.multipliers, _FLOOR), 0 * play.multipliers
-    return _or_even(pairs, jax.lax.fori_loop(0, _STEPS_A_FIT, step, start)[0])
+    start = (
+        _response(pairs, fit, iterate.weights, iterate.multipliers, _FLOOR),
+        0 * iterate.multipliers,
+    )
+    return _or_uniform(pairs, jax.lax.fori_loop(0, _STEPS_A_FIT, step, start)[0])
 
 
 def _solve(game: Game) -> tuple[Array, Array, Array, Array]:
     """w*, T*, the relative gap between the primal and dual values, and whether a pair ties."""
-    play = _optimal_play(game)
-    time = _at_optimum(_dual_value, game, play)
-    worst = jnp.max(1 / jax.lax.stop_gradient(game).costs(jax.lax.stop_gradient(play.weights))[0])
+    iterate = _optimum(game)
+    time = _at_optimum(_dual_value, game, iterate)
+    fixed, weights = jax.lax.stop_gradient((game, iterate.weights))
+    worst = jnp.max(1 / fixed.costs(weights)[0])
     residual = jnp.abs(1 - jax.lax.stop_gradient(time) / jnp.where(worst > 0, worst, 1))
-    return play.weights, time, jnp.where(worst > 0, residual, 0), worst == jnp.inf
+    return iterate.weights, time, jnp.where(worst > 0, residual, 0), worst == jnp.inf
 
 
 def _fitted(family: Family, means: Array, pairs: Pairs, weights: Array, tolerance: Any) -> tuple:
@@ -278,17 +284,19 @@ def _fitted(family: Family, means: Array, pairs: Pairs, weights: Array, toleranc
     return tuple(jnp.where(matters, term * inverse * scale, 0) for term in (own, other))
 
 
-def _response(pairs: Pairs, fit: tuple, fitted_at: Array, grown: Array, floor: float) -> Play:
+def _response(pairs: Pairs, fit: tuple, fitted_at: Array, grown: Array, floor: float) -> Iterate:
     """The best weights against these multipliers."""
     multipliers = jnp.maximum(grown * (1 / jnp.sum(grown)), floor / grown.size)
     flows = pairs.summed_by_arm(multipliers * fit[0], multipliers * fit[1], len(fitted_at))
     weights = jnp.sqrt(fitted_at * flows)
     # An arm that no pair needs must still have a weight to divide by.
-    return Play(jnp.maximum(weights * (1 / total(weights)), 1e-12), multipliers)
+    return Iterate(jnp.maximum(weights * (1 / total(weights)), 1e-12), multipliers)
 
 
-def _or_even(pairs: Pairs, play: Play) -> Play:
-    return choose_tree(every(play.weights > 0), play, even_play(pairs, len(play.weights)))
+def _or_uniform(pairs: Pairs, iterate: Iterate) -> Iterate:
+    return choose_tree(
+        every(iterate.weights > 0), iterate, uniform_iterate(pairs, len(iterate.weights))
+    )
 
 
 def _dual_value(game: Game, weights: Array, multipliers: Array) -> Array:
@@ -296,21 +304,21 @@ def _dual_value(game: Game, weights: Array, multipliers: Array) -> Array:
 
 
 @jax.custom_jvp
-def _optimal_play(game: Game) -> Play:
+def _optimum(game: Game) -> Iterate:
     problem, pairs, fits = game.problem, game.pairs, 16 if float_dtype() == np.float32 else 128
 
-    def fit(_: Array, play: Play) -> Play:
-        return refit(problem.family, problem.means, pairs, play, game.tolerance)
+    def fit(_: Array, iterate: Iterate) -> Iterate:
+        return refit(problem.family, problem.means, pairs, iterate, game.tolerance)
 
-    return jax.lax.fori_loop(0, fits, fit, even_play(pairs, game.arms))
+    return jax.lax.fori_loop(0, fits, fit, uniform_iterate(pairs, game.arms))
 
 
-@_optimal_play.defjvp
-def _optimal_play_jvp(primals: tuple, tangents: tuple) -> tuple[Play, Play]:
+@_optimum.defjvp
+def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Iterate, Iterate]:
     """The implicit function theorem, with a stiff spring in place of each binding constraint."""
     (game,) = primals
-    play = weights, multipliers = _optimal_play(game)
-    time, stiffness = _at_optimum(_dual_value, game, play), np.finfo(float_dtype()).eps ** -0.5
+    iterate = weights, multipliers = _optimum(game)
+    time, stiffness = _at_optimum(_dual_value, game, iterate), np.finfo(float_dtype()).eps ** -0.5
 
     def conditions(game: Game, growth: Array) -> tuple[Array, Array]:
         """The Lagrangian's slope in each log-weight, and the loads."""
@@ -328,4 +336,4 @@ def _optimal_play_jvp(primals: tuple, tangents: tuple) -> tuple[Play, Play]:
     units = jax.lax.rsqrt(jnp.diagonal(curvature))
     growth = -units * jnp.linalg.solve(curvature * units * units[:, None], units * moved)
     stretch = stiffness * (loads_moved + jnp.sum(load_slopes * growth, axis=-1))
-    return play, Play(*(x * (y - jnp.sum(x * y)) for x, y in zip(play, (growth, stretch))))
+    return iterate, Iterate(*(x * (y - jnp.sum(x * y)) for x, y in zip(iterate, (growth, stretch))))

@@ -1,4 +1,7 @@
-"""KL divergences and the confidence bounds that they define."""
+"""The public `kl`, `kl_upper` and `kl_lower`, with their checks, batches and derivatives.
+
+The numbers come from a family's `kl` and `kl_bound`, which searches in families/kl_bounds.py.
+"""
 
 import functools
 from typing import Any

@@ -20,7 +20,7 @@ from jaxbandit.families.builtin import Bernoulli, Gaussian, Poisson, UnknownVari
 from jaxbandit.identification.fixed_confidence import KLLUCB, TopTwo
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.track_and_stop import BestChallenger, TrackAndStop
-from jaxbandit.policies.bounded import Potential
+from jaxbandit.policies.bounded_regret import Potential
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax
 from jaxbandit.policies.thompson import Thompson

@@ -18,7 +18,7 @@ from jaxbandit.core.arguments import Condition, flag, one_of, positive, real_arr
 from jaxbandit.core.arrays import AnyArray, as_float, float_dtype, namespace, without_slope
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Gaussian
-from jaxbandit.policies.bounded import POTENTIALS, potential_function
+from jaxbandit.policies.bounded_regret import POTENTIALS, potential_function
 from jaxbandit.policies.index import log_plus
 from jaxbandit.theory.commit import require_regret_result
 from jaxbandit.theory.formula import Instance, evaluate, formula

@@ -27,6 +27,7 @@ from jaxbandit.user_code.digests import (
     library_name,
     trace_of,
 )
+from jaxbandit.user_code.overrides import overridden
 
 # Marks, among an environment's outputs, arms whose code only the call can trace.
 _NEEDS_CALL = "needs the call"
@@ -136,11 +137,8 @@ def is_called(code: list) -> bool:
 def _needs_call(code: Any) -> bool:
     if (role := _role(kind := type(code))) not in _TRACED_ALONE:
         return True
-    others = {n: getattr(kind, n) for n in _overridden(kind) - {*_TRACED_ALONE[role], "conditions"}}
-    # `Family` copies its own general methods into a subclass with a new `kl`.
-    return any(
-        callable(x) and getattr(x, "__qualname__", "") != f"{role}.{n}" for n, x in others.items()
-    )
+    others = overridden(kind) - {*_TRACED_ALONE[role], "conditions"}
+    return any(callable(getattr(kind, name)) for name in others)
 
 
 def one_instance(record: R, arms: int) -> R:
@@ -163,19 +161,26 @@ def _elementwise(family: Any, name: str, *means: Array) -> Array:
         return getattr(_first_arm(family), name)(*(x[0] for x in means))
 
 
+def _sample(family: Any, inputs: _Inputs) -> Array | None:
+    can_draw = family.means is not None and inputs.key is not None
+    return _first_arm(family).sample(inputs.key) if can_draw else None
+
+
 def _first_arm(family: Any) -> Any:
     return map_fields(lambda _, x, by_arm: x[..., 0] if by_arm and x.ndim else x, family)
 
 
 def _with_their_code(arms: Any, inputs: _Inputs) -> tuple:
+    """The arms that an environment gives may be of a user's family too."""
     form, code = fingerprint(jax.tree.map(lambda _: 0, arms)), users_code([arms])
-    return arms, form, [(_outputs(x, inputs), _needs_call(x) and _NEEDS_CALL) for x in code]
+    mark = _NEEDS_CALL if any(map(_needs_call, code)) else None
+    return arms, form, [_outputs(x, inputs) for x in code], mark
 
 
 # How to call each method that is traced alone, by the name of the base class in a higher layer.
 _TRACED_ALONE: dict[Any, dict[str, Callable[[Any, _Inputs], Any]]] = {
     "Family": {
-        "sample": lambda it, x: it.means is None or x.key is None or _first_arm(it).sample(x.key),
+        "sample": _sample,
         "kl": lambda it, x: _elementwise(it, "kl", x.means, x.others),
         "variance": lambda it, x: _elementwise(it, "variance", x.means),
         "admits": lambda it, x: it.admits(x.means),
@@ -193,7 +198,7 @@ def _outputs(record: Any, inputs: _Inputs) -> dict[str, Any]:
     """Of the methods, properties and constants that a user's class gives in place of its bases'."""
     kind, outputs = type(record), dict[str, Any]()
     methods = _TRACED_ALONE.get(_role(kind), {})
-    for name in sorted(_overridden(kind)):
+    for name in sorted(overridden(kind)):
         with contextlib.suppress(Exception):  # whoever needs the method gets the error
             if name == "conditions":
                 outputs[name] = [holds for holds, _, _ in record.conditions()]
@@ -203,13 +208,8 @@ def _outputs(record: Any, inputs: _Inputs) -> dict[str, Any]:
     return outputs
 
 
-def _overridden(kind: type) -> set[str]:
-    ours = {name for base in kind.__mro__ if is_ours(base) for name in vars(base)}
-    theirs = {name for base in kind.__mro__ if not is_ours(base) for name in vars(base)}
-    return {name for name in ours & theirs if not name.startswith("__")}
-
-
 def _role_of(kind: type) -> str | None:
+    """The name of a record's base class, or "tuple" or "function". None if it holds no code."""
     if issubclass(kind, Record):
         bases = [base.__name__ for base in kind.__mro__ if is_ours(base)]
         return next(name for name in (*_TRACED_ALONE, "Policy", "Record") if name in bases)

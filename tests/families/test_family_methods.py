@@ -102,3 +102,17 @@ def test_a_problem_without_sigma_compiles_as_with_a_sigma_of_one():
 def test_a_copy_remembers_whether_sigma_was_stated(copied):
     assert type(copied(jb.Gaussian()).on_data()) is GaussianWithoutSigma
     assert copied(jb.Gaussian(sigma=1)).on_data().sigma == 1
+
+
+def test_a_divergence_that_is_assigned_later_leaves_the_formulas_behind_too():
+    class Edited(jb.Bernoulli):
+        pass
+
+    Edited.kl = Twice.kl
+    assert_allclose(jb.kl_upper(Edited(0.3), 0.01), 0.4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("means", [{"a": 0, "b": 1}, [0, 0]])
+def test_a_problems_family_has_a_sigma_of_one(means):
+    assert_allclose(jb.Setting(2, jb.Gaussian(means).family).family.sigma, 1)
+    assert type(jb.Setting(2, jb.Gaussian(means)).family) is GaussianWithoutSigma

@@ -18,7 +18,7 @@ def shown(policy, arms, rewards, setting=SETTING):
     """The stats that the inner policy sees after a log."""
     stats, memory = policy.update(setting, policy.init(setting), arms, rewards)
     assert stats.t == len(arms)
-    return policy.shows(Player(policy.policy, setting), stats, memory)
+    return policy._shown(Player(policy.policy, setting), stats, memory)
 
 
 def expect_weighted(stats, arms, rewards, weights, rtol):

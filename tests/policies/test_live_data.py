@@ -216,10 +216,10 @@ def test_a_late_reward_is_weighted_by_the_chance_of_its_choice(policy):
     first, state = chosen(policy, policy.init(CLICKS), 10, 0)
     for arm in first[:3]:
         state = policy.update(CLICKS, state, arm, 0)
-    chances = policy.probabilities(CLICKS, state)
+    probabilities = policy.probabilities(CLICKS, state)
     second, state = chosen(policy, state, 5, 1)
     state = policy.state_from_dict(CLICKS, policy.state_to_dict(state))
-    losses = 2 * np.bincount(first) + np.bincount(second, minlength=2) / chances
+    losses = 2 * np.bincount(first) + np.bincount(second, minlength=2) / probabilities
     for arm in sorted(first[3:] + second):
         state = policy.update(CLICKS, state, arm, 0)
     assert_allclose(state.memory.sums.value, losses, rtol=1e-12)

@@ -81,14 +81,14 @@ def test_a_state_of_an_earlier_release_loads_whole_and_can_be_reordered(name):
     ],
 )
 def test_a_reordered_state_goes_on_as_the_first_does(name):
-    policy, chances = CASES[name][0], []
+    policy, probabilities = CASES[name][0], []
     first = CLICKS.replace(arms=["a", "b", "c"])
     for setting in first, first.replace(arms=["c", "a", "b"]):
         state = through_json(policy, policy.state_from_dict(first, SAVED[name]), setting)
         for arm, reward in zip("cacb", [1, 0, 1, 0]):
             state = policy.update(setting, state, arm, reward)
-        chances.append(policy.probabilities(setting, state))
-    assert_allclose(chances[1], chances[0][[2, 0, 1]], atol=1e-12)
+        probabilities.append(policy.probabilities(setting, state))
+    assert_allclose(probabilities[1], probabilities[0][[2, 0, 1]], atol=1e-12)
 
 
 def test_an_earlier_release_kept_the_digits_of_large_totals_apart():

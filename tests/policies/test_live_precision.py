@@ -50,8 +50,10 @@ def test_single_updates_far_from_zero_give_the_evidence_of_those_near_it():
     assert_allclose(state.stats.means - (1e7 + 0.5), means, atol=1e-8)
     found = STRATEGY.evidence(NORMAL, state, 0.05).statistic
     assert_allclose(found, 50 * np.ptp(means) ** 2, rtol=1e-5)
-    chance = stats.norm.cdf((means[0] - means[1]) * 10)
-    assert_allclose(THOMPSON.probabilities(NORMAL, state._replace(memory=()))[0], chance, atol=2e-3)
+    probability = stats.norm.cdf((means[0] - means[1]) * 10)
+    assert_allclose(
+        THOMPSON.probabilities(NORMAL, state._replace(memory=()))[0], probability, atol=2e-3
+    )
 
 
 def test_a_policys_and_a_settings_own_numbers_keep_their_digits():
@@ -70,9 +72,9 @@ def test_numpy_takes_the_chances(policy):
     setting, rng = jb.Setting(3, jb.Bernoulli()), np.random.default_rng(0)
     for _ in range(20):
         state = policy.from_totals(setting, [99] * 3, rng.binomial(99, [0.5, 0.5, 0.1]))
-        chances = policy.probabilities(setting, state)
-        assert chances.dtype == np.float64 and abs(chances.sum() - 1) < 1e-15
-        rng.choice(3, p=chances), rng.multinomial(10, chances)
+        probabilities = policy.probabilities(setting, state)
+        assert probabilities.dtype == np.float64 and abs(probabilities.sum() - 1) < 1e-15
+        rng.choice(3, p=probabilities), rng.multinomial(10, probabilities)
 
 
 def test_a_state_goes_through_the_users_scan_and_back():

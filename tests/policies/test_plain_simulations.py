@@ -14,18 +14,18 @@ from jaxbandit.policies.player import range_conditions
 
 HORIZON, RUNS = 150, 1000
 VALUES = np.array([-1, 0.2, 3])
-CHANCES = np.array([[0.5, 0.3, 0.2], [0.1, 0.8, 0.1], [0.3, 0.2, 0.5]])
+PROBABILITIES = np.array([[0.5, 0.3, 0.2], [0.1, 0.8, 0.1], [0.3, 0.2, 0.5]])
 RANGE = jb.Bounded(-1, 3)
 
 
 class ThreeValued(jb.Family):
-    """The rows of CHANCES, known by their means."""
+    """The rows of PROBABILITIES, known by their means."""
 
     reward_range = (-1.0, 3.0)
 
     def sample(self, key):
-        row = jnp.argmin(abs(CHANCES @ VALUES - self.means))
-        passed = jb.random.uniform(key) > jnp.asarray(CHANCES.cumsum(1))[row, :2]
+        row = jnp.argmin(abs(PROBABILITIES @ VALUES - self.means))
+        passed = jb.random.uniform(key) > jnp.asarray(PROBABILITIES.cumsum(1))[row, :2]
         return jnp.asarray(VALUES)[passed.sum()]
 
 
@@ -88,8 +88,8 @@ def plain_regrets(scores):
     rng, counts, runs = np.random.default_rng(0), np.zeros((RUNS, 3, 3)), np.arange(RUNS)
     for t in range(HORIZON):
         arms = np.argmax(scores(rng, counts, t) + 1e-9 * rng.random((RUNS, 3)), axis=1)
-        counts[runs, arms, (rng.random((RUNS, 1)) > CHANCES.cumsum(1)[arms]).sum(1)] += 1
-    means = CHANCES @ VALUES
+        counts[runs, arms, (rng.random((RUNS, 1)) > PROBABILITIES.cumsum(1)[arms]).sum(1)] += 1
+    means = PROBABILITIES @ VALUES
     return counts.sum(-1) @ (means.max() - means)
 
 
@@ -109,7 +109,7 @@ def plain_regrets(scores):
 )
 def test_regret_matches(policy, scores):
     expected = plain_regrets(scores)
-    found = final_regrets(ThreeValued(CHANCES @ VALUES), policy, HORIZON, repeats=4)
+    found = final_regrets(ThreeValued(PROBABILITIES @ VALUES), policy, HORIZON, repeats=4)
     assert_mean(found, expected.mean(), stderr(expected))
 
 
@@ -128,10 +128,10 @@ def test_a_floor_of_nothing_and_the_unit_range_change_no_run():
 
 
 def tsallis(losses, t):
-    def chances(x):
+    def probabilities(x):
         return (t + 1) / (losses - losses.min() + x) ** 2
 
-    return chances(brentq(lambda x: chances(x).sum() - 1, 0.5, 1e9, xtol=1e-12))
+    return probabilities(brentq(lambda x: probabilities(x).sum() - 1, 0.5, 1e9, xtol=1e-12))
 
 
 @pytest.mark.parametrize("arms", [1, 2, 4, 16, 1000])
@@ -141,7 +141,7 @@ def test_tsallis_inf_finds_its_normaliser(arms):
         2, size=(300, 1)
     )
     losses[:, 0] = 0
-    found = jax.jit(jax.vmap(lambda x: jb.TsallisINF().loss_weights(setting, 99, x)))(losses)
+    found = jax.jit(jax.vmap(lambda x: jb.TsallisINF()._weights(setting, 99, x)))(losses)
     assert_allclose(found, [tsallis(row, 99) for row in losses], rtol=1e-5)
 
 
@@ -149,12 +149,12 @@ def test_exp3_tells_losses_apart_when_their_sums_are_huge():
     policy, setting = jb.Exp3(), jb.Setting(2, jb.Bounded(0, 2), horizon=10)
     stats, memory = policy.init(setting)
     state = jb.PolicyState(stats, memory._replace(sums=memory.sums.plus(1e8)))
-    losses, chances = np.zeros(2), np.full(2, 0.5)
+    losses, probabilities = np.zeros(2), np.full(2, 0.5)
     for arm, reward in [(0, 1.5), (1, 0.2), (0, 1.9), (1, 2), (0, 1)]:
         state = policy.update(setting, state, arm, reward)
-        losses[arm] += (1 - reward / 2) / chances[arm]
-        chances = softmax(-np.sqrt(np.log(2) / 10) * losses)
-    assert_allclose(policy.probabilities(setting, state), chances, rtol=1e-5)
+        losses[arm] += (1 - reward / 2) / probabilities[arm]
+        probabilities = softmax(-np.sqrt(np.log(2) / 10) * losses)
+    assert_allclose(policy.probabilities(setting, state), probabilities, rtol=1e-5)
 
 
 def test_the_ranges_assumed_within_a_policy_are_all_checked():

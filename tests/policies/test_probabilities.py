@@ -1,4 +1,4 @@
-"""Each arm's chance, against closed forms and SciPy's quadrature."""
+"""Each arm's probability, against closed forms and SciPy's quadrature."""
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +12,19 @@ import jaxbandit as jb
 CLICKS = jb.Setting(3, jb.Bernoulli())
 
 
-def chances(policy, setting, pulls, sums, variances=None):
+def probabilities(policy, setting, pulls, sums, variances=None):
     return policy.probabilities(setting, policy.from_totals(setting, pulls, sums, variances))
 
 
 def largest(law):
-    """The chance that each of a vector of SciPy laws gives the largest draw."""
+    """The probability that each of a vector of SciPy laws gives the largest draw."""
     points = law.ppf((np.arange(4000)[:, None] + 0.5) / 4000)
     below = law.cdf(points[..., None])
     return np.where(np.eye(points.shape[1]), 1, below).prod(-1).mean(0)
 
 
 def test_two_beta_posteriors():
-    found = chances(jb.Thompson(), jb.Setting(2, jb.Bernoulli()), [3, 3], [2, 1])
+    found = probabilities(jb.Thompson(), jb.Setting(2, jb.Bernoulli()), [3, 3], [2, 1])
     assert_allclose(found, [53 / 70, 17 / 70], atol=2e-4)
 
 
@@ -49,26 +49,30 @@ def test_thompson_on_posteriors_of_very_different_widths(name):
             "UnknownVariance": lambda: laws.t(n - 2, s / n, np.sqrt(floored / (n - 2))),  # noqa: B023
         }[name]()
         variances = v if name == "UnknownVariance" else None
-        assert_allclose(chances(jb.Thompson(), setting, n, s, variances), largest(law), atol=1e-3)
+        assert_allclose(
+            probabilities(jb.Thompson(), setting, n, s, variances), largest(law), atol=1e-3
+        )
 
 
 def test_thompson_with_constant_arms_and_tiny_priors():
     setting = jb.Setting(3, jb.Gaussian(sigma=[0, 0, 1]))
     below = laws.norm.cdf(-0.5)
-    found = chances(jb.Thompson(), setting, [1, 1, 1], [1, 1, 1.5])
+    found = probabilities(jb.Thompson(), setting, [1, 1, 1], [1, 1, 1.5])
     assert_allclose(found, [below / 2, below / 2, 1 - below], atol=5e-4)
-    found = chances(jb.Thompson(), jb.Setting(3, jb.Gaussian(sigma=0)), [1, 1, 1], [2, 1, 2])
+    found = probabilities(jb.Thompson(), jb.Setting(3, jb.Gaussian(sigma=0)), [1, 1, 1], [2, 1, 2])
     assert_allclose(found, [0.5, 0, 0.5], atol=1e-6)
     # Such an arm draws 0 or 1, with even odds.
-    found = chances(jb.Thompson(1e-6, 1e-6), CLICKS, [0, 10, 10], [0, 5, 5])
+    found = probabilities(jb.Thompson(1e-6, 1e-6), CLICKS, [0, 10, 10], [0, 5, 5])
     assert_allclose(found, [0.5, 0.25, 0.25], atol=5e-4)
 
 
 def test_ties_and_the_opening_share_the_chance():
-    assert_allclose(chances(jb.KLUCB(), CLICKS, [9, 9, 9], [5, 2, 5]), [0.5, 0, 0.5])
-    assert_allclose(chances(jb.KLUCB(), CLICKS, [0, 0, 9], [0, 0, 9]), [0.5, 0.5, 0])
+    assert_allclose(probabilities(jb.KLUCB(), CLICKS, [9, 9, 9], [5, 2, 5]), [0.5, 0, 0.5])
+    assert_allclose(probabilities(jb.KLUCB(), CLICKS, [0, 0, 9], [0, 0, 9]), [0.5, 0.5, 0])
     setting = jb.Setting(3, jb.UnknownVariance())
-    assert_allclose(chances(jb.Thompson(), setting, [2, 1, 9], [0, 0, 9], [1, 0, 1]), [0.5, 0.5, 0])
+    assert_allclose(
+        probabilities(jb.Thompson(), setting, [2, 1, 9], [0, 0, 9], [1, 0, 1]), [0.5, 0.5, 0]
+    )
 
 
 def test_a_users_random_index_or_choice_is_tried():
@@ -81,8 +85,8 @@ def test_a_users_random_index_or_choice_is_tried():
             return jnp.asarray(2), memory
 
     expected = largest(laws.norm([1, 0.5, 0]))
-    assert_allclose(chances(Noisy(), CLICKS, [2, 2, 2], [2, 1, 0]), expected, atol=2e-3)
-    assert_allclose(chances(Last(), CLICKS, [2, 2, 2], [2, 1, 0]), [0, 0, 1])
+    assert_allclose(probabilities(Noisy(), CLICKS, [2, 2, 2], [2, 1, 0]), expected, atol=2e-3)
+    assert_allclose(probabilities(Last(), CLICKS, [2, 2, 2], [2, 1, 0]), [0, 0, 1])
 
 
 @pytest.mark.parametrize(
@@ -106,12 +110,14 @@ def test_select_draws_with_these_chances(policy):
 
 def test_totals_and_chances_work_under_jit_and_vmap():
     sums = np.array([[2, 1, 0], [0, 3, 3]])
-    found = jax.jit(jax.vmap(lambda s: chances(jb.Thompson(), CLICKS, [3, 3, 3], s)))(sums)
+    found = jax.jit(jax.vmap(lambda s: probabilities(jb.Thompson(), CLICKS, [3, 3, 3], s)))(sums)
     assert_allclose(found, [largest(laws.beta(1 + s, 4 - s)) for s in sums], atol=5e-4)
 
 
 def test_a_floor_lifts_every_chance():
-    assert_allclose(chances(jb.Floor(jb.UCB(), 0.1), CLICKS, [9] * 3, [1, 5, 2]), [0.1, 0.8, 0.1])
-    assert_allclose(chances(jb.Floor(jb.UCB(), 1 / 3), CLICKS, [9] * 3, [1, 5, 2]), 1 / 3)
+    assert_allclose(
+        probabilities(jb.Floor(jb.UCB(), 0.1), CLICKS, [9] * 3, [1, 5, 2]), [0.1, 0.8, 0.1]
+    )
+    assert_allclose(probabilities(jb.Floor(jb.UCB(), 1 / 3), CLICKS, [9] * 3, [1, 5, 2]), 1 / 3)
     with pytest.raises(ValueError, match="with 3 arms, floor must be at most 1/3"):
         jb.Floor(jb.UCB(), 0.4).init(CLICKS)

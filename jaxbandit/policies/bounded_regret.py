@@ -34,7 +34,7 @@ class KnownGap(StatsPolicy):
     gap: float
 
     memory_terms = ()
-    goes_in_turn = True
+    _is_round_robin = True
 
     def conditions(self) -> Iterator[Condition]:
         yield from finite(best_mean=self.best_mean)
@@ -89,6 +89,7 @@ class Potential(RandomisedPolicy):
         distance = jnp.where(confident, 1 + self.epsilon, jnp.abs(stats.means - self.best_mean))
         psi = potential_function(self.potential, self.epsilon)(distance)
         psi = jnp.where(psi < 0, jnp.nan, jnp.maximum(psi, np.finfo(distance.dtype).tiny))
+        # 1/ψ, rescaled so that the largest weight is 1.
         return jnp.where(confident, stats.means == top, smallest(psi) / psi)
 
 
