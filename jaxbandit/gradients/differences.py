@@ -4,6 +4,10 @@
 
 The step h starts at a share of the number's own scale, and is widened until enough runs *feel* it:
 their pulls differ on the two sides. Regret would be no test, since the gaps alone move it.
+
+- A *safe* step is so short that the effect is taken to be linear. A few runs must feel it.
+- A *wide* step is used only if plenty of runs feel it, and they respond as to a linear effect.
+- A *probe* goes past all those, and gives no slope. If it changes no run either, the slope is 0.
 """
 
 import enum
@@ -61,22 +65,22 @@ class _Steps(NamedTuple):
     """Those that suit one number: [*batch]."""
 
     first: Array
-    safe: Array  # a wider step than this must show that the runs respond in proportion
-    resume: Array  # the least of those wider steps
-    last: Array
+    safe: Array  # the longest safe step
+    resume: Array  # the shortest wide step
+    last: Array  # the longest wide step
     # Whether the rewards' own scale sets `safe`. If few decisions change within it, few are close.
     is_natural: ArrayLike
 
 
 class _Search(NamedTuple):
-    """For a step. The arrays have the shape of the mean outcome, unless they say otherwise."""
+    """The state of the search for a step. The arrays have the shape of the mean outcome."""
 
     wanted: Array  # the next step; infinite once the search has ended
     width: Array  # between the last two sides
     felt: Array  # how many runs felt that
     has_mattered: Array  # whether any step has changed any run
     slopes: Array  # [..., runs]
-    settled: Array  # [..., runs]
+    settled: Array  # [..., runs]: whether the run's slope is final
     status: Array
 
 
@@ -85,6 +89,15 @@ class _Trial(NamedTuple):
     moves: Array  # [2, ...]: how far up and down there was room to go
     shifts: Array  # [2, ...]: of the two sides. Beside an edge, both are inwards
     jumps: Array  # whether the number makes the arms jump
+
+
+class _Response(NamedTuple):
+    """Of the runs, to one trial."""
+
+    slopes: Array  # [..., runs]
+    changed: Array  # [..., runs]: whether it felt the step
+    by_side: Array  # [2, ...]: how many runs differ there from the centre
+    is_abrupt: Array  # whether the step passed a lone jump, whose height over the step is no trend
 
 
 def central_differences(objective: Objective, centre: Runs, places: Sequence[int]) -> Moves:
@@ -228,71 +241,85 @@ def _shared_step(records: tuple, number: Coordinate, steps: Array) -> Array:
     return jnp.where(number.in_problem, least_over(steps, records[0].batch_shape), steps)
 
 
-@jax.jit
-def _after_trial(
-    search: _Search, steps: _Steps, trial: _Trial, centre: tuple, sides: tuple, direct: Array
-) -> _Search:
+def _response(trial: _Trial, is_natural: Array, centre: tuple, sides: tuple) -> _Response:
     """`centre` and `sides` hold the runs' outcomes and pulls."""
     (outcomes, pulls), (side_outcomes, side_pulls) = centre, sides
-    step, moves, (first, second) = trial.step, trial.moves, trial.shifts[..., None]
-    runs, width, is_natural = outcomes.shape[-1], moves.sum(axis=0), jnp.asarray(steps.is_natural)
-
-    # The slopes, and the runs that felt the step.
+    first, second = trial.shifts[..., None]
     is_one_sided, changes = first * second > 0, difference(side_outcomes, outcomes)
-    slopes = direct + jnp.where(
+    slopes = jnp.where(
         is_one_sided,  # the slope of the parabola through the three outcomes
         (changes[1] * (first / second) - changes[0] * (second / first)) / (first - second),
-        (side_outcomes[0] - side_outcomes[1]) / width[..., None],
+        (side_outcomes[0] - side_outcomes[1]) / trial.moves.sum(axis=0)[..., None],
     )
     changed = (side_pulls[0] != jnp.where(is_one_sided[..., None], pulls, side_pulls[1])).any(-1)
     # Without a smooth effect on the gaps, any change in the regret is that of a jump.
     changed |= trial.jumps & ~is_natural[..., None] & (changes != 0).any(axis=0)
-    felt = changed.sum(axis=-1, dtype=float_dtype())
-    up, down = (side_pulls != pulls).any(axis=-1).sum(axis=-1, dtype=float_dtype())
-
-    # Whether the step can be used. A linear effect changes as many runs on either side, and
-    # their number grows in proportion to the step.
-    is_open, is_first, is_safe = search.wanted < jnp.inf, search.width == 0, step <= steps.safe
-    is_valid, is_probe = ~jnp.isnan(slopes).any(axis=-1), ~is_safe & (step > steps.last)
-    is_lopsided = jnp.abs(up - down) > 4 * jnp.sqrt(up + down) + (up + down) / 8
-    is_sudden = felt * search.width > 4 * width * (search.felt + 3)
-    is_bent = ~is_first & ~(is_safe & is_natural) & (is_lopsided | is_sudden)
-    # A lone jump changes the outcome on one side, and its height over the step is no trend.
+    by_side = (side_pulls != pulls).any(axis=-1).sum(axis=-1, dtype=float_dtype())
     mean, stderr = average(changes, True, -1)
     size, noise = jnp.abs(mean), 4 * jnp.nan_to_num(stderr)
-    is_abrupt = trial.jumps & ((size - noise).max(axis=0) > 4 * (size + noise).min(axis=0))
-    is_usable = is_open & is_valid & ~is_bent & ~is_abrupt & ~is_probe
+    is_mostly_on_one_side = (size - noise).max(axis=0) > 4 * (size + noise).min(axis=0)
+    return _Response(slopes, changed, by_side, trial.jumps & is_mostly_on_one_side)
 
-    # Which runs settle for it.
-    enough, is_stuck = math.sqrt(runs) / 2, width <= search.width
-    plenty = min(max(runs / 16, 4 * enough), runs / 2)
-    is_held_back = is_first & is_natural & (width < 1.5 * step)
-    is_last_safe = is_safe & ((step == steps.safe) | is_stuck) & ~is_held_back
-    is_low_bar = is_first | is_last_safe | (moves[0] > 2 * moves[1]) | (moves[1] > 2 * moves[0])
-    # A run that chose its own step would bias the slope, so each half chooses for the other.
+
+def _felt_by_other_half(changed: Array) -> Array:
+    """[..., runs], doubled. A run that chose its own step would bias the slope."""
+    if (runs := changed.shape[-1]) == 1:
+        return changed
     even, odd = (changed[..., half::2].sum(axis=-1, keepdims=True) for half in (0, 1))
-    felt_by_others = 2 * jnp.where(jnp.arange(runs) % 2 == 0, odd, even) if runs > 1 else changed
-    convinced = felt_by_others >= jnp.where(is_low_bar, enough, plenty)[..., None]
-    bar = jnp.where(is_natural & (step == steps.last), enough, plenty)
-    is_plain = is_usable & ~is_safe & (felt >= bar)
-    takes = ((is_usable & is_safe) | is_plain)[..., None] & ~search.settled
-    settled = search.settled | takes & (convinced | is_plain[..., None])
+    return 2 * jnp.where(jnp.arange(runs) % 2 == 0, odd, even)
+
+
+@jax.jit
+def _after_trial(
+    search: _Search, steps: _Steps, trial: _Trial, centre: tuple, sides: tuple, direct: Array
+) -> _Search:
+    step, moves, is_natural = trial.step, trial.moves, jnp.asarray(steps.is_natural)
+    slopes, changed, (up, down), is_abrupt = _response(trial, is_natural, centre, sides)
+    slopes, felt = direct + slopes, changed.sum(axis=-1, dtype=float_dtype())
+    runs, width = changed.shape[-1], moves.sum(axis=0)
+    few = math.sqrt(runs) / 2
+    plenty = min(max(runs / 16, 4 * few), runs / 2)
+
+    # What kind of step was it?
+    is_open, is_first, is_safe = search.wanted < jnp.inf, search.width == 0, step <= steps.safe
+    is_probe = ~is_safe & (step > steps.last)
+    is_stuck = width <= search.width  # the range left no room to widen it
+    is_held_back = is_first & is_natural & (width < 1.5 * step)  # a one-sided one may go further
+    is_last_safe = is_safe & ((step == steps.safe) | is_stuck) & ~is_held_back
+    is_uneven = (moves[0] > 2 * moves[1]) | (moves[1] > 2 * moves[0])
+
+    # Can it be used? A linear effect changes as many runs on each side, in proportion to the step.
+    is_valid = ~jnp.isnan(slopes).any(axis=-1)
+    is_lopsided = jnp.abs(up - down) > 4 * jnp.sqrt(up + down) + (up + down) / 8
+    is_sudden = felt * search.width > 4 * width * (search.felt + 3)
+    is_nonlinear = ~is_first & ~(is_safe & is_natural) & (is_lopsided | is_sudden)
+    is_usable = is_open & is_valid & ~is_nonlinear & ~is_abrupt & ~is_probe
+
+    # Which runs take its slope, and which keep that for good?
+    needed_if_safe = jnp.where(is_first | is_last_safe | is_uneven, few, plenty)
+    needed_if_wide = jnp.where(is_natural & (step == steps.last), few, plenty)
+    is_good_wide = is_usable & ~is_safe & (felt >= needed_if_wide)
+    takes = ((is_usable & is_safe) | is_good_wide)[..., None] & ~search.settled
+    keeps = (_felt_by_other_half(changed) >= needed_if_safe[..., None]) | is_good_wide[..., None]
+    settled = search.settled | takes & keeps
     is_done = settled.all(axis=-1) | is_last_safe & settled.any(axis=-1)
 
-    # The next step, or the end of the search.
+    # Which step is next? The safe ones, then the wide ones, then a probe if no run has changed.
     grown = jnp.where(is_first, width / 2, step) * jnp.clip(2 * plenty / felt, 2, _MOST_GROWTH)
     wanted = jnp.where(
         is_safe & ~is_last_safe, jnp.minimum(grown, steps.safe), jnp.maximum(grown, steps.resume)
     )
     can_reach_last = (step < steps.last) & (steps.resume <= steps.last)
     wanted = jnp.where(can_reach_last, jnp.minimum(wanted, steps.last), wanted)
-    is_spent = ~is_safe & is_stuck | (wanted > jnp.maximum(steps.last, steps.safe))
-    # If even the ends of its range change no run, the number is ignored and its slope is 0.
+    is_exhausted = ~is_safe & is_stuck | (wanted > jnp.maximum(steps.last, steps.safe))
     has_mattered = search.has_mattered | (up + down > 0) | ~is_valid
-    probes = is_spent & ~is_probe & ~has_mattered & ~is_natural
+    will_probe = is_exhausted & ~is_probe & ~has_mattered & ~is_natural
+    wanted = jnp.where(will_probe, 8 * steps.last, wanted)
+
+    # Does the search end, and how?
     is_edge = is_first & (moves.min(axis=0) == 0)
     is_flat = trial.jumps & is_last_safe & (felt == 0)  # any jump is too far away to count
-    ends = is_done | is_edge | is_flat | ~is_usable | is_spent & ~probes
+    ends = is_done | is_edge | is_flat | ~is_usable | is_exhausted & ~will_probe
     cases = {
         Status.AT_EDGE: is_edge,
         Status.INVALID: is_safe & ~is_valid & (is_first | is_natural),
@@ -300,10 +327,15 @@ def _after_trial(
         Status.SOUND: settled.any(axis=-1) | is_flat | is_natural | is_probe & ~has_mattered,
     }
     status = jnp.select(list(cases.values()), list(cases), Status.UNFELT).astype(jnp.int8)
-    wanted = jnp.where(is_open & ~ends, jnp.where(probes, 8 * steps.last, wanted), jnp.inf)
-    width, slopes = jnp.broadcast_to(width, felt.shape), jnp.where(takes, slopes, search.slopes)
-    status = jnp.where(is_open, status, search.status)
-    return _Search(wanted, width, felt, has_mattered, slopes, settled, status)
+    return _Search(
+        wanted=jnp.where(is_open & ~ends, wanted, jnp.inf),
+        width=jnp.broadcast_to(width, felt.shape),
+        felt=felt,
+        has_mattered=has_mattered,
+        slopes=jnp.where(takes, slopes, search.slopes),
+        settled=settled,
+        status=jnp.where(is_open, status, search.status),
+    )
 
 
 # Each number's scale.

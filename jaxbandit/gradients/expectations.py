@@ -1,8 +1,10 @@
 """Means over runs, and the custom JVP that gives each field an estimator of its derivative.
 
-The rule belongs to the mean: on single runs it would give wrong gradients.
+`_estimator_for` chooses among those of scores.py, replay.py and differences.py. The rule belongs to
+the mean: on single runs it would give wrong gradients.
 """
 
+import enum
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,23 +14,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import as_float, is_moving, is_traced, refusing_derivatives
+from jaxbandit.core.arrays import COUNT, as_float, is_moving, is_traced, refusing_derivatives
 from jaxbandit.core.errors import expecting_nans
+from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import lists_options
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import precise
+from jaxbandit.core.records import declares
+from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.engine.user_code import Usage
-from jaxbandit.environments.changing import Problem
+from jaxbandit.environments.changing import Environment, Problem
 from jaxbandit.families.base import Family
 from jaxbandit.gradients.differences import Status, central_differences, report
-from jaxbandit.gradients.fields import MEANS, Estimator, Moves, estimator_for, fields_of, is_inside
+from jaxbandit.gradients.fields import MEANS, Moves, Records, fields_of, is_inside, with_leaves
+from jaxbandit.gradients.jumps import first_instance, jumping_places, paths_through
 from jaxbandit.gradients.objectives import NOT_AVERAGED, Objective, Runs, change_along
 from jaxbandit.gradients.replay import replayed_change
 from jaxbandit.gradients.scores import changes_by_rare_rewards, scored_runs
 from jaxbandit.gradients.standard_errors import intercepted
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.policy import Policy
+from jaxbandit.policies.policy import Policy, RandomisedPolicy
 from jaxbandit.solvers.questions import Question
+from jaxbandit.user_code.compiled import jit
 
 # Of the choices that an argument beside its edge allows, in all the runs, for it to have a score.
 _FEWEST_DRAWS = 16
@@ -124,8 +131,12 @@ def _mean(objective: Objective, inputs: tuple) -> Array:
 @functools.partial(_mean.defjvp, symbolic_zeros=True)
 def _mean_jvp(objective: Objective, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     ((of_records, of_arguments, of_statistic),) = tangents
-    for name in (name for name, tangent in of_arguments.items() if _moves(tangent)):
-        raise TypeError(f"there is no derivative in {name}: simulate a few values, and compare")
+    for name, tangent in of_arguments.items():
+        if _moves(tangent):
+            raise TypeError(
+                f"there is no derivative in {name}: simulate a few values with one seed, so that "
+                "they share their noise, and take differences"
+            )
     given = objective.with_inputs(primals[0])
     # One trace of the user's code serves all of a gradient's passes.
     with Usage.of_call(*given.records, given.arguments).followed(), expecting_nans():
@@ -140,27 +151,27 @@ def _moves(tangents: Any) -> Moves:
 def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[Array, Array]:
     """The mean outcome, and its change along the moves."""
     records, fields = objective.records, fields_of(objective.records)
-    served: dict[Estimator, Moves] = {estimator: {} for estimator in Estimator}
+    served: dict[_Estimator, Moves] = {estimator: {} for estimator in _Estimator}
     lanes = functools.cache(lambda: objective.batch(1).chunk(0, 1))
     for place, move in moves.items():
         method = objective.method if fields[place].in_problem else objective.policy_method
-        served[estimator_for(records, place, method, lanes)][place] = move
+        served[_estimator_for(records, place, method, lanes)][place] = move
 
     slopes = {}
-    if served[Estimator.TOTALS]:
+    if served[_Estimator.TOTALS]:
         runs, slopes[MEANS] = scored_runs(objective)
     else:
         runs = objective.simulated()
-    if places := list(served[Estimator.DIFFERENCES]):
+    if places := list(served[_Estimator.DIFFERENCES]):
         slopes |= central_differences(objective, runs, places)
     value = runs.mean
     changes = [change_along(value, x, fields[p].flat(moves[p])) for p, x in slopes.items()]
-    if replayed := served[Estimator.REPLAY]:
+    if replayed := served[_Estimator.REPLAY]:
         replayed = {p: _where_scored(objective, runs, p, move) for p, move in replayed.items()}
         changes.append(replayed_change(objective, runs, replayed))
         of_problem = {p: move for p, move in replayed.items() if fields[p].in_problem}
         changes += changes_by_rare_rewards(objective, runs, of_problem)
-    for place, move in served[Estimator.NONE].items():
+    for place, move in served[_Estimator.NONE].items():
         report(objective, [fields[place].name], np.array([Status.JUMPS]))
         changes.append(change_along(value, jnp.full(move.size, jnp.nan), move.reshape(-1)))
     if of_statistic:
@@ -177,3 +188,90 @@ def _where_scored(objective: Objective, runs: Runs, place: int, move: Array) -> 
     inside = is_inside(objective.records, place, jnp.minimum(_FEWEST_DRAWS / choices, 2.0**-7))
     report(objective, [field.name], jnp.where(inside, Status.SOUND, Status.AT_EDGE))
     return move * jnp.where(inside, 1, jnp.nan)
+
+
+class _Estimator(enum.Enum):
+    TOTALS = "the score of each arm's rewards, from their sum"
+    REPLAY = "the score of each round's choice or reward, from a second pass"
+    DIFFERENCES = "central differences"
+    NONE = "NaN, for parameters that act through a jump"
+
+
+def _estimator_for(records: Records, place: int, method: str, lanes: Callable) -> _Estimator:
+    """`lanes()` gives some runs of the call. Their first leaves are those of the records."""
+    (problem, policy), field = records, fields_of(records)[place]
+    if field.is_data:
+        raise TypeError(
+            "there is no derivative in an Empirical's data or means: its means follow from data "
+            "that it only resamples, and these have no score. Fit a family, such as Gaussian, and "
+            "differentiate that"
+        )
+    is_parameter = field.axes is None
+    if method == "differences" and not is_parameter:
+        return _Estimator.DIFFERENCES
+    across_jumps = _Estimator.NONE if is_parameter else _Estimator.DIFFERENCES  # no score sees one
+    if not field.in_problem:
+        prefix, name = _randomised_part(policy), type(policy).__name__
+        if prefix is not None and field.name.startswith(prefix):
+            smooth, jumping = paths_through(_first_choice, lanes())
+            # Networks compare for many harmless reasons, so a smooth path is taken on trust.
+            jumps = place in (jumping - smooth if is_parameter else jumping)
+            return across_jumps if jumps else _Estimator.REPLAY
+        if is_parameter:
+            raise TypeError(
+                f"{name}'s {field.name} has no gradient: one in parameters() comes from the "
+                "probabilities of the policy's choices, and a deterministic choice has none. "
+                "Subclass RandomisedPolicy, give the index over a temperature as its log_weights, "
+                "and leave choose as it is. Of wrappers, only SlidingWindow, Discounted, Floor and "
+                "Strategy pass those probabilities on"
+            )
+        if prefix is None:
+            raise TypeError(
+                f"{name}'s choices have no score, which takes a RandomisedPolicy whose weights "
+                'move smoothly and that leaves choose as it is: use policy_method="differences"'
+            )
+    elif place in jumping_places(problem):
+        return across_jumps
+    elif isinstance(problem, Environment) and _moves_only_scored_means(problem, place, field.value):
+        return _Estimator.REPLAY
+    elif isinstance(problem, Family) and place == MEANS and declares(problem, "exponential_family"):
+        return _Estimator.TOTALS
+    elif is_parameter:
+        raise TypeError(
+            f"{type(problem).__name__}'s {field.name} has no gradient: a problem's parameters() "
+            "have one only in an Environment, and if they move nothing but the means of an "
+            "exponential family. A numeric field has one by differences"
+        )
+    return _Estimator.DIFFERENCES
+
+
+def _moves_only_scored_means(problem: Environment, place: int, value: Array) -> bool:
+    """A policy is told the arms' other fields, so no reward's score covers those."""
+
+    def arms(x: Array) -> Family:
+        return first_instance(with_leaves(problem, {place: x}), COUNT(0))
+
+    def change_in_other_fields(move: Array) -> Family:
+        return jax.jvp(lambda x: arms(x).family, (value,), (move,))[1]
+
+    is_scored = declares(jax.eval_shape(arms, value), "exponential_family")
+    return is_scored and not paths_through(change_in_other_fields, value).smooth
+
+
+@jit
+def _first_choice(lanes: Lane) -> Array:
+    lane = map_own(lambda x: x[0], lanes)
+    run = start_run(lane)
+    return lane.player.log_probability(run.known, run.memory, COUNT(0)).log
+
+
+def _randomised_part(policy: Policy) -> str | None:
+    """What starts the names of the fields that act only through known probabilities, if any do."""
+    if getattr(policy, "log_probability", None) is None or not policy.shares_stats:
+        return None
+    if isinstance(policy, RandomisedPolicy):
+        return None if policy.smooth is False else ""  # a user's field may have this name
+    for name, inner in vars(policy).items():
+        if isinstance(inner, Policy) and (prefix := _randomised_part(inner)) is not None:
+            return f"{name}.{prefix}"
+    return None

@@ -1,32 +1,29 @@
-"""The fields of a problem and a policy: which estimator serves each, and how far it may move.
+"""The numeric fields of a problem and a policy, and how far each of their numbers may move.
 
-A field's *place* is its index among the leaves of `(problem, policy)`.
+A field's *place* is its index among the leaves of `(problem, policy)`. A class states conditions on
+its fields, and not the ends of their ranges, so values are tried against those conditions.
 """
 
-import enum
 import functools
 import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, Literal
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arrays import COUNT, as_float, float_dtype
-from jaxbandit.core.lanes import each_lane, is_shared, map_own
-from jaxbandit.core.platforms import inner_jaxprs
-from jaxbandit.core.records import Record, conditions_hold, declares, numeric_fields
-from jaxbandit.engine.round import Lane, start_run
-from jaxbandit.environments.changing import Environment, Piecewise, Problem, arms_at, reward_limits
+from jaxbandit.core.arrays import as_float, float_dtype
+from jaxbandit.core.lanes import each_lane, is_shared
+from jaxbandit.core.records import Record, conditions_hold, numeric_fields
+from jaxbandit.environments.changing import Piecewise, Problem, reward_limits
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families.base import Family, broadcast_fields
+from jaxbandit.families.base import broadcast_fields
+from jaxbandit.gradients.jumps import jumping_places
 from jaxbandit.policies.player import policies_in, range_conditions
-from jaxbandit.policies.policy import Policy, RandomisedPolicy
+from jaxbandit.policies.policy import Policy
 from jaxbandit.user_code.compiled import jit
 
 MEANS = 0  # their place, if the problem is a family
@@ -92,165 +89,6 @@ def _fields(record: Record, prefix: str = "") -> Iterator[Field]:
 def with_leaves(tree: Any, changed: Moves) -> Any:
     leaves, structure = jax.tree.flatten(tree)
     return jax.tree.unflatten(structure, [changed.get(*leaf) for leaf in enumerate(leaves)])
-
-
-class Estimator(enum.Enum):
-    TOTALS = "the score of each arm's rewards, from their sum"
-    REPLAY = "the score of each round's choice or reward, from a second pass"
-    DIFFERENCES = "central differences"
-    NONE = "NaN, for parameters that act through a jump"
-
-
-def estimator_for(records: Records, place: int, method: str, lanes: Callable) -> Estimator:
-    """`lanes()` gives some runs of the call. Their first leaves are those of the records."""
-    (problem, policy), field = records, fields_of(records)[place]
-    if field.is_data:
-        raise TypeError(
-            "there is no derivative in an Empirical's data or means: its means follow from data "
-            "that it only resamples, and these have no score. Fit a family, such as Gaussian, and "
-            "differentiate that"
-        )
-    is_parameter = field.axes is None
-    if method == "differences" and not is_parameter:
-        return Estimator.DIFFERENCES
-    across_jumps = Estimator.NONE if is_parameter else Estimator.DIFFERENCES  # no score sees one
-    if not field.in_problem:
-        prefix, name = _randomised_part(policy), type(policy).__name__
-        if prefix is not None and field.name.startswith(prefix):
-            smooth, jumping = paths_through(_first_choice, lanes())
-            # Networks compare for many harmless reasons, so a smooth path is taken on trust.
-            jumps = place in (jumping - smooth if is_parameter else jumping)
-            return across_jumps if jumps else Estimator.REPLAY
-        if is_parameter:
-            raise TypeError(
-                f"{name}'s {field.name} has no gradient: one in parameters() comes from the "
-                "probabilities of the policy's choices, and a deterministic choice has none. "
-                "Subclass RandomisedPolicy, give the index over a temperature as its log_weights, "
-                "and leave choose as it is. Of wrappers, only SlidingWindow, Discounted, Floor and "
-                "Strategy pass those probabilities on"
-            )
-        if prefix is None:
-            raise TypeError(
-                f"{name}'s choices have no score, which takes a RandomisedPolicy whose weights "
-                'move smoothly and that leaves choose as it is: use policy_method="differences"'
-            )
-    elif place in jumping_places(problem):
-        return across_jumps
-    elif isinstance(problem, Environment) and _moves_only_scored_means(problem, place, field.value):
-        return Estimator.REPLAY
-    elif isinstance(problem, Family) and place == MEANS and declares(problem, "exponential_family"):
-        return Estimator.TOTALS
-    elif is_parameter:
-        raise TypeError(
-            f"{type(problem).__name__}'s {field.name} has no gradient: a problem's parameters() "
-            "have one only in an Environment, and if they move nothing but the means of an "
-            "exponential family. A numeric field has one by differences"
-        )
-    return Estimator.DIFFERENCES
-
-
-def _moves_only_scored_means(problem: Environment, place: int, value: Array) -> bool:
-    """A policy is told the arms' other fields, so no reward's score covers those."""
-
-    def others(x: Array) -> list[Array]:
-        arms = _first_instance(with_leaves(problem, {place: x}), COUNT(0))
-        return [leaf for leaf in jax.tree.leaves(arms.family) if leaf.dtype == x.dtype]
-
-    moved = paths_through(lambda x, move: jax.jvp(others, (x,), (move,))[1], value, value)
-    return 1 not in moved.smooth and declares(problem._outline(), "exponential_family")
-
-
-@jit
-def _first_choice(lanes: Lane) -> Array:
-    lane = map_own(lambda x: x[0], lanes)
-    run = start_run(lane)
-    return lane.player.log_probability(run.known, run.memory, COUNT(0)).log
-
-
-def _randomised_part(policy: Policy) -> str | None:
-    """What starts the names of the fields that act only through known probabilities, if any do."""
-    if getattr(policy, "log_probability", None) is None or not policy.shares_stats:
-        return None
-    if isinstance(policy, RandomisedPolicy):
-        return None if policy.smooth is False else ""  # a user's field may have this name
-    for name, inner in vars(policy).items():
-        if isinstance(inner, Policy) and (prefix := _randomised_part(inner)) is not None:
-            return f"{name}.{prefix}"
-    return None
-
-
-# Jumps. JAX's derivative is blind to them, so they are read from the traced code.
-
-_JUMPING = {"floor", "ceil", "round", "sign", "rem"}
-# These compare a number, and are continuous in it all the same.
-_CONTINUOUS = {"is_finite", "custom_jvp_call", "leaky_relu", "elu", "celu", "selu", "hard_tanh"}
-
-
-class Paths(NamedTuple):
-    """The places of the inputs that reach a value. One may reach it in both ways."""
-
-    smooth: frozenset[int] = frozenset()
-    jumping: frozenset[int] = frozenset()
-
-
-def paths_through(function: Callable, *arguments: Any) -> Paths:
-    """From the float leaves of the arguments to any output."""
-    jaxpr = jax.make_jaxpr(lambda *arguments: function(*arguments))(*arguments).jaxpr
-    inputs = [Paths(frozenset([place] * _is_float(x))) for place, x in enumerate(jaxpr.invars)]
-    return _union(_outputs(jaxpr, inputs))
-
-
-def jumping_places(problem: Problem) -> frozenset[int]:
-    """The fields of an environment that act through a comparison, a floor or the like."""
-    if not isinstance(problem, Environment):
-        return frozenset()
-    return paths_through(_first_instance, problem, COUNT(0)).jumping
-
-
-@jit
-def _first_instance(problem: Environment, t: Array) -> Family:
-    batch = problem.batch_shape
-    whole = broadcast_fields(problem, batch, problem.arms)
-    return arms_at(map_own(lambda x: x[(0,) * len(batch)], whole), t)
-
-
-def _outputs(jaxpr: Jaxpr, inputs: Sequence[Paths]) -> list[Paths]:
-    known = dict(zip(jaxpr.invars, inputs, strict=True))
-
-    def read(var: Any) -> Paths:
-        return Paths() if isinstance(var, Literal) else known.get(var, Paths())
-
-    for eqn in jaxpr.eqns:
-        known.update(zip(eqn.outvars, _results(eqn, [*map(read, eqn.invars)])))
-    return [*map(read, jaxpr.outvars)]
-
-
-def _results(eqn: JaxprEqn, inputs: list[Paths]) -> list[Paths]:
-    name, found, bodies = eqn.primitive.name, _union(inputs), inner_jaxprs(eqn)
-    # A test for NaN, or for one exact number, changes a function at a point at most.
-    is_guard = name in ("eq", "ne") and (
-        eqn.invars[0] is eqn.invars[1] or any(isinstance(x, Literal) for x in eqn.invars)
-    )
-    if found == Paths() or {name, str(eqn.params.get("name"))} & _CONTINUOUS or is_guard:
-        return [found if _is_float(x) else Paths(jumping=found.jumping) for x in eqn.outvars]
-    if name == "jit":
-        return _outputs(bodies[0], inputs)
-    for body in bodies:  # in a loop or a branch, any float is taken to depend on any input
-        inputs = [found if _is_float(x) else Paths() for x in body.invars]
-        found = _union([found, *_outputs(body, inputs)])
-    jumped = Paths(jumping=found.jumping if bodies else found.smooth | found.jumping)
-    return [found if _is_float(x) and name not in _JUMPING else jumped for x in eqn.outvars]
-
-
-def _union(paths: Sequence[Paths]) -> Paths:
-    return Paths(*(functools.reduce(operator.or_, kind) for kind in zip(Paths(), *paths)))
-
-
-def _is_float(var: Any) -> bool:
-    return hasattr(var.aval, "dtype") and jnp.issubdtype(var.aval.dtype, jnp.inexact)
-
-
-# Ranges. A class states conditions and no ends, so values are tried against those.
 
 
 class Coordinate(NamedTuple):

@@ -19,7 +19,8 @@ from jaxbandit.core.platforms import full_precision
 from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.changing import checked_any_problem
 from jaxbandit.families.base import Family, checked_problem, gaps
-from jaxbandit.gradients.fields import Moves, Records, paths_through, with_leaves
+from jaxbandit.gradients.fields import Moves, Records, with_leaves
+from jaxbandit.gradients.jumps import paths_through
 from jaxbandit.identification.strategy import checked_strategy
 from jaxbandit.policies.policy import checked_policy
 from jaxbandit.results.estimate import average
@@ -182,7 +183,8 @@ class Objective:
             flat, shape = values[place].ravel(), values[place].shape
             return self._trend(lambda x: mean({place: flat.at[i].set(x).reshape(shape)}), flat[i])
 
-        for place in [list(moves)[i] for i in sorted(paths_through(mean, values).jumping)]:
+        places = sorted(values)  # the order of a dict's leaves
+        for place in [places[i] for i in sorted(paths_through(mean, values).jumping)]:
             slopes = jax.lax.map(functools.partial(trend, place), jnp.arange(values[place].size))
             yield change_along(runs.mean, jnp.moveaxis(slopes, 0, -1), moves[place].ravel())
             del values[place]

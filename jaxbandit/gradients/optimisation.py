@@ -112,7 +112,8 @@ def _goal(horizon: Any, delta: Any, options: dict[str, Any]) -> dict[str, Any]:
     if np.ndim(delta):
         raise ValueError(f"delta must be one risk, got {delta!r}")
     call = expected_regret if delta is None else expected_stopping_time
-    inspect.signature(call).bind_partial(**options)  # refuses what that call would
+    if unknown := sorted(options.keys() - inspect.signature(call).parameters):
+        raise TypeError(f"{call.__name__}() got an unexpected keyword argument {unknown[0]!r}")
     return options | ({"horizon": horizon} if delta is None else {"delta": delta})
 
 

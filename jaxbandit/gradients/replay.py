@@ -107,7 +107,8 @@ def _change(lanes: Lane, known: _FirstPass, moves: Moves, layout: _Layout) -> Ar
         zeros = {p: jnp.zeros_like(fields[p].value) for p in shared}
         return jax.lax.scan(add_chunk, zeros, (chunks, in_chunks(weights)))
 
-    changes = _linear_map(forward, transpose, (shared, own), length)
+    # Parameters may be float32 in a call in float64.
+    changes = as_float(_linear_map(forward, transpose, (shared, own), length))
     return changes[: math.prod(layout.shape)].reshape(layout.shape).sum(axis=-1) / runs
 
 

@@ -27,7 +27,6 @@ from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.identification.fixed_confidence import TopTwo
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.player import Player, policies_in
-from jaxbandit.policies.policy import RandomisedPolicy
 from jaxbandit.policies.randomised import Exp3
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, Sum
@@ -90,7 +89,7 @@ class Draws(NamedTuple):
 
 
 class _Rounds(NamedTuple):
-    """The sums over those that favour the best arm, or over the rest."""
+    """Sums over the rounds that favour the best arm, or over the rest."""
 
     expected: tuple[Sum, ...]  # by kind
     rounds: Array
@@ -119,12 +118,15 @@ class TiltedDraws(Wrapper, Strategy):
 
     def choose(self, setting: Setting, stats: Stats, memory: Wrapped, key: Array) -> tuple:
         p, next_memory, floor = _lottery(Player(self.policy, setting), stats, memory.inner, key)
-        favourite, floor = one_hot(likeliest := first_best(p), setting.arms), as_float(floor)
+        likeliest, floor = first_best(p), as_float(floor)
+        favourite = one_hot(likeliest, setting.arms)
         is_small = p < _SMALL / setting.arms
         rates = jnp.where(favourite, 1, jnp.where(is_small, self.small_rates, self.large_rates))
         weights = p * rates + floor * self.forced_rates
-        arm = draw_arm(weights, key := stream_key(to_raw_key(key), _STREAM, 0))
-        lot = uniform(stream_key(to_raw_key(key), _STREAM, 0))
+        arm_key = stream_key(to_raw_key(key), _STREAM, 0)
+        arm = draw_arm(weights, arm_key)
+        # A uniform place within the arm's weight says whether it was the floor that drew it.
+        lot = uniform(stream_key(to_raw_key(arm_key), _STREAM, 0))
         lot = lot * at_arm(weights, arm) / at_arm(self.forced_rates, arm)
         is_forced = (lot <= floor) & (floor > 0)
 
@@ -164,6 +166,10 @@ class TiltedDraws(Wrapper, Strategy):
 
 
 def has_known_probabilities(policy: Any) -> bool:
+    """Whether `_lottery` can make its choice for it.
+
+    `arm_probabilities` is not enough: it may be approximate, and does not give the next memory.
+    """
     if _chooses_as(policy, Strategy):
         return has_known_probabilities(policy.sampling)
     if _chooses_as(policy, TopTwo):
@@ -172,10 +178,10 @@ def has_known_probabilities(policy: Any) -> bool:
 
 
 def _only_draws(policy: Any) -> bool:
-    """It has a formula for them, and its next memory is the same whichever arm it draws."""
+    """Whether it has exact probabilities, and the same next memory whichever arm it draws."""
     if _chooses_as(policy, SlidingWindow):  # and so does `Discounted`
         return _only_draws(policy.policy)
-    return _chooses_as(policy, RandomisedPolicy) or _chooses_as(policy, Exp3)
+    return _chooses_as(policy, Exp3) or (policy.shares_stats and policy.chooses_by == "weights")
 
 
 def _chooses_as(policy: Any, kind: Any) -> bool:

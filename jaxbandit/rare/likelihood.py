@@ -64,7 +64,8 @@ def checked_proposals(proposals: Any, batch: tuple[int, ...], problems: list[Fam
             f"{batch}, got shape {means.shape}"
         )
     means = np.broadcast_to(means, batch + means.shape[-2:]).reshape(len(problems), -1, arms)
-    for problem, own in zip(problems, each := list(means.astype(float))):
+    each = list(means.astype(float))
+    for problem, own in zip(problems, each):
         require(
             np.isfinite(divergences(problem, own)).all(axis=0) | (own == problem.means),
             f"proposals must be means at which {type(problem).__name__} arms can give the same "

@@ -53,10 +53,18 @@ def joined(*parts: Any) -> Any:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def _moves(z: np.ndarray, first: Any = 0, last: Any = _END, log_rates: Any = 0.0) -> tuple:
-    """Proposals in the making: each arm's z, its first and last segment, and its log rates."""
+class _Moves(NamedTuple):
+    """Proposals in the making: [count, K]."""
+
+    z: np.ndarray
+    first: np.ndarray  # segment
+    last: np.ndarray
+    log_rates: np.ndarray  # [count, KINDS, K]
+
+
+def _moves(z: np.ndarray, first: Any = 0, last: Any = _END, log_rates: Any = 0.0) -> _Moves:
     first, last = (np.broadcast_to(segment, z.shape) for segment in (first, last))
-    return z, first, last, np.broadcast_to(log_rates, (len(z), KINDS, z.shape[1]))
+    return _Moves(z, first, last, np.broadcast_to(log_rates, (len(z), KINDS, z.shape[1])))
 
 
 def with_true(problem: Family, count: int, means: np.ndarray, *rest: Any) -> Proposals:
@@ -66,7 +74,7 @@ def with_true(problem: Family, count: int, means: np.ndarray, *rest: Any) -> Pro
 
 
 class Search:
-    """It starts from a pilot on the true instance."""
+    """What the pilots have shown so far. It starts from one on the true instance."""
 
     def __init__(
         self, event: Event, scale: SignedRoot, true: Proposals, runs: Runs, seed: Any
@@ -135,7 +143,7 @@ class Search:
         z, *rest = joined(*moves)
         return with_true(self.event.problem, self.count, self.scale.means(z), *rest)
 
-    def _blind(self, count: int) -> list[tuple]:
+    def _blind(self, count: int) -> list[_Moves]:
         """Proposals that owe nothing to the hits, but for how rare the event seems."""
         event = self.event
         reach = max(6, 3 * math.sqrt(event.evidence))  # the z at which single rewards would mislead
@@ -147,13 +155,13 @@ class Search:
         moves = [self._first_rewards(count // 5, cost)]
         if event.phases:
             moves.append(self._eliminations(count // 3, event.phases, event.phases.quotas, 1))
-        count -= sum(len(x[0]) for x in moves)
+        count -= sum(len(x.z) for x in moves)
         if event.comparisons and count > 1:
             moves.append(self._reversals(count // 2, event.comparisons, reach))
             count -= count // 2
         return [*moves, self._reorderings(count, reach)]
 
-    def _reorderings(self, count: int, reach: float) -> tuple:
+    def _reorderings(self, count: int, reach: float) -> _Moves:
         """Instances that order the arms otherwise, from barely distinguishable out to `reach`.
 
         They know nothing of the question, so users' own are served too.
@@ -191,7 +199,7 @@ class Search:
         z = np.choose(kind, [pair, promoted, single, scattered]) * ~is_needless
         return _moves(z, first, last, log_rates)
 
-    def _first_rewards(self, count: int, cost: float) -> tuple:
+    def _first_rewards(self, count: int, cost: float) -> _Moves:
         """One arm's first few rewards are about as unlikely as the event, exp(−cost).
 
         That may shut the best arm out. Pilots that began with more rewards would not creep there.
@@ -204,7 +212,7 @@ class Search:
         z = (z * rng.uniform(0.7, 1.1, count))[:, None] * (arm[:, None] == np.arange(self.arms))
         return _moves(z, last=rng.integers(soonest, CHECKPOINTS)[:, None])
 
-    def _eliminations(self, count: int, phases: Phases, pulls: np.ndarray, mass: Any) -> tuple:
+    def _eliminations(self, count: int, phases: Phases, pulls: np.ndarray, mass: Any) -> _Moves:
         """In one phase, or up to its end, the best arm meets as many rivals as survive it.
 
         The phases are those that drop the best arm with these `pulls`, each of which has a `mass`.
@@ -246,7 +254,7 @@ class Search:
         log_rates[rows, kind, arm] = size
         return log_rates
 
-    def _reversals(self, count: int, comparisons: Comparisons, reach: float) -> tuple:
+    def _reversals(self, count: int, comparisons: Comparisons, reach: float) -> _Moves:
         """Instances on which one pair of the true answer meets or has crossed.
 
         Reorderings may find one of several equally likely errors, and the pilots never leave it.
@@ -278,7 +286,7 @@ class Search:
         whole = np.maximum(pulls, 1) * self.scale.z(means[:, ::-1], arms) ** 2
         return np.where((arms != LEVEL) & (whole > 0), 1 / np.maximum(whole, 1), _TINY)
 
-    def _near(self, count: int, perturbed: int, share_by_way: float) -> list[tuple]:
+    def _near(self, count: int, perturbed: int, share_by_way: float) -> list[_Moves]:
         """Proposals at the hits, and `perturbed` more around them."""
         event, logs, moves = self.event, self.log_shares, []
         # A hit's mass is a power of its share: below 1, since a pilot may underrate it.
@@ -286,7 +294,8 @@ class Search:
         mass = np.mean([x / x.sum() for x in powers], axis=0)
         # Each way gets its part, since one that was found late still looks far rarer than it is.
         labels, way = np.unique(self.hits.ways, return_inverse=True)
-        np.maximum.at(best := np.full(len(labels), -np.inf), way, logs)
+        best = np.full(len(labels), -np.inf)
+        np.maximum.at(best, way, logs)
         within, costs = np.exp(0.7 * (logs - best[way])), np.maximum(-best, 1)
         parts = (costs.min() / costs) ** 8
         by_way = within * (parts / parts.sum() / np.bincount(way, within))[way]
@@ -302,7 +311,7 @@ class Search:
         moves.append(self._perturbed(self._centres(perturbed, by_way), pairs))
         return [*moves, self._refits(count // 2, mass)] if count > 1 else moves
 
-    def _centres(self, count: int, mass: np.ndarray) -> tuple:
+    def _centres(self, count: int, mass: np.ndarray) -> _Moves:
         """The proposals likeliest to repeat some hits, which are drawn by their mass."""
         rng, hits, last, phases = self.rng, self.hits, self.hits.totals[:, -1], self.event.phases
         by_kind = np.lexsort((last[:, 0].sum(axis=1), means_of(last).argmax(axis=1), hits.ways))
@@ -330,9 +339,9 @@ class Search:
         # An arm within its noise of the truth played no part. Moving it only spreads the weights.
         noise = rng.uniform(0, 2 + 4 * np.log(self.arms), (count, 1))
         log_rates = hits.draws.of(picked).likeliest_log_rates(noise)
-        return np.where(by_start.max(axis=1) > noise, z, 0), first, ends, log_rates
+        return _Moves(np.where(by_start.max(axis=1) > noise, z, 0), first, ends, log_rates)
 
-    def _refits(self, count: int, mass: np.ndarray) -> tuple:
+    def _refits(self, count: int, mass: np.ndarray) -> _Moves:
         """The proposals that gave the hits of most mass, each moved towards the mean of its hits.
 
         It is a step of the EM algorithm. A centre finds new segments, but copies one run's noise.
@@ -351,9 +360,9 @@ class Search:
         z += trust * (span[:, 0, 0] > 0.1) * (self._z_of(span) - z)
         rates = Draws(*(np.tensordot(parts, x, 1) for x in draws)).likeliest_log_rates(1 - trust)
         rates = old.log_rates + trust[..., None] * (rates - old.log_rates)
-        return z * (span[:, 0, 0] * z**2 > 1 - trust), old.first, old.last, rates
+        return _Moves(z * (span[:, 0, 0] * z**2 > 1 - trust), old.first, old.last, rates)
 
-    def _perturbed(self, centres: tuple, pairs: np.ndarray) -> tuple:
+    def _perturbed(self, centres: _Moves, pairs: np.ndarray) -> _Moves:
         """Centres moved at many scales. Alone, centres creep by a few standard errors a pilot."""
         rng, (old_z, first, last, old_rates), count = self.rng, centres, len(pairs)
         step = np.exp(rng.uniform(np.log(0.01), 0, (count, 1)))
@@ -365,7 +374,7 @@ class Search:
         beyond, rows = rng.uniform(0, 0.6, (count, 1)), np.flatnonzero(kind < 0.2)
         z[rows] = (old_z + beyond * (old_z - old_z[others]))[rows]
         rates[rows] = (old_rates + beyond[..., None] * (old_rates - old_rates[others]))[rows]
-        moves = z, first, np.clip(last + shift, first, _END), rates
+        moves = _Moves(z, first, np.clip(last + shift, first, _END), rates)
         # What happened to one pair of arms may as well happen to another.
         rows = np.flatnonzero(kind > 0.55)
         for side, sign in enumerate((-1, 1)):

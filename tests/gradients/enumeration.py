@@ -37,7 +37,7 @@ def histories(rounds=HORIZON):
     return plays // 2, plays % 2
 
 
-def chances(params, means, temperature=1.0, heeded=lambda age: age >= 0, floor=0.0):
+def probabilities(params, means, temperature=1.0, heeded=lambda age: age >= 0, floor=0.0):
     """Of each history. `means` is [rounds, 2]. `heeded` weighs a reward by the rounds since it."""
     arms, rewards = histories(len(means))
     rounds = np.arange(len(means))
@@ -58,7 +58,7 @@ def chances(params, means, temperature=1.0, heeded=lambda age: age >= 0, floor=0
 def exact_regret(params, means, statistic=lambda regret: regret, **options):
     means = jnp.broadcast_to(means, (HORIZON, 2))
     regrets = jnp.sum(means.max(-1) - means[np.arange(HORIZON), histories()[0]], axis=-1)
-    return chances(params, means, **options) @ statistic(regrets)
+    return probabilities(params, means, **options) @ statistic(regrets)
 
 
 def assert_unbiased(function, exact, point, bias=0.0):

@@ -43,9 +43,9 @@ def exact_etc_gradient(means, statistic=lambda regret: regret):
     def expected(shift):
         z = (means + shift) * np.sqrt(3)
         below = norm.cdf(x[:, None, None] + z[:, None] - z)
-        chances = norm.pdf(x) @ np.where(arms, 1, below).prod(axis=-1) * (x[1] - x[0])
+        probabilities = norm.pdf(x) @ np.where(arms, 1, below).prod(axis=-1) * (x[1] - x[0])
         gaps = best @ (means + shift) - (means + shift)
-        return chances @ statistic(3 * gaps.sum() + (200 - 3 * len(means)) * gaps)
+        return probabilities @ statistic(3 * gaps.sum() + (200 - 3 * len(means)) * gaps)
 
     return np.array([(expected(h) - expected(-h)) / 2e-6 for h in 1e-6 * arms])
 

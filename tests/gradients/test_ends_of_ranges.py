@@ -149,7 +149,7 @@ def test_a_discount_beside_one():
 
 
 class Wary(jb.RandomisedPolicy):
-    """The worse arm has the chance √(3 − bar)."""
+    """The worse arm has the probability √(3 − bar)."""
 
     bar: float
 

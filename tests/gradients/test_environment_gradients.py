@@ -6,6 +6,8 @@ from enumeration import HORIZON, PARAMS, Network, assert_unbiased, exact_regret
 from jax.scipy.stats import norm
 
 import jaxbandit as jb
+from jaxbandit.core.platforms import enable_x64
+from jaxbandit.gradients.expectations import _estimator_for
 
 TABLES = jnp.array([[[0.8, 0.3], [0.2, 0.6]], [[0.5, 0.7], [0.4, 0.9]]])
 DATA = [[0, 1, 1, 1, 1], [0, 0, 0, 1]]
@@ -121,6 +123,41 @@ class Noisier(jb.Environment):
 def test_what_has_no_meaning_is_refused(function, message):
     with pytest.raises(TypeError, match=message):
         jax.grad(function)(jnp.array([0.1, 0.2]))
+
+
+def test_parameters_in_float32_are_refused_or_served_alike_in_float64():
+    narrow = jnp.float32(0.5)
+
+    class Sloped(jb.Environment):
+        slope: jax.Array = jb.parameters()
+
+        def at(self, t):
+            return jb.Gaussian(jnp.stack([0.0, -self.slope * t]))
+
+    with enable_x64(True):
+        with pytest.raises(TypeError, match="nothing but the means"):
+            jax.grad(lambda x: regret(Noisier(x), jb.Uniform()))(narrow)
+        # Round robin's regret is in proportion to the slope.
+        value, slope = jax.value_and_grad(lambda x: regret(Sloped(x), jb.Uniform(), 0, 2))(narrow)
+    assert float(value) > 0 and float(slope) == pytest.approx(float(value) * 2, abs=0.1)
+
+
+class Laplace(jb.Gaussian):
+    def sample(self, key):
+        return self.means + jax.random.laplace(key)
+
+
+class LaplaceSegments(jb.Piecewise):
+    def at(self, t):
+        return Laplace(super().at(t).means)
+
+
+def test_the_arms_of_a_round_decide_whether_there_is_a_score():
+    def estimator(kind):
+        records = kind(jb.Gaussian(TABLES[0]), [0, 3]), jb.Uniform()
+        return _estimator_for(records, 0, "score", lambda: None).name
+
+    assert estimator(jb.Piecewise) == "REPLAY" and estimator(LaplaceSegments) == "DIFFERENCES"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binom
 
 import jaxbandit as jb
-from jaxbandit.gradients.fields import paths_through
+from jaxbandit.gradients.jumps import paths_through
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -110,13 +110,13 @@ def test_a_policys_argument_that_acts_through_a_jump_takes_differences():
 
 @pytest.mark.slow
 def test_a_statistic_with_dense_jumps_has_its_trend():
-    def chance(point, seed):
+    def probability(point, seed):
         return jb.expected_regret(
             jb.Gaussian([0, -point[0]]), Evenly(), horizon=102, seed=seed, step=0.02,
             statistic=lambda regret: regret > point[1],
         )  # fmt: skip
 
-    found = jb.estimate_gradient(chance, [1.0, 50.5], repeats=8)
+    found = jb.estimate_gradient(probability, [1.0, 50.5], repeats=8)
     density = binom.pmf([49, 50], 100, 0.5).mean()  # of the 50 or 51 pulls that the steps pass
     assert np.all(abs(found.gradient - density * np.array([50.5, -1])) < 4 * found.stderr)
 

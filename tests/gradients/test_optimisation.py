@@ -58,7 +58,7 @@ def test_an_optimiser_that_needs_values_and_bounds_at_the_edge_of_the_family():
         (jb.UCB(sigma=1), {}, "either horizon"),
         (jb.UCB(sigma=1), {"horizon": 9, "arguments": ["sigm"]}, "did you mean 'sigma'"),
         (jb.UCB(sigma=1), {"horizon": 9, "optimiser": optax.adam}, "optax.adam"),
-        (jb.UCB(sigma=1), {"horizon": 9, "trace": True}, "unexpected keyword argument 'trace'"),
+        (jb.UCB(sigma=1), {"horizon": 9, "trace": True}, "expected_regret.. got an unexpected"),
         (jb.UCB(sigma=[1, 2]), {"horizon": 9}, "one policy"),
     ],
 )

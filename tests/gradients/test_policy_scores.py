@@ -8,10 +8,10 @@ from enumeration import (
     PARAMS,
     Network,
     assert_unbiased,
-    chances,
     exact_regret,
     flat,
     histories,
+    probabilities,
 )
 
 import jaxbandit as jb
@@ -85,7 +85,7 @@ def test_stopping_times_at_a_list_of_risks():
     def exact(point):
         wins = histories()[1].cumsum(axis=-1)[:, :-1]
         times = 1 + (wins < 3).sum(-1) + 2 * (1 + (wins < 2).sum(-1))
-        return chances(point[0], jnp.tile(point[1], (HORIZON, 1))) @ times
+        return probabilities(point[0], jnp.tile(point[1], (HORIZON, 1))) @ times
 
     assert_unbiased(simulated, exact, (PARAMS, MEANS))
 

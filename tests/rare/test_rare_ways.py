@@ -51,7 +51,7 @@ def test_every_pair_of_a_question_counts_at_a_fixed_risk(seed):
 
 
 def dropped(means, pulls, survivors):
-    """The chance that so many of the other arms beat the first."""
+    """The probability that so many of the other arms beat the first."""
     spread = pulls**-0.5
     points, step = np.linspace(min(means) - 1, means[0] + 1, 2001, retstep=True)
     ahead = np.zeros((len(means), len(points)))

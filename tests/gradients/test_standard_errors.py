@@ -61,10 +61,10 @@ def test_a_compiled_function_has_the_same_errors():
 
 @pytest.mark.exhaustive
 def test_the_chance_of_a_large_regret():
-    def chance(means, seed):
+    def probability(means, seed):
         return simulated(means, seed, statistic=lambda regret: regret > 1000)
 
-    found = jb.estimate_gradient(chance, MEANS, repeats=4)
+    found = jb.estimate_gradient(probability, MEANS, repeats=4)
     assert_covers(found, lambda m: jax.scipy.stats.norm.cdf((m[1] - m[0]) * np.sqrt(75)))
 
 
