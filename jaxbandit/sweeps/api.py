@@ -21,7 +21,7 @@ from jaxbandit.solvers.questions import question_for
 from jaxbandit.sweeps.cells import Cells
 from jaxbandit.sweeps.collector import Collector, warn_of_failed_runs
 from jaxbandit.sweeps.jobs import Job, Jobs, run_job, run_on_cluster, worker_count
-from jaxbandit.sweeps.request import Request
+from jaxbandit.sweeps.request import Request, noting
 from jaxbandit.sweeps.store import Store
 
 if TYPE_CHECKING:
@@ -114,7 +114,9 @@ def compute_missing(
 
     def starting() -> Iterator[Job]:
         for job in jobs:
-            for warning in _ties(job.problem, job.arguments):  # before its runs have taken hours
+            with noting(job.title):
+                ties = _ties(job.problem, job.arguments)
+            for warning in ties:  # before its runs have taken hours
                 warn_once(job, warning)
             yield job
 

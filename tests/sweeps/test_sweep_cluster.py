@@ -65,6 +65,8 @@ def test_workers_that_are_threads_leave_a_users_class_and_environment_alone(modu
 def test_a_workers_error_reaches_the_caller(client):
     with pytest.raises(ValueError, match=r"(?s)two arms.*in policy 'mine'"):
         jb.sweep(jb.Gaussian([0.0]), {"mine": jb.UniformSampling()}, delta=0.1, client=client)
+    with pytest.raises(ValueError, match=r"(?s)for two arms.*in policy 'mine'"):  # found only there
+        jb.sweep(jb.Gaussian([0, 1, 2]), {"mine": jb.SequentialETC(1)}, horizon=9, client=client)
 
 
 @pytest.mark.exhaustive
