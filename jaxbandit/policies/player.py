@@ -74,7 +74,7 @@ class Player:
     @explained()
     def recommend(self, stats: Stats, memory: Any, key: Array) -> Array:
         if self.policy.recommends_empirical_best:  # for which a state need hold no stats
-            return empirical_best(stats, key)
+            return self.committed_or_best(stats, memory, key)
         arm = self.policy.recommend(self.setting, self.state(stats, memory), key)
         return checked_arm(arm, f"{self._name}.recommend")
 
@@ -87,7 +87,13 @@ class Player:
 
     def committed(self, memory: Any) -> Array | None:
         """None for a policy that never commits."""
-        return self._hooks.committed_arm(memory) if declares(self._hooks, "may_commit") else None
+        if not declares(self._hooks, "may_commit"):
+            return None
+        return checked_arm(self._hooks.committed_arm(memory), f"{self._name}.committed_arm")
+
+    def committed_or_best(self, stats: Stats, memory: Any, key: Array) -> Array:
+        best, committed = empirical_best(stats, key), self.committed(memory)
+        return best if committed is None else jnp.where(committed < 0, best, committed)
 
     def state(self, stats: Stats, memory: Any) -> Any:
         """The state that the policy's live calls take."""

@@ -20,7 +20,7 @@ from jaxbandit.core.arguments import Condition
 from jaxbandit.core.arrays import as_float, at_arm, is_traced, largest, total
 from jaxbandit.core.errors import explained
 from jaxbandit.core.platforms import is_tracing
-from jaxbandit.core.records import Record, is_built_in, with_fields
+from jaxbandit.core.records import Record, declares, is_built_in, with_fields
 from jaxbandit.families.base import Family
 from jaxbandit.policies import data, live, saving
 from jaxbandit.policies.player import (
@@ -103,7 +103,7 @@ class Policy(Record):
         raise _must_define(self, "update(self, setting, state, arm, reward)")
 
     def recommend(self, setting: Setting, state: Any, key: Array) -> Array:
-        """The policy's pick for best arm; by default the empirical best."""
+        """The policy's pick for best arm; by default the committed arm, or the empirical best."""
         stats = stats_in(state)
         if stats is None:
             raise TypeError(
@@ -111,6 +111,8 @@ class Policy(Record):
                 "recommend(self, setting, state, key)"
             )
         check_arms(stats, setting.arms)
+        if self.shares_stats and declares(self, "may_commit"):
+            return Player(self, setting).committed_or_best(stats, state.memory, key)
         return empirical_best(stats, key)
 
     @jit

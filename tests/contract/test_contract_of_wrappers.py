@@ -22,6 +22,6 @@ def test_it_keeps_the_contract(policy, problem):
     jb.check_policy(policy, problem)
 
 
-def test_data_outside_the_assumed_range_is_not_blamed_on_the_policy():
+def test_data_outside_the_assumed_range_is_no_broken_promise():
     with pytest.raises(ValueError, match=r"in \[0, 2\], but .* got 5"):
         jb.check_policy(jb.UCB(family=jb.Bounded(0, 2)), DATA)

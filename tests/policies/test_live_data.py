@@ -212,7 +212,7 @@ def chosen(policy, state, times, seed):
 
 
 @pytest.mark.parametrize("policy", [jb.Exp3(0.5), jb.TsallisINF()], ids=repr)
-def test_a_late_reward_is_weighted_by_the_chance_of_its_choice(policy):
+def test_a_late_reward_is_weighted_by_the_probability_of_its_choice(policy):
     first, state = chosen(policy, policy.init(CLICKS), 10, 0)
     for arm in first[:3]:
         state = policy.update(CLICKS, state, arm, 0)

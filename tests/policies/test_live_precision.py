@@ -68,7 +68,7 @@ def test_a_policys_and_a_settings_own_numbers_keep_their_digits():
 
 
 @pytest.mark.parametrize("policy", [THOMPSON, jb.Floor(jb.Softmax(0.1), 1 / 3)], ids=repr)
-def test_numpy_takes_the_chances(policy):
+def test_numpy_takes_the_probabilities(policy):
     setting, rng = jb.Setting(3, jb.Bernoulli()), np.random.default_rng(0)
     for _ in range(20):
         state = policy.from_totals(setting, [99] * 3, rng.binomial(99, [0.5, 0.5, 0.1]))

@@ -66,7 +66,7 @@ def test_thompson_with_constant_arms_and_tiny_priors():
     assert_allclose(found, [0.5, 0.25, 0.25], atol=5e-4)
 
 
-def test_ties_and_the_opening_share_the_chance():
+def test_ties_and_the_opening_share_the_probability():
     assert_allclose(probabilities(jb.KLUCB(), CLICKS, [9, 9, 9], [5, 2, 5]), [0.5, 0, 0.5])
     assert_allclose(probabilities(jb.KLUCB(), CLICKS, [0, 0, 9], [0, 0, 9]), [0.5, 0.5, 0])
     setting = jb.Setting(3, jb.UnknownVariance())
@@ -99,7 +99,7 @@ def test_a_users_random_index_or_choice_is_tried():
     ],
     ids=repr,
 )
-def test_select_draws_with_these_chances(policy):
+def test_select_draws_with_these_probabilities(policy):
     log = [0, 0, 0, 0, 1, 1, 1, 2, 2, 2, 2, 2], [1, 0, 1, 1, 1, 0, 0, 0, 0, 1, 0, 0]
     state = policy.update(CLICKS, policy.init(CLICKS), *log)
     keys = jax.random.split(jax.random.key(0), 200_000)
@@ -108,13 +108,13 @@ def test_select_draws_with_these_chances(policy):
     assert_allclose(np.bincount(arms) / len(keys), expected, atol=4 * 0.5 / len(keys) ** 0.5)
 
 
-def test_totals_and_chances_work_under_jit_and_vmap():
+def test_totals_and_probabilities_work_under_jit_and_vmap():
     sums = np.array([[2, 1, 0], [0, 3, 3]])
     found = jax.jit(jax.vmap(lambda s: probabilities(jb.Thompson(), CLICKS, [3, 3, 3], s)))(sums)
     assert_allclose(found, [largest(laws.beta(1 + s, 4 - s)) for s in sums], atol=5e-4)
 
 
-def test_a_floor_lifts_every_chance():
+def test_a_floor_lifts_every_probability():
     assert_allclose(
         probabilities(jb.Floor(jb.UCB(), 0.1), CLICKS, [9] * 3, [1, 5, 2]), [0.1, 0.8, 0.1]
     )

@@ -140,3 +140,23 @@ def test_a_simulation_follows_what_an_optional_hook_reads():
     for stated[0] in (0.25, 0.5):
         out = simulated(THREE, jb.Floor(Stating(), 0), 2, probabilities=True, engine="scan")
         assert out.trace.probabilities[0, 0, 0] == stated[0]
+
+
+def test_a_committed_arm_is_recommended_and_checked():
+    class Stubborn(LastWin):
+        may_commit = True
+
+        def committed_arm(self, memory):
+            return memory + 2
+
+    class Vague(LastWin):
+        may_commit = True
+
+        def committed_arm(self, memory):
+            return 2.0
+
+    for policy in (Stubborn(), jb.Floor(Stubborn(), 0)):
+        state = policy.update(CLICKS, policy.init(CLICKS), 0, 1)
+        assert policy.recommend(CLICKS, state, KEY) == 2
+    with pytest.raises(TypeError, match=r"Vague\.committed_arm must give its arm as one integer"):
+        Vague().recommend(CLICKS, Vague().init(CLICKS), KEY)
