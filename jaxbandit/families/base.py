@@ -24,10 +24,9 @@ from jaxbandit.core.records import (
     with_fields,
 )
 from jaxbandit.core.system import require_own_jax
-from jaxbandit.families.divergences import TINY, balanced_share, split_gap
-from jaxbandit.families.kl_bounds import bisected_bound
+from jaxbandit.families.kl import TINY, balanced_share, bisected_bound, split_gap
 from jaxbandit.families.precision import is_too_fine, loses_gaps
-from jaxbandit.user_code.overrides import mark_shortcuts
+from jaxbandit.user_code.compiled import mark_shortcuts
 
 F = TypeVar("F", bound="Family")
 
@@ -133,13 +132,9 @@ class Family(Record):
         """The family whose `kl` a strategy uses, with any parameters estimated from the `Stats`."""
         return self
 
-    def on_data(self) -> "Family":
+    def _on_data(self) -> "Family":
         """What this family says of rewards that come from the user, and not from a simulation."""
         return self
-
-    def _stands_for_data(self) -> bool:
-        """Whether it has no σ of its own, and means that serve only to name or count the arms."""
-        return False
 
     @property
     def scale(self) -> Array | float | None:

@@ -7,17 +7,16 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, finite
-from jaxbandit.core.arrays import as_float, is_traced, largest, total
+from jaxbandit.core.arrays import as_float, largest, total
 from jaxbandit.core.records import per_arm, with_fields
-from jaxbandit.families import divergences, kl_bounds
+from jaxbandit.families import kl
 from jaxbandit.families.base import Assumption, Family
 from jaxbandit.families.precision import is_narrow
 from jaxbandit.random import samplers
-from jaxbandit.user_code.overrides import unless_overridden
+from jaxbandit.user_code.compiled import unless_overridden
 
 # Nearer than this to 0 or 1, Beta draws are compared by their odds.
 _EDGE = 2.0**-12
@@ -73,7 +72,7 @@ class Bernoulli(Family):
         return samplers.bernoulli(key, self.means)
 
     def kl(self, p: Array, q: Array) -> Array:
-        return divergences.bernoulli_kl(p, q)
+        return kl.bernoulli_kl(p, q)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
@@ -86,14 +85,14 @@ class Bernoulli(Family):
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         near, far = (mean, 1 - mean) if upper else (1 - mean, mean)
-        y = kl_bounds.bernoulli_distance(near, far, level)
+        y = kl.bernoulli_distance(near, far, level)
         return mean - far * jnp.expm1(-y) if upper else mean * jnp.exp(-y)
 
     def upper_scores(self, means: Array, levels: Array) -> Array:
-        return kl_bounds.upper_bound_scores(means, levels)
+        return kl.upper_bound_scores(means, levels)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
-        return divergences.poisson_step(mean, step) + divergences.poisson_step(1 - mean, -step)
+        return kl.poisson_step(mean, step) + kl.poisson_step(1 - mean, -step)
 
 
 class Gaussian(Family):
@@ -166,13 +165,8 @@ class Gaussian(Family):
         yield from super()._singular_fields()
         yield self.sigma, self.sigma < _LEAST_VARIANCE_SHARE**0.5 * self.sigma.max()
 
-    def on_data(self) -> Family:
+    def _on_data(self) -> Family:
         return GaussianWithoutSigma() if self._lacks_sigma else self
-
-    def _stands_for_data(self) -> bool:
-        if not self._lacks_sigma or is_traced(self.means):
-            return False
-        return bool(self.names or np.ptp(self.means) == 0)
 
     @property
     def family(self) -> Self:
@@ -227,7 +221,7 @@ class Poisson(Family):
         return samplers.poisson(key, self.means)
 
     def kl(self, p: Array, q: Array) -> Array:
-        return divergences.poisson_kl(p, q, q - p)
+        return kl.poisson_kl(p, q, q - p)
 
     def variance(self, mean: Array) -> Array:
         return mean
@@ -240,13 +234,13 @@ class Poisson(Family):
         )
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
-        tiny = divergences.TINY
-        relative = jnp.clip(level / kl_bounds.at_least(mean, tiny), tiny**2, 1e30)
-        s = kl_bounds.log_ratio_root(relative, upper)
+        tiny = kl.TINY
+        relative = jnp.clip(level / kl.at_least(mean, tiny), tiny**2, 1e30)
+        s = kl.log_ratio_root(relative, upper)
         return mean + level + mean * s if upper else mean * jnp.exp(s)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
-        return divergences.poisson_step(mean, step)
+        return kl.poisson_step(mean, step)
 
     @property
     def _noise(self) -> Array:
@@ -269,7 +263,7 @@ class Exponential(Family):
         return self.means * samplers.exponential(key)
 
     def kl(self, p: Array, q: Array) -> Array:
-        return divergences.exponential_kl(p, q, q - p)
+        return kl.exponential_kl(p, q, q - p)
 
     def variance(self, mean: Array) -> Array:
         return mean**2
@@ -289,10 +283,10 @@ class Exponential(Family):
         )
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
-        return mean * jnp.exp(-kl_bounds.log_ratio_root(jnp.minimum(level, 1e30), not upper))
+        return mean * jnp.exp(-kl.log_ratio_root(jnp.minimum(level, 1e30), not upper))
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
-        return divergences.exponential_kl(mean, divergences.moved(mean, step), step)
+        return kl.exponential_kl(mean, kl.moved(mean, step), step)
 
     @property
     def _noise(self) -> Array:
@@ -331,7 +325,7 @@ class Bounded(Assumption):
         return (self.high - self.low) / 2
 
     def kl(self, p: Array, q: Array) -> Array:
-        return divergences.bernoulli_kl(self._to_unit(p), self._to_unit(q))
+        return kl.bernoulli_kl(self._to_unit(p), self._to_unit(q))
 
     def variance(self, mean: Array) -> Array:
         """The largest that an arm of this mean can have."""
@@ -350,7 +344,7 @@ class Bounded(Assumption):
         return self._from_unit(Bernoulli().invert_kl(self._to_unit(mean), level, upper))
 
     def upper_scores(self, means: Array, levels: Array) -> Array:
-        return kl_bounds.upper_bound_scores(self._to_unit(means), levels)
+        return kl.upper_bound_scores(self._to_unit(means), levels)
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
         return Bernoulli()._kl_step(self._to_unit(mean), step / (self.high - self.low))
@@ -421,12 +415,7 @@ class UnknownVariance(Assumption):
 
 
 # The names that `Setting`, `family=` and the command take.
-FAMILIES: dict[str, type[Family]] = {
-    "bernoulli": Bernoulli,
-    "gaussian": Gaussian,
-    "poisson": Poisson,
-    "exponential": Exponential,
-}
+FAMILIES = {kind.__name__.lower(): kind for kind in (Bernoulli, Gaussian, Poisson, Exponential)}
 
 
 def _beta_posterior(a: Array, b: Array, at_least_one: bool) -> Posterior:

@@ -8,12 +8,12 @@ from jax import Array
 
 from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import COUNT, FEW_ARMS, as_float, at_arm, one_hot, smallest, total
-from jaxbandit.identification.stopping import LikelihoodStopping, empirical_claims, likelihood_ratio
+from jaxbandit.identification.stopping import empirical_claims, likelihood_ratio
 from jaxbandit.identification.strategy import Strategy, starved_first
 from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms
-from jaxbandit.random.choice import argmax
+from jaxbandit.random.samplers import argmax
 from jaxbandit.solvers.allocation import (
     Iterate,
     improve_iterate,
@@ -57,8 +57,6 @@ class TrackAndStop(Strategy):
     exploration: str | None = None
     tracking: str = "D"
 
-    # Chernoff's rule: the generalised likelihood ratio Z(t) passes `threshold`.
-    default_stopping = LikelihoodStopping
     shift_invariant = True
 
     def __post_init__(self) -> None:

@@ -247,7 +247,7 @@ def _without_rounding(pulls: AnyArray, means: AnyArray, variances: AnyArray) -> 
 
 def _warn_of_unread_variances(family: Family, pulls: Any, means: Any, variances: Any) -> None:
     """A larger variance than the stated family's voids its guarantees. A smaller one is safe."""
-    if type(family.on_data()) not in (Gaussian, Poisson, Exponential):
+    if type(family._on_data()) not in (Gaussian, Poisson, Exponential):
         return
     assumed = np.asarray(family.variance(means), float)
     # Wide enough that a sample hardly ever passes it, even with exponential rewards.

@@ -31,7 +31,7 @@ from jaxbandit.families.builtin import Bounded
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best
 from jaxbandit.random.streams import SELECTION, run_key, seed_key, stream_key
-from jaxbandit.user_code.overrides import overridden
+from jaxbandit.user_code.compiled import overridden
 
 # 2²⁰ trials have a standard error below 5e-4.
 _BATCHES, _BATCH = 2**10, 2**10
@@ -49,9 +49,7 @@ class Player:
 
     def __init__(self, policy: Any, setting: Setting) -> None:
         self.policy, self.setting = as_seen(policy, setting)
-        self.shares_stats: bool = policy.shares_stats
-        self._hooks: Any = self.policy if self.shares_stats else _OwnState(self.policy)
-        self.chooses_by: str | None = self._hooks.chooses_by
+        self._hooks: Any = self.policy if policy.shares_stats else _OwnState(self.policy)
         self._name = type(policy).__name__
 
     @explained()
@@ -97,15 +95,15 @@ class Player:
 
     def state(self, stats: Stats, memory: Any) -> Any:
         """The state that the policy's live calls take."""
-        return PolicyState(stats, memory) if self.shares_stats else memory
+        return PolicyState(stats, memory) if self.policy.shares_stats else memory
 
     def user_calls(self, stats: Stats, memory: Any, key: Array, arm: Array, reward: Array) -> list:
         """The outputs of every hook that a job can run, for the trace of a user's code."""
         policy, setting = self.policy, self.setting
         # Where the choice is the library's own, it is left out: it takes longer to trace.
-        if self.chooses_by == "index":
+        if policy.shares_stats and policy.chooses_by == "index":
             outputs = [policy.argmax_scores(setting, stats, key), policy.has_opening_round(setting)]
-        elif self.chooses_by == "weights":
+        elif policy.shares_stats and policy.chooses_by == "weights":
             outputs = [policy.weights(setting, stats)]
         else:
             outputs = [self.choose(stats, memory, key)]
@@ -122,8 +120,6 @@ class Player:
 
 class _OwnState:
     """The hooks of a policy that writes `init`, `select` and `update`. Its state is the memory."""
-
-    chooses_by = None
 
     def __init__(self, policy: Any) -> None:
         self.policy, self.start, self.learn = policy, policy.init, policy.update
@@ -249,7 +245,7 @@ def as_seen(policy: Any, setting: Setting) -> tuple[Any, Setting]:
         return policy, setting
     if _exceeds(setting.family, policy.family):
         raise ValueError(_out_of_range(policy, f"{type(setting.family).__name__} arms"))
-    family = policy.family if setting._is_simulated else policy.family.on_data()
+    family = policy.family if setting._is_simulated else policy.family._on_data()
     return policy, with_fields(setting, family=family)
 
 

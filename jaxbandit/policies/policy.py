@@ -22,7 +22,7 @@ from jaxbandit.core.errors import explained
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.records import Record, declares, is_built_in, with_fields
 from jaxbandit.families.base import Family
-from jaxbandit.policies import data, live, saving
+from jaxbandit.policies import data, live, states
 from jaxbandit.policies.player import (
     LogProbability,
     Player,
@@ -44,10 +44,9 @@ from jaxbandit.policies.stats import (
     empirical_best,
     stats_in,
 )
-from jaxbandit.random.choice import argmax, draw_arm, with_unused_draw
-from jaxbandit.user_code.compiled import jit
+from jaxbandit.random.samplers import argmax, draw_arm, with_unused_draw
+from jaxbandit.user_code.compiled import jit, mark_shortcuts, unless_overridden
 from jaxbandit.user_code.digests import is_ours
-from jaxbandit.user_code.overrides import mark_shortcuts, unless_overridden
 
 
 @live.with_live_calls
@@ -123,8 +122,8 @@ class Policy(Record):
         return found / found.sum()  # a memory or a floor may have been through float32
 
     from_totals = data.from_totals
-    state_to_dict = saving.state_to_dict
-    state_from_dict = saving.state_from_dict
+    state_to_dict = states.state_to_dict
+    state_from_dict = states.state_from_dict
 
     def conditions_for(self, arms: int) -> Iterator[Condition]:
         """Those of its `conditions` that depend on the number of arms."""
@@ -327,22 +326,18 @@ def checked_policy(policy: Any, name: str = "policy") -> Policy:
 
 def _check_learn_is_the_hook(cls: type) -> None:
     """A class that calls its own `learn` would learn each reward twice, or means something else."""
-    bases = [base for base in reversed(cls.__mro__) if not is_ours(base)]
-    members = {name: member for base in bases for name, member in vars(base).items()}
-    if members.pop("learn", None) is None:
-        return
-    for name, member in members.items():
-        if _mentions(getattr(inspect.unwrap(member), "__code__", None), "learn"):
+
+    def uses_learn(code: Any) -> bool:
+        is_code = isinstance(code, CodeType)
+        return is_code and ("learn" in code.co_names or any(map(uses_learn, code.co_consts)))
+
+    own = {n: x for base in cls.__mro__[::-1] if not is_ours(base) for n, x in vars(base).items()}
+    for name, member in own.items() if own.pop("learn", None) else ():
+        if uses_learn(getattr(inspect.unwrap(member), "__code__", None)):
             raise TypeError(
                 f"{cls.__name__}.{name} uses learn, which the library itself calls for each "
                 "reward, as learn(self, setting, memory, arm, reward): give a helper another name"
             )
-
-
-def _mentions(code: Any, name: str) -> bool:
-    if not isinstance(code, CodeType):
-        return False
-    return name in code.co_names or any(_mentions(inner, name) for inner in code.co_consts)
 
 
 def _must_define(policy: Policy, method: str) -> TypeError:

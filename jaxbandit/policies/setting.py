@@ -60,7 +60,9 @@ class Setting(Record):
         if getattr(self.family, "means", None) is not None:
             if self.family.arms != arms:
                 raise ValueError(f"arms is {arms}, but the problem has {self.family.arms}")
-            if self.family._stands_for_data():
+            # With σ left out, equal or named means serve only to count or to name the arms.
+            lacks_sigma = self.family._on_data() is not self.family and not is_traced(self.family)
+            if lacks_sigma and (self.family.names or np.ptp(self.family.means) == 0):
                 family = with_fields(family, _lacks_sigma=True)
             else:
                 vars(self)["_is_simulated"] = not family.range_is_unknown
@@ -71,7 +73,7 @@ class Setting(Record):
             order = in_order("the family", dict(zip(own, range(len(own)))), names)
             family = with_fields(_reordered(family, order), names=names)
         names = names or (own if len(own) == arms else None)
-        family = family if self._is_simulated else family.on_data()
+        family = family if self._is_simulated else family._on_data()
         vars(self).update(arms=arms, family=broadcast_fields(family, (), arms))
         if self.tolerance is not None:
             tolerance: Any = real_array("tolerance", self.tolerance)

@@ -1,6 +1,6 @@
 """The public `kl`, `kl_upper` and `kl_lower`, with their checks, batches and derivatives.
 
-The numbers come from a family's `kl` and `kl_bound`, which searches in families/kl_bounds.py.
+The numbers come from a family's `kl` and `kl_bound`, which searches in families/kl.py.
 """
 
 import functools

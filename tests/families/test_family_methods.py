@@ -100,8 +100,8 @@ def test_a_problem_without_sigma_compiles_as_with_a_sigma_of_one():
     ],
 )
 def test_a_copy_remembers_whether_sigma_was_stated(copied):
-    assert type(copied(jb.Gaussian()).on_data()) is GaussianWithoutSigma
-    assert copied(jb.Gaussian(sigma=1)).on_data().sigma == 1
+    assert type(copied(jb.Gaussian())._on_data()) is GaussianWithoutSigma
+    assert copied(jb.Gaussian(sigma=1))._on_data().sigma == 1
 
 
 def test_a_divergence_that_is_assigned_later_leaves_the_formulas_behind_too():

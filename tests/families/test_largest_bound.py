@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import solver_oracle as oracle
 
-from jaxbandit.families.kl_bounds import upper_bound_scores
+from jaxbandit.families.kl import upper_bound_scores
 
 scores_of = jax.jit(jax.vmap(upper_bound_scores))
 

@@ -12,7 +12,7 @@ from jaxbandit.core.arrays import refined_quotient
 from jaxbandit.engine import plan
 from jaxbandit.engine.drivers import BlockDriver
 from jaxbandit.environments.changing import arms_at
-from jaxbandit.families.kl_bounds import arm_by_arm
+from jaxbandit.families.kl import arm_by_arm
 
 COINS = jb.Bernoulli([0.3, 0.7, 0.5])
 JOBS = {

@@ -10,7 +10,7 @@ from identification_support import STRATEGIES, identify, identify_capped, state_
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from jaxbandit.contract.promises import ContractError
+from jaxbandit.contract import ContractError
 from jaxbandit.solvers.pairs import Pairs
 from jaxbandit.solvers.questions import is_correct
 
