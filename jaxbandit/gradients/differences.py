@@ -91,22 +91,14 @@ class _Trial(NamedTuple):
     jumps: Array  # whether the number makes the arms jump
 
 
-class _Response(NamedTuple):
-    """Of the runs, to one trial."""
-
-    slopes: Array  # [..., runs]
-    changed: Array  # [..., runs]: whether it felt the step
-    by_side: Array  # [2, ...]: how many runs differ there from the centre
-    is_abrupt: Array  # whether the step passed a lone jump, whose height over the step is no trend
-
-
 def central_differences(objective: Objective, centre: Runs, places: Sequence[int]) -> Moves:
     """The slopes in the fields at `places`: [*batch, n], for an instance's n numbers there."""
     records, horizon, share = objective.records, objective.rounds, objective.step
     rows = _steps_at(records, tuple(places), sampled_rounds(horizon), horizon, centre.means, share)
     found = map_rows(lambda row: _slope(objective, centre, *row), rows)
     fields = [fields_of(records)[place] for place in places]
-    report(objective, [label for field in fields for label in field.labels()], found[1])
+    numbers = [(field, list(index)) for field in fields for index in np.ndindex(field.own_shape)]
+    report(objective, [f"{x.name}{i}" if x.length > 1 else x.name for x, i in numbers], found[1])
     ends = np.cumsum([field.length for field in fields])
     return dict(zip(places, jnp.split(_sound(*found, objective.for_descent), ends[:-1], axis=-1)))
 
@@ -241,8 +233,10 @@ def _shared_step(records: tuple, number: Coordinate, steps: Array) -> Array:
     return jnp.where(number.in_problem, least_over(steps, records[0].batch_shape), steps)
 
 
-def _response(trial: _Trial, is_natural: Array, centre: tuple, sides: tuple) -> _Response:
-    """`centre` and `sides` hold the runs' outcomes and pulls."""
+def _response(trial: _Trial, is_natural: Array, centre: tuple, sides: tuple) -> tuple:
+    """Each run's slope and whether it felt the step, how many changed on each side, and whether
+    the step passed a lone jump. `centre` and `sides` hold the runs' outcomes and pulls.
+    """
     (outcomes, pulls), (side_outcomes, side_pulls) = centre, sides
     first, second = trial.shifts[..., None]
     is_one_sided, changes = first * second > 0, difference(side_outcomes, outcomes)
@@ -255,18 +249,11 @@ def _response(trial: _Trial, is_natural: Array, centre: tuple, sides: tuple) -> 
     # Without a smooth effect on the gaps, any change in the regret is that of a jump.
     changed |= trial.jumps & ~is_natural[..., None] & (changes != 0).any(axis=0)
     by_side = (side_pulls != pulls).any(axis=-1).sum(axis=-1, dtype=float_dtype())
+    # A lone jump changes the outcome mostly on one side, and its height over the step is no trend.
     mean, stderr = average(changes, True, -1)
     size, noise = jnp.abs(mean), 4 * jnp.nan_to_num(stderr)
-    is_mostly_on_one_side = (size - noise).max(axis=0) > 4 * (size + noise).min(axis=0)
-    return _Response(slopes, changed, by_side, trial.jumps & is_mostly_on_one_side)
-
-
-def _felt_by_other_half(changed: Array) -> Array:
-    """[..., runs], doubled. A run that chose its own step would bias the slope."""
-    if (runs := changed.shape[-1]) == 1:
-        return changed
-    even, odd = (changed[..., half::2].sum(axis=-1, keepdims=True) for half in (0, 1))
-    return 2 * jnp.where(jnp.arange(runs) % 2 == 0, odd, even)
+    is_abrupt = trial.jumps & ((size - noise).max(axis=0) > 4 * (size + noise).min(axis=0))
+    return slopes, changed, by_side, is_abrupt
 
 
 @jax.jit
@@ -300,7 +287,10 @@ def _after_trial(
     needed_if_wide = jnp.where(is_natural & (step == steps.last), few, plenty)
     is_good_wide = is_usable & ~is_safe & (felt >= needed_if_wide)
     takes = ((is_usable & is_safe) | is_good_wide)[..., None] & ~search.settled
-    keeps = (_felt_by_other_half(changed) >= needed_if_safe[..., None]) | is_good_wide[..., None]
+    # A run that chose its own step would bias the slope, so each half chooses for the other.
+    even, odd = (changed[..., half::2].sum(axis=-1, keepdims=True) for half in (0, 1))
+    felt_by_others = 2 * jnp.where(jnp.arange(runs) % 2 == 0, odd, even) if runs > 1 else changed
+    keeps = (felt_by_others >= needed_if_safe[..., None]) | is_good_wide[..., None]
     settled = search.settled | takes & keeps
     is_done = settled.all(axis=-1) | is_last_safe & settled.any(axis=-1)
 
@@ -327,15 +317,10 @@ def _after_trial(
         Status.SOUND: settled.any(axis=-1) | is_flat | is_natural | is_probe & ~has_mattered,
     }
     status = jnp.select(list(cases.values()), list(cases), Status.UNFELT).astype(jnp.int8)
-    return _Search(
-        wanted=jnp.where(is_open & ~ends, wanted, jnp.inf),
-        width=jnp.broadcast_to(width, felt.shape),
-        felt=felt,
-        has_mattered=has_mattered,
-        slopes=jnp.where(takes, slopes, search.slopes),
-        settled=settled,
-        status=jnp.where(is_open, status, search.status),
-    )
+    status = jnp.where(is_open, status, search.status)
+    wanted = jnp.where(is_open & ~ends, wanted, jnp.inf)
+    width, slopes = jnp.broadcast_to(width, felt.shape), jnp.where(takes, slopes, search.slopes)
+    return _Search(wanted, width, felt, has_mattered, slopes, settled, status)
 
 
 # Each number's scale.

@@ -26,8 +26,17 @@ from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Environment, Problem
 from jaxbandit.families.base import Family
 from jaxbandit.gradients.differences import Status, central_differences, report
-from jaxbandit.gradients.fields import MEANS, Moves, Records, fields_of, is_inside, with_leaves
-from jaxbandit.gradients.jumps import first_instance, jumping_places, paths_through
+from jaxbandit.gradients.fields import (
+    MEANS,
+    Moves,
+    Records,
+    fields_of,
+    first_instance,
+    is_inside,
+    jumping_places,
+    paths_through,
+    with_leaves,
+)
 from jaxbandit.gradients.objectives import NOT_AVERAGED, Objective, Runs, change_along
 from jaxbandit.gradients.replay import replayed_change
 from jaxbandit.gradients.scores import changes_by_rare_rewards, scored_runs
@@ -78,8 +87,9 @@ def expected_regret(
     >>> jax.grad(regret)(jnp.array([0.75, 0.25])).round().tolist()
     [50.0, -50.0]
     """
-    estimators = statistic, method, policy_method, step
-    return expectation(Objective.of(problem, policy, *estimators, horizon=horizon, **options))
+    own = {"statistic": statistic, "method": method, "policy_method": policy_method, "step": step}
+    objective = Objective.of(problem, policy, horizon=horizon, **own, **options)
+    return intercepted(objective, expectation)
 
 
 @lists_options("identify", without=NOT_AVERAGED)
@@ -107,13 +117,12 @@ def expected_stopping_time(
     >>> bool(times[0] < times[1])
     True
     """
-    estimators = statistic, method, policy_method, step
-    options |= {"delta": delta, "question": question}
-    mean = expectation(objective := Objective.of(problem, strategy, *estimators, **options))
+    own = {"statistic": statistic, "method": method, "policy_method": policy_method, "step": step}
+    objective = Objective.of(problem, strategy, delta=delta, question=question, **own, **options)
+    mean = intercepted(objective, expectation)
     return jnp.moveaxis(mean, 0, -1) if objective.arguments["delta"].ndim else mean
 
 
-@intercepted
 def expectation(objective: Objective) -> Array:
     if objective.statistic is not None and is_tracing():
         objective = objective.closure_converted()

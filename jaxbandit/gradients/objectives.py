@@ -19,8 +19,7 @@ from jaxbandit.core.platforms import full_precision
 from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.changing import checked_any_problem
 from jaxbandit.families.base import Family, checked_problem, gaps
-from jaxbandit.gradients.fields import Moves, Records, with_leaves
-from jaxbandit.gradients.jumps import paths_through
+from jaxbandit.gradients.fields import Moves, Records, paths_through, with_leaves
 from jaxbandit.identification.strategy import checked_strategy
 from jaxbandit.policies.policy import checked_policy
 from jaxbandit.results.estimate import average
@@ -30,6 +29,7 @@ from jaxbandit.solvers.questions import checked_tolerance, question_for
 
 # The options that keep more of a run than its outcome.
 NOT_AVERAGED = ("record", "trace", "probabilities", "observe", "variances")
+_OWN_OPTIONS = ("statistic", "method", "policy_method", "step")
 
 
 class Runs(NamedTuple):
@@ -50,44 +50,40 @@ class Runs(NamedTuple):
 class Objective:
     """One call of `expected_regret` or `expected_stopping_time`."""
 
-    is_regret: bool
     problem: Any
     policy: Any
     arguments: dict[str, Any]  # the keywords of `simulate` or `identify`
-    statistic: Any  # a function of a run's regret or stopping time, or None
-    method: str
-    policy_method: str
-    step: float
+    statistic: Any = None  # a function of a run's regret or stopping time
+    method: str = "score"
+    policy_method: str = "differences"
+    step: float = 0.1
     closed_over: tuple = ()  # further arguments of the statistic
     # An optimiser averages over its steps, so it can use a slope that is mostly noise.
     for_descent: bool = False
 
     @classmethod
-    def of(
-        cls,
-        problem: Any,
-        policy: Any,
-        statistic: Any = None,
-        method: str = "score",
-        policy_method: str = "differences",
-        step: Any = 0.1,
-        **arguments: Any,
-    ) -> Self:
-        if is_regret := "horizon" in arguments:
+    def of(cls, problem: Any, policy: Any, **arguments: Any) -> Self:
+        """From the arguments of that call, checked."""
+        own = {name: arguments.pop(name) for name in _OWN_OPTIONS if name in arguments}
+        if "horizon" in arguments:
             problem, policy = checked_any_problem(problem), checked_policy(policy)
         else:
             problem, policy = checked_problem(problem), checked_strategy(policy)
             arguments["delta"] = risks(arguments["delta"])
-        if statistic is not None and not callable(statistic):
-            raise TypeError(f"statistic must be a function of one number, got {statistic!r}")
-        one_of("method", method, ("score", "differences"))
-        one_of("policy_method", policy_method, ("score", "differences"))
-        step = real_array("step", step)
+        given = cls(problem, policy, arguments, **own)
+        if given.statistic is not None and not callable(given.statistic):
+            raise TypeError(f"statistic must be a function of one number, got {given.statistic!r}")
+        one_of("method", given.method, ("score", "differences"))
+        one_of("policy_method", given.policy_method, ("score", "differences"))
+        step = real_array("step", given.step)
         if is_traced(step) or step.ndim:
             raise TypeError("step must be one concrete number")
         require((step > 0) & (step < 1), "step must lie strictly between 0 and 1", step)
-        estimators = method, policy_method, float(step)
-        return cls(is_regret, problem, policy, arguments, statistic, *estimators)
+        return given.replace(step=float(step))
+
+    @property
+    def is_regret(self) -> bool:
+        return "horizon" in self.arguments
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

@@ -24,7 +24,8 @@ from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine import machine
 from jaxbandit.engine.drivers import BLOCK_ROUNDS, LANE_GROUP, masked_by
 from jaxbandit.engine.layout import map_last
-from jaxbandit.engine.round import Lane, Run, play_round, pseudo_regret, start_run
+from jaxbandit.engine.round import Lane, Run, play_round, start_run
+from jaxbandit.engine.tasks import RegretTask
 from jaxbandit.environments.changing import arms_at
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.gradients import scores
@@ -198,8 +199,8 @@ class _Replay:
             inputs, goes_on, gain = (self.lanes, runs, pulls), t < self.known.rounds, zero
             if of_policy:
                 counts = goes_on & self._each(_choice, *inputs).is_drawn
-                factors = self._advantage(runs)[None]
-                gain = add(gain, _Term(_log_probability, inputs, of_policy, factors, counts))
+                factors, log = self._advantage(runs)[None], lambda *one: _choice(*one).log[None]
+                gain = add(gain, _Term(log, inputs, of_policy, factors, counts))
             if of_problem:
                 factors = self._each(_mean_slopes, *inputs, self._advantage(played), self.known)
                 gain = add(gain, _Term(_means, inputs, of_problem, factors, goes_on))
@@ -222,7 +223,7 @@ class _Replay:
 
     def _advantage(self, runs: Run) -> Array:
         """[lanes]: X_t − b. Padding and invalid runs are in no baseline."""
-        past = self._each(_regret_so_far, runs, self.lanes) if self.layout.is_causal else 0
+        past = self._each(RegretTask().row, runs, self.lanes).regret if self.layout.is_causal else 0
         ahead, group = self.known.outcome - past, self.layout.group
         counts = ((self.known.rounds > 0) & jnp.isfinite(ahead)).reshape(-1, group)
         own = jnp.where(counts, ahead.reshape(-1, group), 0)
@@ -255,10 +256,6 @@ def _choice(lane: Lane, run: Run, pull: Pull) -> Any:
     return lane.player.log_probability(run.known, run.memory, pull.arm)
 
 
-def _log_probability(lane: Lane, run: Run, pull: Pull) -> Array:
-    return _choice(lane, run, pull).log[None]
-
-
 def _means(lane: Lane, run: Run, pull: Pull) -> Array:
     return arms_at(lane.problem, run.stats.t).means
 
@@ -270,9 +267,3 @@ def _mean_slopes(lane: Lane, run: Run, pull: Pull, advantage: Array, known: _Fir
     through_reward = advantage * scores.score(arms, pulled, pull.reward)
     is_rare = scores.has_rare_reward(arms, known.least_odds)
     return jnp.where(is_rare, 0, through_reward) + known.slope * scores.regret_slope(arms, pulled)
-
-
-def _regret_so_far(run: Run, lane: Lane) -> Array:
-    if run.losses is None:
-        return pseudo_regret(lane.problem, run.stats.pulls)
-    return run.losses.dynamic_regret

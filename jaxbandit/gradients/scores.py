@@ -124,7 +124,7 @@ def _causal_score(objective: Objective) -> tuple[Runs, Array]:
     points = min(batch.horizon, _CHECKPOINTS)
     rounds = np.round(np.geomspace(batch.horizon, 1, points)[::-1])
     checkpoints = np.maximum(rounds, np.arange(1, points + 1)).astype(COUNT)
-    (*found, gradients), _ = run(_CausalScoreTask(group=group), batch, checkpoints)
+    (*found, gradients), _ = run(_CausalScoreTask(lanes_together=group), batch, checkpoints)
     asked = (slice(None),) * len(batch.shape) + (slice(runs),)
     regret, valid, pulls, draws, means = (x[asked] for x in found)
     warn_of_invalid_runs(valid)
@@ -137,11 +137,7 @@ def _causal_score(objective: Objective) -> tuple[Runs, Array]:
 class _CausalScoreTask(RegretTask):
     """Records the scores beside the regret, so the rounds do no extra work."""
 
-    group: int
-
-    @property
-    def lanes_together(self) -> int:
-        return self.group
+    lanes_together: int = 1  # the runs that serve as each other's baselines
 
     def row(self, run: Run, lane: Lane) -> tuple[Array, Array]:
         scores = score(lane.problem, run.stats.pulls, run.stats.means)
@@ -155,7 +151,8 @@ class _CausalScoreTask(RegretTask):
     def finish(self, state: Any, lanes: Lane, times: Array) -> tuple:
         (*found, direct), (regret, scores), _ = super().finish(state, lanes, times)
         gained = jnp.diff(regret, prepend=0, axis=1)
-        gained = _less_baseline(gained.reshape(-1, self.group, len(times)), 1).reshape(gained.shape)
+        by_group = gained.reshape(-1, self.lanes_together, len(times))
+        gained = _less_baseline(by_group, 1).reshape(gained.shape)
         return regret[:, -1], *found, direct + jnp.sum(gained[..., None] * scores, axis=1)
 
 

@@ -141,16 +141,12 @@ def _least_errors(function: Callable, point: Any, repeats: int) -> list:
 _substitute = contextvars.ContextVar[Callable | None]("substitute", default=None)
 
 
-def intercepted(expectation: Callable[[Objective], Array]) -> Callable[[Objective], Array]:
-    """Within `_called_with`, `substitute(objective, expectation)` stands in for each mean."""
-
-    def call(objective: Objective) -> Array:
-        if (substitute := _substitute.get()) is None:
-            return expectation(objective)
-        with jax.disable_jit(False):
-            return substitute(objective, expectation)
-
-    return call
+def intercepted(objective: Objective, expectation: Callable[[Objective], Array]) -> Array:
+    """`expectation(objective)`, or within `_called_with` what its substitute gives for that."""
+    if (substitute := _substitute.get()) is None:
+        return expectation(objective)
+    with jax.disable_jit(False):
+        return substitute(objective, expectation)
 
 
 def _called_with(substitute: Callable, function: Callable, point: Any) -> Array:

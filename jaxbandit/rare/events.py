@@ -62,12 +62,6 @@ class Roulette(Record):
     log_floor: float = -math.inf
     patience: float = math.inf
 
-    def spun(self, factor: Array, log_weight: Array, t: Array, key: Array) -> Array:
-        """The next `factor`: one over the probability of having survived, or 0 once dropped."""
-        deserved = jnp.fmin(jnp.exp(log_weight - self.log_floor), self.patience / as_float(t))
-        p = jnp.clip(deserved * factor, _LEAST_SURVIVAL, 1)
-        return jnp.where((p == 1) | (uniform(key) < p), factor / p, 0)
-
 
 class Phases(NamedTuple):
     """[P]: the rounds at which a policy drops arms, if every run has the same."""
@@ -234,7 +228,7 @@ class _State(NamedTuple):
     log_weights: Array  # [lanes, K]: each arm's part of log p_µ/p_λ, for the roulette alone
     before: Array  # [lanes, 2, K]: the totals when each arm's tilt began
     totals: Array  # [lanes, checkpoints, 2, K]
-    factor: Array
+    factor: Array  # one over the probability of having survived, or 0 once dropped
 
 
 class _InSegments(tasks.Task):
@@ -333,7 +327,10 @@ def _past_checkpoint(state: _State, lanes: Lane, may_drop: Array | bool) -> _Sta
         grows = (pulls > 0) & (tilted.means != truth.means) & (t <= tilted.until)
         logs = jnp.where(grows, pulls * by_pull, state.log_weights)
         key = stream_key(lane.raw_key, _ROULETTE_STREAM, state.segment)
-        return logs, tilted.roulette.spun(state.factor, jnp.sum(logs), t, key)
+        log_floor, patience = tilted.roulette.log_floor, tilted.roulette.patience
+        deserved = jnp.fmin(jnp.exp(jnp.sum(logs) - log_floor), patience / as_float(t))
+        p = jnp.clip(deserved * state.factor, _LEAST_SURVIVAL, 1)
+        return logs, jnp.where((p == 1) | (uniform(key) < p), state.factor / p, 0)
 
     now = _totals(state.inner)
     before = jnp.where((state.t[:, None] <= lanes.problem.since)[:, None], now, state.before)

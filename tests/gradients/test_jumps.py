@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binom
 
 import jaxbandit as jb
-from jaxbandit.gradients.jumps import paths_through
+from jaxbandit.gradients.fields import paths_through
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
