@@ -26,12 +26,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label must not cost the table
+    settings = {"help_option_names": ["-h", "--help"]}
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=settings)
+    app.callback(invoke_without_command=True)(_overview)
+    for name, (help, signature) in command_signatures().items():
+        app.command(name, help=help)(_runner(name, signature))
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         # Two policies that meet the same trouble both say so.
         warnings.filterwarnings("always", category=RuntimeWarning, module="jaxbandit")
         try:
-            run = typer.main.get_command(_app()).main
+            run = typer.main.get_command(app).main
             typed = _rejoined(sys.argv[1:] if arguments is None else arguments)
             status = run(typed, prog_name="jaxbandit", standalone_mode=False) or 0
         except _UsageError as error:
@@ -50,15 +55,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if status == _INTERRUPTED:  # typer's status for Ctrl-C
         _say("interrupted")
     return status
-
-
-def _app() -> typer.Typer:
-    settings = {"help_option_names": ["-h", "--help"]}
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=settings)
-    app.callback(invoke_without_command=True)(_overview)
-    for name, (help, signature) in command_signatures().items():
-        app.command(name, help=help)(_runner(name, signature))
-    return app
 
 
 def _overview(

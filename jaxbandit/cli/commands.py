@@ -25,11 +25,12 @@ from jaxbandit.core.options import Options
 from jaxbandit.results import quantities
 from jaxbandit.results.quantities import AT_RISK, BUDGET, FEW_LOCK_INS, LEAST_STDERR, REGRET
 from jaxbandit.results.result import LEVEL, summarise
-from jaxbandit.results.text import as_text, counted, figure, with_error
+from jaxbandit.results.text import as_text, counted, figure, label_of, with_error
 from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.request import Task, chosen_task, noting
 
 Row = dict[str, Any]
+_label = partial(label_of, digits=10)
 
 _ARMS_SHOWN, _ROWS_SHOWN = 20, 200
 # Programs may read CSV columns by their places. So these stay first, and in a sweep those last.
@@ -115,15 +116,12 @@ def _run_each(task: Task, problem: Any, policies: Row, given: Row) -> Row:
         with noting(f"policy {label!r}"):
             try_first_choice(problem, policy, arguments)
     results, show = {}, warnings.showwarning
-    for label, policy in policies.items():
-        with warnings.catch_warnings():  # which also lets two policies give the same warning
-            warnings.showwarning = partial(_show_labelled, show, label)
-            results[label] = task.run(problem, policy, **arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, *place, **more: show(f"{label}: {text}", *place, **more)
+        for label, policy in policies.items():
+            with warnings.catch_warnings():  # so that two policies may give the same warning
+                results[label] = task.run(problem, policy, **arguments)
     return results
-
-
-def _show_labelled(show: Callable, label: str, message: Any, *place: Any, **more: Any) -> None:
-    show(f"{label}: {message}", *place, **more)
 
 
 def _theory(task: Task, problem: Any, given: Row) -> tuple[Row, Any, str]:
@@ -469,7 +467,3 @@ def _pulls_by_name(row: Row, names: Iterable[str]) -> Row:
 def _listed(values: Any, names: Iterable[str] | None = None) -> str:
     shown = map(_label, plain(values))
     return ", ".join(shown if names is None else map(" ".join, zip(names, shown)))
-
-
-def _label(value: Any) -> str:
-    return f"{value:.10g}" if isinstance(value, float | np.floating) else str(value)

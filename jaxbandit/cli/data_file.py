@@ -76,7 +76,6 @@ def read_data(
             header = max(headers, key=lambda header: (header.matches, len(header.names) > 1))
             if not (is_long or is_wide or header.matches) and (wide := _wide_header(top, headers)):
                 header, wanted, is_wide = wide, wide.names, True
-                _require_arms(header)
             places = _places(header, wanted)
             table = _table(file, header, places[0])
     except UnicodeDecodeError:
@@ -125,16 +124,16 @@ def _wide_header(top: list[str], headers: list[_Header]) -> _Header | None:
         below = (_split(line, header.separator) for line in top[header.row :])
         cells = next(filter(None, ({*map(_folded, row)} - _PADDING for row in below)), ())
         are_rewards = [cell in _TRUTHS or _NUMBER.fullmatch(cell) for cell in cells]
-        if any(are_rewards):
-            return header if all(are_rewards) else None
+        if not any(are_rewards):
+            continue
+        if not all(are_rewards):
+            return None
+        for name in header.names:
+            if _NUMBER.fullmatch(name) or _NOT_AN_ARM.fullmatch(_folded(name)):
+                cause = f"has no column 'arm', and {name!r} may not be an arm's name"
+                raise ValueError(f"row {header.row} {cause}: {_NAME_COLUMNS}")
+        return header
     return None
-
-
-def _require_arms(header: _Header) -> None:
-    for name in header.names:
-        if _NUMBER.fullmatch(name) or _NOT_AN_ARM.fullmatch(_folded(name)):
-            cause = f"row {header.row} has no column 'arm', and {name!r} may not be an arm's name"
-            raise ValueError(f"{cause}: {_NAME_COLUMNS}")
 
 
 def _places(header: _Header, wanted: list[str]) -> list[int]:

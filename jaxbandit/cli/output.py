@@ -16,8 +16,7 @@ import numpy as np
 import jaxbandit as jb
 from jaxbandit.core.records import Record
 from jaxbandit.core.system import write_whole
-from jaxbandit.sweeps.request import noting
-from jaxbandit.sweeps.store import require_mounted
+from jaxbandit.sweeps.request import noting, require_mounted
 
 _PICTURE_ENDINGS = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -32,7 +32,7 @@ _UNKNOWN = (
 _QUESTIONS = {kind.__name__: kind for kind in (AboveThreshold, BeatsControl, BestArm, TopArms)}
 
 # An axis in a table or a legend, and along the side of a plot.
-_TITLES = {"delta": "δ", "batch_0": "instance"}
+AXIS_TITLES = {"delta": "δ", "batch_0": "instance"}
 _LABELS = {
     "above": "regret (reward units)",
     "budget": "budget (pulls)",
@@ -185,15 +185,11 @@ def sources(
     results: Results, family: Family | None = None, question: Any = None, means: bool = False
 ) -> list[Series]:
     """Each result as a whole. The empirical `means` can be costly."""
-    is_labelled = isinstance(results, Mapping) and not isinstance(results, xarray.Dataset)
-    labelled: Any = results if is_labelled else {"": results}
-    if not labelled:
+    if isinstance(results, xarray.Dataset) or not isinstance(results, Mapping):
+        results = {"": results}
+    if not results:
         raise ValueError("results is empty, so there is nothing to show")
-    return [_source(str(label), one, family, question, means) for label, one in labelled.items()]
-
-
-def axis_title(dim: str) -> str:
-    return _TITLES.get(dim, dim)
+    return [_source(str(label), one, family, question, means) for label, one in results.items()]
 
 
 def axis_label(name: str, values: xarray.DataArray | None = None) -> str:
@@ -277,10 +273,11 @@ def _along_gap(data: xarray.Dataset) -> xarray.Dataset:
 
 
 def _place_name(data: xarray.Dataset, dim: str, index: int) -> str:
+    title = AXIS_TITLES.get(dim, dim)
     if dim not in data.coords:
-        return f"{axis_title(dim)} {index}"
+        return f"{title} {index}"
     value = label_of(data[dim].item())
-    return value if dim in ("policy", "question") else f"{axis_title(dim)} = {value}"
+    return value if dim in ("policy", "question") else f"{title} = {value}"
 
 
 def frame_of_runs(data: xarray.Dataset) -> pandas.DataFrame:
@@ -293,9 +290,7 @@ def frame_of_runs(data: xarray.Dataset) -> pandas.DataFrame:
         data, places = data.isel({POOLED: instance}), {POOLED: instance, **places}
     places |= {str(name): at for name, at in data.coords.items() if not at.ndim}
     by_run = {str(name): x for name, x in data.items() if "run" in x.dims}
-    truth = {
-        str(name): x for name, x in data.items() if str(name).startswith(("true_", "question_"))
-    }
+    truth = {str(n): x for n, x in data.items() if str(n).startswith(("true_", "question_"))}
     arms = data.get("arm_name", data["arm"]).to_numpy()
     columns = {}
     for name, variable in (places | by_run | truth).items():

@@ -135,10 +135,9 @@ _DEFINITIONS = (
 QUANTITIES = {quantity.name: quantity for quantity in _DEFINITIONS}
 
 # What is shown after a task's headline, by a printed result and by the command.
-_PRINTED = {REGRET: ["error_rate"], AT_RISK: ["error_rate", "stop_rate"], BUDGET: ["simple_regret"]}
-_COLUMNS = _PRINTED | {
-    AT_RISK: ["median_stopping_time", "q95_stopping_time", *_PRINTED[AT_RISK], "capped_runs"]
-}
+PRINTED = {REGRET: ["error_rate"], AT_RISK: ["error_rate", "stop_rate"], BUDGET: ["simple_regret"]}
+_QUANTILES = ["median_stopping_time", "q95_stopping_time"]
+_COLUMNS = PRINTED | {AT_RISK: [*_QUANTILES, *PRINTED[AT_RISK], "capped_runs"]}
 
 
 def quantities_of(task: str) -> list[Quantity]:
@@ -148,16 +147,6 @@ def quantities_of(task: str) -> list[Quantity]:
 def headline(task: str) -> Quantity:
     """The quantity that a task is about, by which policies are compared."""
     return quantities_of(task)[0]
-
-
-def summary_names(task: str) -> set[str]:
-    """The variables that the summary of a task's result can have."""
-    return {name for each in quantities_of(task) for name in (each.name, *each.errors)}
-
-
-def printed(task: str) -> list[Quantity]:
-    """Those that a task's result shows when it is printed."""
-    return [headline(task), *(QUANTITIES[name] for name in _PRINTED.get(task, []))]
 
 
 def columns(task: str, row: Mapping[str, Any]) -> dict[str, str]:

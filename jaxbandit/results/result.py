@@ -116,7 +116,8 @@ class Result:
         columns = {name: [places] for name, places in coords.items() if name in _LEVEL_NAMES}
         if "time" in coords:
             columns["at round"] = [coords["time"][-1]]
-        for quantity in quantities.printed(self.task):
+        others = (quantities.QUANTITIES[name] for name in quantities.PRINTED.get(self.task, []))
+        for quantity in (quantities.headline(self.task), *others):
             found = _measured(final, quantity).values()
             numbers = [x[..., -1] if "time" in dims else x for dims, x in found]
             has_stderr = not (quantity.has_interval or is_one_run)
@@ -133,8 +134,7 @@ class Result:
         }
         hidden = math.prod(shape) - len(rows)
         remarks = [f"... and {hidden} more"] if hidden else []
-        if is_one_run:
-            remarks.append(POOL_ADVICE)
+        remarks += [POOL_ADVICE] if is_one_run else []
         return f"{type(self).__name__}: {self._heading()}", rows, remarks
 
     def _heading(self) -> str:

@@ -112,7 +112,7 @@ class SimulatedResult(Result):
     @property
     def simple_regret(self) -> Array:
         """The mean gap of the recommended arm: [*batch]."""
-        return self._average(recommended_gaps(self._gaps, self.recommended)).value
+        return self._average(self._recommended_gaps).value
 
     def error_interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """Wilson's interval for `error_rate`."""
@@ -179,11 +179,18 @@ class SimulatedResult(Result):
 
     @property
     def _wrong(self) -> AnyArray:
-        return recommended_gaps(self._gaps, self.recommended) > 0
+        return self._recommended_gaps > 0
 
     @property
     def _gaps(self) -> AnyArray:
         return gaps(self.last_arms) if self._fine_gaps is None else self._fine_gaps
+
+    @property
+    def _recommended_gaps(self) -> AnyArray:
+        xp = namespace(by_arm := self._gaps, self.recommended)
+        arms = xp.clip(xp.asarray(self.recommended), 0, by_arm.shape[-1] - 1)
+        flat = arms.reshape(*by_arm.shape[:-1], -1)
+        return xp.take_along_axis(xp.asarray(by_arm), flat, axis=-1).reshape(arms.shape)
 
     @property
     def _instances(self) -> int:
@@ -462,15 +469,6 @@ def played_stats(result: RegretResult) -> tuple[Array, Array]:
 def fine_gaps(arms: Any) -> AnyArray | None:
     """Those of arms in float64, whose means lose them if `jit` rounds the result."""
     return gaps(arms) if arms.means.dtype == np.float64 else None
-
-
-def recommended_gaps(by_arm: AnyArray, recommended: AnyArray) -> AnyArray:
-    """The gap of each recommended arm, from gaps that are broadcast to the batch."""
-    xp = namespace(by_arm, recommended)
-    by_arm = xp.asarray(by_arm)
-    arms = xp.clip(xp.asarray(recommended), 0, by_arm.shape[-1] - 1)
-    flat = arms.reshape(*by_arm.shape[:-1], -1)
-    return xp.take_along_axis(by_arm, flat, axis=-1).reshape(arms.shape)
 
 
 def _checked_axes(axis: Any, batch: tuple[int, ...]) -> list[int]:

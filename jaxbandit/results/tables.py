@@ -11,7 +11,7 @@ import xarray
 
 from jaxbandit.core.arguments import one_of
 from jaxbandit.results import quantities, text
-from jaxbandit.results.datasets import Results, Series, axis_title, sources
+from jaxbandit.results.datasets import AXIS_TITLES, Results, Series, sources
 from jaxbandit.results.estimate import average, unseen_share
 from jaxbandit.results.quantities import BUDGET, FEW_LOCK_INS, LEAST_STDERR, QUANTITIES, Quantity
 from jaxbandit.solvers.questions import BestArm
@@ -43,12 +43,9 @@ def table(results: Results, quantity: str | None = None) -> "Table":
         if others:
             both = f"{quantity} and {others[0]}"
             raise TypeError(f"a table compares one quantity, but got {both}: make one for each")
-    shared = [
-        name
-        for name, each in QUANTITIES.items()
-        if all(name in source.data and source.task in each.tasks for source in whole)
-    ]
-    one_of("quantity", quantity, shared)
+    tasks = {source.task for source in whole}
+    shared = [name for name, each in QUANTITIES.items() if tasks <= set(each.tasks)]
+    one_of("quantity", quantity, [x for x in shared if all(x in one.data for one in whole)])
     chosen, by_place = QUANTITIES[quantity], collections.defaultdict(list)
     for source in whole:
         for entry in _entries(source.at_horizon(), chosen):
@@ -73,15 +70,11 @@ class Entry(NamedTuple):
     runs: np.ndarray | None  # the values that were averaged
     instances: int
     # The rest is known once it has met its rivals.
-    above_best: float = math.nan
-    above_best_stderr: float = math.nan
+    excess: float = math.nan  # over the best
+    excess_stderr: float = math.nan
     paired: bool = False
     near_best: bool = False
     marked: bool = False
-
-    @property
-    def has_excess(self) -> bool:
-        return math.isfinite(self.above_best)
 
 
 class Table:
@@ -97,11 +90,11 @@ class Table:
             [(entry.label, *map(entry.place.get, self._axes)) for entry in self._entries],
             names=["policy", *self._axes],
         )
-        verdict = ("above_best", "above_best_stderr", "near_best", "reliable", "marked")
         rows = [
             {self._quantity.name: entry.value, "stderr": entry.stderr}
             | entry.row
-            | {name: getattr(entry, name) for name in verdict}
+            | {"above_best": entry.excess, "above_best_stderr": entry.excess_stderr}
+            | {"near_best": entry.near_best, "reliable": entry.reliable, "marked": entry.marked}
             for entry in self._entries
         ]
         return pandas.DataFrame(rows, index if self._axes else index.get_level_values(0))
@@ -125,14 +118,14 @@ class Table:
         entries = self._entries
         columns = {"policy": [entry.label for entry in entries]}
         for axis in self._axes:
-            title = axis_title(axis)
+            title = AXIS_TITLES.get(axis, axis)
             is_usable = title not in self._axes and (greek or title.isascii())
             places = [entry.place.get(axis, "") for entry in entries]
             columns[title if is_usable else axis] = _distinct_labels(places)
         columns[self._quantity.heading()] = list(map(self._cell, entries))
-        if any(entry.has_excess for entry in entries):
+        if any(math.isfinite(entry.excess) for entry in entries):
             columns["above the best"] = [
-                text.with_error(x.above_best, x.above_best_stderr) if x.has_excess else ""
+                text.with_error(x.excess, x.excess_stderr) if math.isfinite(x.excess) else ""
                 for x in entries
             ]
         if self._quantity is _TIME:
@@ -148,7 +141,7 @@ class Table:
         return text.Marked(cell) if entry.marked else cell
 
     def _notes(self, mark: str) -> list[str]:
-        notes, paired = [], [x.paired for x in self._entries if x.has_excess]
+        notes, paired = [], [x.paired for x in self._entries if math.isfinite(x.excess)]
         if paired and any(entry.marked for entry in self._entries):
             how = "paired" if all(paired) else "partly paired" if any(paired) else "unpaired"
             notes.append(f"{mark} within 2 standard errors of the best, by {how} differences")
@@ -269,10 +262,8 @@ def _against(best: Entry, entry: Entry) -> Entry:
             stderr = float(average(entry.runs - best.runs, True, 0, best.instances).stderr)
             stderr = max(stderr, entry.least_stderr, best.least_stderr)
     excess = entry.value - best.value
-    is_near = abs(excess) <= 2 * stderr
-    return entry._replace(
-        above_best=excess, above_best_stderr=stderr, paired=paired, near_best=is_near
-    )
+    near = abs(excess) <= 2 * stderr
+    return entry._replace(excess=excess, excess_stderr=stderr, paired=paired, near_best=near)
 
 
 def _distinct_labels(values: list[Any]) -> list[str]:

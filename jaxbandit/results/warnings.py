@@ -12,7 +12,6 @@ from jaxbandit.core.arrays import AnyArray, is_traced
 from jaxbandit.core.errors import ResultWarning, expecting_nans, warn
 from jaxbandit.core.records import is_built_in
 from jaxbandit.families.base import Family, per_instance
-from jaxbandit.families.builtin import FAMILIES, Gaussian
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.results.estimate import proportion_interval
 from jaxbandit.results.lock_ins import constant_arms
@@ -192,8 +191,6 @@ def contradicted_means(problem: Any, pulls: Any, means: Any) -> Iterator[ResultW
 
 def _declared_variances(problem: Any) -> AnyArray | None:
     """[*batch, K], or a bound on them from the family's scale."""
-    if type(problem) in FAMILIES.values():  # in NumPy, so that nothing compiles
-        return problem.sigma**2 if type(problem) is Gaussian else problem.variance(problem.means)
     for variance in (lambda one: one.variance(one.means), lambda one: one.scale**2):
         # Neither need be defined, and a check must not lose a finished result.
         with contextlib.suppress(Exception), expecting_nans():

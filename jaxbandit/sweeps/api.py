@@ -2,13 +2,14 @@
 
 A sweep checks its `Request`, builds its `Cells`, and fills a `Collector`: from the `Store` where it
 can, and otherwise by running `Jobs`. Each has a module of its name.
-xarray and h5py are loaded only when they are needed.
 """
 
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
+
+from xarray import Dataset
 
 from jaxbandit.core.arguments import flag
 from jaxbandit.core.errors import ResultWarning, warn
@@ -23,9 +24,6 @@ from jaxbandit.sweeps.collector import Collector, warn_of_failed_runs
 from jaxbandit.sweeps.jobs import Job, Jobs, run_job, run_on_cluster, worker_count
 from jaxbandit.sweeps.request import Request, noting
 from jaxbandit.sweeps.store import Store
-
-if TYPE_CHECKING:
-    from xarray import Dataset
 
 # With fewer jobs the bar of cells moves too seldom, so each job shows its own as well.
 _JOBS_FOR_ONE_BAR = 20
@@ -48,7 +46,7 @@ def sweep(
     store: str | os.PathLike | None = None,
     client: Any = None,
     **options: Any,
-) -> "Dataset":
+) -> Dataset:
     """Run each policy over a grid: regret with `horizon`, identification with `delta` or `budget`.
 
     >>> arms = lambda gap: jb.Gaussian([0.0, -gap])
@@ -121,7 +119,7 @@ def compute_missing(
             yield job
 
     if client is None:
-        own_bars = bar and len(jobs) < _JOBS_FOR_ONE_BAR
+        own_bars = bar and jobs.count < _JOBS_FOR_ONE_BAR
         finished = ((job, run_job(job, own_bars)) for job in starting())
     else:
         finished = run_on_cluster(client, starting(), has_users_code=any(cells.codes))
@@ -150,9 +148,9 @@ def _ties(problem: Any, arguments: dict[str, Any]) -> list[ResultWarning]:
 
 
 @overload
-def load_sweep(store: str | os.PathLike, which: int = -1) -> "Dataset": ...
+def load_sweep(store: str | os.PathLike, which: int = -1) -> Dataset: ...
 @overload
-def load_sweep(store: str | os.PathLike, which: Literal["all"]) -> "list[Dataset]": ...
+def load_sweep(store: str | os.PathLike, which: Literal["all"]) -> list[Dataset]: ...
 def load_sweep(store: str | os.PathLike, which: Any = -1) -> Any:
     """What `sweep` returned, or as much of it as has finished. Cells not yet `done` are NaN.
 

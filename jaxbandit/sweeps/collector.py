@@ -1,16 +1,14 @@
 """`Collector`, which puts finished cells in their places and makes a sweep's Dataset."""
 
 import collections
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray
 
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.results.quantities import ZERO_IF_ABSENT, headline
 from jaxbandit.results.result import Summary, Variable
-
-if TYPE_CHECKING:
-    import xarray
 
 KEY = np.dtype("S32")  # 128 bits, in hexadecimal
 
@@ -61,9 +59,7 @@ class Collector:
         self.done[places] = True
         self.block_sizes[places] = len(block.keys)
 
-    def dataset(self) -> "xarray.Dataset":
-        import xarray  # slow to load
-
+    def dataset(self) -> xarray.Dataset:
         axes, times = self.description["axes"], self.description["times"]
         coords: dict[str, Any] = {x["name"]: np.array(x["labels"], x["dtype"]) for x in axes}
         dims = tuple(name for name, labels in coords.items() if labels.ndim)
@@ -129,7 +125,7 @@ class Collector:
         self._given[name][places] = True
 
 
-def warn_of_failed_runs(data: "xarray.Dataset") -> None:
+def warn_of_failed_runs(data: xarray.Dataset) -> None:
     """Over all the cells, stored ones included."""
     failures = {
         "invalid_runs": "runs that are not valid (a NaN index or reward, or an arm out of range)",

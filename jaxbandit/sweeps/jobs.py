@@ -110,9 +110,7 @@ class Jobs:
         missing = np.sort(missing[np.unique(self._keys[missing], return_index=True)[1]])
         self.cell_count = len(missing)
         self._groups = [(group, self._width(group)) for group in self._alike(missing)]
-
-    def __len__(self) -> int:
-        return sum(math.ceil(len(group) / width) for group, width in self._groups)
+        self.count = sum(math.ceil(len(group) / width) for group, width in self._groups)
 
     def __iter__(self) -> Iterator[Job]:
         for group, width in self._groups:

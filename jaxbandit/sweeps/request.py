@@ -2,16 +2,19 @@
 
 import collections
 import contextlib
+import errno
 import inspect
 import itertools
 import math
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbandit.core.arguments import count, count_array, flag, one_of, risks, suggestion, unmasked
+from jaxbandit.core.arguments import count, count_array, flag, one_of, suggestion, unmasked
 from jaxbandit.core.arrays import COUNT, is_traced
 from jaxbandit.core.errors import warn
 from jaxbandit.core.options import Options
@@ -22,7 +25,7 @@ from jaxbandit.families.base import Family
 from jaxbandit.random.streams import seed_key
 from jaxbandit.results import quantities
 from jaxbandit.results.result import RUN_NAMES
-from jaxbandit.simulation.api import identify, recorded_rounds, simulate
+from jaxbandit.simulation.api import checked_goal, identify, recorded_rounds, simulate
 from jaxbandit.solvers.questions import BestArm, Question
 
 # The arguments whose values are whole numbers, and the least of each.
@@ -34,6 +37,8 @@ _DATASET_NAMES = ("policy", "arm", "arm_name", "done", "instance", "true_means",
 _KEEP_RUNS = ("keep_runs", "observe", "trace", "probabilities")
 # What the functions of `jaxbandit.rare` do not take. Importing them would load SciPy.
 _NOT_FOR_RARE_EVENTS = (*_KEEP_RUNS, "first_run", "common_noise", "variances", "record")
+# Where Colab's Files pane mounts Google Drive, and the two other usual places.
+_MOUNT_POINTS = (Path("/content/drive"), Path("/content/gdrive"), Path("/gdrive"))
 
 
 class Task(NamedTuple):
@@ -252,7 +257,9 @@ class Request:
         self.shape = (len(self.policies), *self.shape_over(self.dims))
 
         # One call of `identify` takes all the risks. Every other argument has one value a call.
-        self.deltas = _risks(self.axes["delta"].values) if task.name == quantities.AT_RISK else None
+        if task.size == "delta":
+            checked_goal(risks := self.axes["delta"].values, None)
+        self.deltas = np.array(risks, float) if task.name == quantities.AT_RISK else None
         over = {n for n in self.axes if n not in self._own and (n != "delta" or task.is_rare)}
         over = over.union(*(source.axes for source in self.sources.values()))
         is_final = "horizon" in self.dims and "record" not in given
@@ -281,7 +288,11 @@ class Request:
         takes_delay = is_named or any(x.takes_all for x in functions)
         theirs = {"question", "delay"} if takes_delay else {"question"}
         varying = [name for name in self.task.varying if name in given or name not in theirs]
-        reserved = self._reserved_names(has_variances=bool(given.get("variances")))
+        summaries = quantities.quantities_of(self.task.name)
+        reserved = {name for x in summaries for name in (x.name, *x.errors)} - {"mean_variances"}
+        reserved |= {*_DATASET_NAMES, *(RUN_NAMES if self.keep_runs else ())}
+        reserved |= {"time"} if self.task.name == quantities.REGRET else set()
+        reserved |= {"variances", "mean_variances"} if given.get("variances") else set()
         for name in grid:
             if not isinstance(name, str) or not name:
                 raise TypeError(f"an axis needs a name in text, got {name!r}")
@@ -303,13 +314,6 @@ class Request:
                 "a parameter"
             )
             warn(UserWarning(message))
-
-    def _reserved_names(self, has_variances: bool) -> set[str]:
-        """Those that the Dataset may need for itself."""
-        names = {*quantities.summary_names(self.task.name), *_DATASET_NAMES}
-        names |= {"time"} if self.task.name == quantities.REGRET else set()
-        names |= RUN_NAMES if self.keep_runs else set()
-        return names | {"variances"} if has_variances else names - {"mean_variances"}
 
     def _give_axes(self, functions: list[Source]) -> None:
         """Each function receives the axes that it names, and each axis must change something."""
@@ -352,7 +356,7 @@ class Request:
         if task.size == "budget":
             call["budget"] = given["budget"]
         if task.size == "delta" and task.is_rare:
-            call["delta"] = _risks([given["delta"]]).item()
+            call["delta"] = float(given["delta"])
         return call
 
     def _require_room(self) -> None:
@@ -415,12 +419,6 @@ def _recorded(given: dict[str, Any], longest: int) -> np.ndarray:
     return recorded_rounds(record, horizon)
 
 
-def _risks(values: list) -> np.ndarray:
-    if risks(values).ndim > 1:
-        raise ValueError(f"delta must be one risk or a list of them, got {values}")
-    return np.array(values, float)
-
-
 def _finite(name: str, given: dict[str, Any], least: float, kind: str) -> float:
     value = given[name]
     if not (isinstance(value, int | float) and value >= least and math.isfinite(value)):
@@ -434,3 +432,19 @@ def require_single(record: Record, what: str) -> None:
             f"a cell of a sweep holds one {what}, but this is a batch of shape "
             f"{record.batch_shape}: make the batch an axis of grid"
         )
+
+
+def require_mounted(path: Path) -> None:
+    """While Google Drive is not mounted on Colab, its paths lead to the runtime's own disk."""
+    target = path.resolve()
+    for point in _MOUNT_POINTS:
+        below = [folder for folder in (target, *target.parents) if folder.is_relative_to(point)]
+        # Elsewhere than on Colab, a folder that is there already is on a disk that lasts.
+        is_ordinary = "COLAB_RELEASE_TAG" not in os.environ and any(x.is_dir() for x in below[:-1])
+        if below and not (is_ordinary or any(map(os.path.ismount, below))):
+            raise FileNotFoundError(
+                errno.ENOENT,
+                f"Google Drive is not mounted at {point}, so files there would be lost with the "
+                f'runtime. First run: from google.colab import drive; drive.mount("{point}")',
+                str(path),
+            )

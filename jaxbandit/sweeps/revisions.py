@@ -73,8 +73,8 @@ def record_revisions(record: Record, place: str = "") -> tuple[str, ...]:
 def cell_revisions(task: Task, problem: Any, policy: Policy) -> tuple[str, ...]:
     """Those that depend on the task, or on the problem and the policy together."""
     arms = arms_in_round(problem, 0)
-    found = _policy_revisions(policy, arms, arms.arms, stops=task.size == "delta")
-    return (*found, "rare events, revision 1") if task.is_rare else (*found,)
+    found = tuple(_policy_revisions(policy, arms, arms.arms, stops=task.size == "delta"))
+    return (*found, "rare events, revision 1") if task.is_rare else found
 
 
 def _policy_revisions(policy: Policy, family: Any, arms: int, stops: bool) -> Iterator[str]:
@@ -117,17 +117,14 @@ def usable_cells(block: Block, runs: int, call: tuple[Any, Any, dict[str, Any]] 
             warn(UserWarning(message))
         return block._replace(variables=variables)
     variables.pop(FEW_COMMITMENTS, None)
+    problem, policy, arguments = call
     if block.times is not None:  # a sweep of regret
-        least = _stderr_floors(*call, Seen(*(found[name] for name in Seen._fields)))
-        is_wrong = np.any(least > found["stderr"], -1)
-        if "regret" in found and least.any():  # the runs are kept
-            variables[LEAST_STDERR] = Variable(("time",), least)
+        batch = Batch(problem, policy, Options.among(arguments), horizon=arguments["horizon"])
+        if (risk := lock_in(policy, batch)) is not None:
+            arms = arms_in_round(batch.problem, batch.horizon - 1)
+            seen = Seen(*(found[name] for name in Seen._fields))
+            least = stderr_floor(risk, arms, block.times, seen, runs)
+            is_wrong = np.any(least > found["stderr"], -1)
+            if "regret" in found and least.any():  # the runs are kept
+                variables[LEAST_STDERR] = Variable(("time",), np.asarray(least))
     return block._replace(variables=variables).only(~is_wrong)
-
-
-def _stderr_floors(problem: Any, policy: Any, arguments: dict[str, Any], seen: Seen) -> Any:
-    batch = Batch(problem, policy, Options.among(arguments), horizon=arguments["horizon"])
-    if (risk := lock_in(policy, batch)) is None:
-        return np.zeros_like(seen.mean_regret)
-    arms = arms_in_round(batch.problem, batch.horizon - 1)
-    return stderr_floor(risk, arms, arguments["record"], seen, batch.runs)

@@ -6,7 +6,6 @@ processes share a store without locks. docs/sweeps.md gives the format.
 
 import collections
 import contextlib
-import errno
 import hashlib
 import io
 import json
@@ -16,6 +15,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+import h5netcdf
+import h5py
 import numpy as np
 
 from jaxbandit.core.errors import warn
@@ -24,31 +25,14 @@ from jaxbandit.results.result import Variable
 from jaxbandit.sweeps import revisions
 from jaxbandit.sweeps.cells import COMPARED_BY_DIGEST, Cells, Code
 from jaxbandit.sweeps.collector import KEY, Block, Collector
+from jaxbandit.sweeps.request import noting, require_mounted
 
 FORMAT_VERSION = 1
 _CELLS = re.compile(r"cells-(?P<checksum>[0-9a-f]{24})\.nc")
 _SWEEP = re.compile(r"sweep-(?P<number>\d+)-(?P<checksum>[0-9a-f]{24})\.json")
 # How netCDF-4 marks a dimension that has no coordinates.
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
-# Where Colab's Files pane mounts Google Drive, and the two other usual places.
-_MOUNT_POINTS = (Path("/content/drive"), Path("/content/gdrive"), Path("/gdrive"))
 _REASONS_SHOWN = 5
-
-
-def require_mounted(path: Path) -> None:
-    """While Google Drive is not mounted on Colab, its paths lead to the runtime's own disk."""
-    target = path.resolve()
-    for point in _MOUNT_POINTS:
-        below = [folder for folder in (target, *target.parents) if folder.is_relative_to(point)]
-        # Elsewhere than on Colab, a folder that is there already is on a disk that lasts.
-        is_ordinary = "COLAB_RELEASE_TAG" not in os.environ and any(x.is_dir() for x in below[:-1])
-        if below and not (is_ordinary or any(map(os.path.ismount, below))):
-            raise FileNotFoundError(
-                errno.ENOENT,
-                f"Google Drive is not mounted at {point}, so files there would be lost with the "
-                f'runtime. First run: from google.colab import drive; drive.mount("{point}")',
-                str(path),
-            )
 
 
 class Store:
@@ -69,12 +53,9 @@ class Store:
             message = "calls back into Python as it runs, where a change cannot be seen"
             warn(RuntimeWarning(f"{names} {message}, so its stored cells are never reused"))
         self._warn_of_changes(cells, collector)
-        try:
+        tolerated = [OSError] if collector.done.all() else []  # a finished store may be read-only
+        with noting(f"the store {self.path}"), contextlib.suppress(*tolerated):
             self._note_sweep(collector)
-        except OSError as error:
-            if not collector.done.all():  # a finished store may be read-only
-                error.add_note(f"in the store {self.path}")
-                raise
 
     def fill(self, collector: Collector, cells: Cells | None = None) -> None:
         """Give the collector every stored cell that it wants.
@@ -179,8 +160,6 @@ class Store:
 
     def _notes(self, match: re.Match) -> dict[str, Any] | None:
         """Of a file of cells, if it is whole."""
-        import h5py
-
         with contextlib.suppress(FileNotFoundError):
             if _checksum(content := (self.path / match.string).read_bytes()) == match["checksum"]:
                 with h5py.File(io.BytesIO(content), "r") as file:
@@ -224,8 +203,6 @@ def _encode(block: Block, notes: dict[str, Any]) -> bytes:
     h5py takes a fifth of the time that h5netcdf does. It writes only to memory, where it cannot
     meet a full disk or be cut short.
     """
-    import h5py
-
     # Not as strings: HDF5 keeps those in a heap, and can hang on one that is damaged.
     characters = block.keys.view("S1").reshape(-1, KEY.itemsize)
     variables = {"key": (("key_character",), characters), **block.variables}
@@ -254,8 +231,6 @@ def _read(
     stream: io.BufferedReader, checksum: str, collector: Collector
 ) -> tuple[np.ndarray, int, Block | None] | None:
     """A file's keys, its summary version, and its cells if any is wanted. None if it is damaged."""
-    import h5netcdf
-    import h5py
 
     def is_whole() -> bool:
         stream.seek(0)

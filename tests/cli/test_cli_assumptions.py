@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.cli.arms import require_fit
-from jaxbandit.cli.experiment import from_file, from_flags
+from jaxbandit.cli.experiment import from_file, from_flags, require_fit
 
 pytestmark = pytest.mark.usefixtures("command")
 
@@ -70,6 +69,7 @@ def test_policies_that_are_named_assume_the_range_too():
         ("--family gaussian:sigma=[1,30]", "name each arm"),
         ("--family gaussian --sigma old=1,neu=30", "name each arm"),
         ("--sigma 30", "sigma is for the gaussian family"),
+        ("--family poisson --sigma 30", "sigma is for the gaussian family"),
         ("--family poisson", "'new' vary more than the poisson family allows"),
         ("--family exponential", "vary more than the exponential family allows"),
         ("--family bernoulli", "outside that range"),

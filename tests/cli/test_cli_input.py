@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.cli import catalogue as catalogues, values
-from jaxbandit.cli.catalogue import PARTS, POLICIES, QUESTIONS, STRATEGIES, is_word, named
+from jaxbandit.cli import values, values as catalogues
 from jaxbandit.cli.experiment import AXES, from_flags
+from jaxbandit.cli.values import PARTS, POLICIES, QUESTIONS, STRATEGIES, is_word, named
 from jaxbandit.core.options import Options, option
 from jaxbandit.results.text import with_error
 from jaxbandit.sweeps.request import _TASKS, Task

@@ -10,7 +10,7 @@ import types
 import pytest
 
 from jaxbandit.cli import main
-from jaxbandit.sweeps import store as drive
+from jaxbandit.sweeps import request
 
 REGRET = "regret --means 0.9,0.8 --policy uniform"
 
@@ -43,6 +43,6 @@ def test_what_a_stream_cannot_encode_is_escaped(encoding, sign, monkeypatch):
 
 @pytest.mark.parametrize("option", ["--csv drive/MyDrive/out.csv", "--plot drive/out.png"])
 def test_a_file_on_a_drive_that_is_not_mounted_is_refused(command, monkeypatch, tmp_path, option):
-    monkeypatch.setattr(drive, "_MOUNT_POINTS", [tmp_path / "drive"])
+    monkeypatch.setattr(request, "_MOUNT_POINTS", [tmp_path / "drive"])
     (tmp_path / "drive").mkdir()
     assert "drive.mount(" in command.refusal(f"{REGRET} {option}")

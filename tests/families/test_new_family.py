@@ -10,7 +10,7 @@ from jax.scipy.special import xlogy
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from jaxbandit.cli import catalogue, main
+from jaxbandit.cli import main, values as catalogue
 from jaxbandit.families.builtin import FAMILIES
 
 

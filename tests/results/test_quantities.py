@@ -37,8 +37,6 @@ def test_a_summary_has_the_dimensions_that_its_result_has():
     ]
     assert stopping["mean_pulls"].dims == (LEVEL, "arm")
     assert stopping["q95_stopping_time"].values.shape == (2, 3)
-    assert set(regret) < quantities.summary_names("regret")
-    assert set(stopping) < quantities.summary_names("identification")
 
 
 def test_a_new_summary_is_exported_and_tabled(add_summary):

@@ -14,7 +14,7 @@ def mounts(tmp_path, monkeypatch):
     mounted = set()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLAB_RELEASE_TAG", "release-colab")
-    monkeypatch.setattr("jaxbandit.sweeps.store._MOUNT_POINTS", [tmp_path / "drive"])
+    monkeypatch.setattr("jaxbandit.sweeps.request._MOUNT_POINTS", [tmp_path / "drive"])
     monkeypatch.setattr(os.path, "ismount", mounted.__contains__)
     return mounted
 
