@@ -61,7 +61,6 @@ from .policies.index import (
     UCB as UCB,
     UCBV as UCBV,
     Greedy as Greedy,
-    Thompson as Thompson,
 )
 from .policies.policy import (
     IndexPolicy as IndexPolicy,
@@ -78,12 +77,13 @@ from .policies.randomised import (
 )
 from .policies.setting import Setting as Setting
 from .policies.stats import PolicyState as PolicyState, Stats as Stats
+from .policies.thompson import Thompson as Thompson
 from .policies.wrappers import (
     Discounted as Discounted,
     Floor as Floor,
     SlidingWindow as SlidingWindow,
 )
-from .random.samplers import argmax as argmax
+from .random.choice import argmax as argmax
 from .random.streams import STREAM_VERSION as STREAM_VERSION
 from .results.estimate import Estimate as Estimate
 from .results.simulated import (

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.contract import (
+from jaxbandit.contract.promises import (
     RUNS,
     ContractError,
     agree,

@@ -26,7 +26,7 @@ from jaxbandit.core.records import (
 from jaxbandit.core.system import require_own_jax
 from jaxbandit.families.kl import TINY, balanced_share, bisected_bound, split_gap
 from jaxbandit.families.precision import is_too_fine, loses_gaps
-from jaxbandit.user_code.compiled import mark_shortcuts
+from jaxbandit.user_code.overrides import mark_shortcuts
 
 F = TypeVar("F", bound="Family")
 

@@ -16,7 +16,7 @@ from jaxbandit.families import kl
 from jaxbandit.families.base import Assumption, Family
 from jaxbandit.families.precision import is_narrow
 from jaxbandit.random import samplers
-from jaxbandit.user_code.compiled import unless_overridden
+from jaxbandit.user_code.overrides import unless_overridden
 
 # Nearer than this to 0 or 1, Beta draws are compared by their odds.
 _EDGE = 2.0**-12

@@ -17,7 +17,7 @@ from jaxbandit.identification.strategy import Strategy, check_budget
 from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting, known_horizon
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best, seen_means
-from jaxbandit.random.samplers import argmax, tie_bits
+from jaxbandit.random.choice import argmax, tie_bits
 from jaxbandit.random.streams import scramble
 
 

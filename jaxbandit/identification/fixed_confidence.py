@@ -20,16 +20,17 @@ from jaxbandit.identification.stopping import (
 from jaxbandit.identification.strategy import Strategy, checked_strategy, starved_first
 from jaxbandit.identification.track_and_stop import TrackAndStop
 from jaxbandit.policies.commit import UNDECIDED, Uniform
-from jaxbandit.policies.index import KLUCB, Thompson
+from jaxbandit.policies.index import KLUCB
 from jaxbandit.policies.player import Player
 from jaxbandit.policies.policy import StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon
 from jaxbandit.policies.stats import PolicyState, Stats, after_opening, all_seen, seen_means
-from jaxbandit.random.samplers import argmax
+from jaxbandit.policies.thompson import Thompson
+from jaxbandit.random.choice import argmax
 from jaxbandit.random.streams import random_bits, to_uniform
 from jaxbandit.solvers.pairs import LEVEL, against_the_rest, require_challengers, without_leader
 from jaxbandit.solvers.questions import claims, leader_scores
-from jaxbandit.user_code.compiled import unless_overridden
+from jaxbandit.user_code.overrides import unless_overridden
 
 # The index that picks each variant's leader, if the means do not.
 _LEADERS = {"eb-tci": None, "eb-tc": None, "t3c": Thompson, "ttucb": KLUCB}

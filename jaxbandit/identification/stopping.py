@@ -30,7 +30,7 @@ from jaxbandit.families.kl import log_ratio_root
 from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms, seen_means
-from jaxbandit.random.samplers import argmax
+from jaxbandit.random.choice import argmax
 from jaxbandit.solvers.pairs import Pairs, against_the_rest, taken, with_leader
 from jaxbandit.solvers.questions import answer_to, as_question, asks_best_arm, claims, leader_of
 

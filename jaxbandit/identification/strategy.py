@@ -37,7 +37,8 @@ from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, all_seen, check_state
 from jaxbandit.solvers.questions import asks_best_arm, check_question_under, checked_question
-from jaxbandit.user_code.compiled import jit, unless_overridden
+from jaxbandit.user_code.compiled import jit
+from jaxbandit.user_code.overrides import unless_overridden
 
 
 class Strategy(StatsPolicy):

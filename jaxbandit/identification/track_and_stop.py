@@ -13,7 +13,7 @@ from jaxbandit.identification.strategy import Strategy, starved_first
 from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms
-from jaxbandit.random.samplers import argmax
+from jaxbandit.random.choice import argmax
 from jaxbandit.solvers.allocation import (
     Iterate,
     improve_iterate,

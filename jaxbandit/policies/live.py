@@ -25,8 +25,8 @@ from jaxbandit.policies.setting import Setting, with_names
 from jaxbandit.policies.states import in_order_of, label_of, labelled, setting_terms
 from jaxbandit.policies.stats import Label, PolicyState, Stats, check_state, settled, stats_in
 from jaxbandit.solvers.questions import check_question_under
-from jaxbandit.user_code.compiled import is_method
 from jaxbandit.user_code.digests import is_ours
+from jaxbandit.user_code.overrides import is_method
 
 C = TypeVar("C", bound=type[Any])
 

@@ -31,7 +31,7 @@ from jaxbandit.families.builtin import Bounded
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best
 from jaxbandit.random.streams import SELECTION, run_key, seed_key, stream_key
-from jaxbandit.user_code.compiled import overridden
+from jaxbandit.user_code.overrides import overridden
 
 # 2²⁰ trials have a standard error below 5e-4.
 _BATCHES, _BATCH = 2**10, 2**10

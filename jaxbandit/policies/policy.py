@@ -44,9 +44,10 @@ from jaxbandit.policies.stats import (
     empirical_best,
     stats_in,
 )
-from jaxbandit.random.samplers import argmax, draw_arm, with_unused_draw
-from jaxbandit.user_code.compiled import jit, mark_shortcuts, unless_overridden
+from jaxbandit.random.choice import argmax, draw_arm, with_unused_draw
+from jaxbandit.user_code.compiled import jit
 from jaxbandit.user_code.digests import is_ours
+from jaxbandit.user_code.overrides import mark_shortcuts, unless_overridden
 
 
 @live.with_live_calls

@@ -23,7 +23,8 @@ from jaxbandit.core.records import static
 from jaxbandit.policies.policy import RandomisedPolicy, StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, known_range
 from jaxbandit.policies.stats import Stats, Sum
-from jaxbandit.random.samplers import argmax, draw_arm, gamma
+from jaxbandit.random.choice import argmax, draw_arm
+from jaxbandit.random.samplers import gamma
 
 MOST_BINS = 10_000
 # No draw is this unlikely, but a live update may name any arm.

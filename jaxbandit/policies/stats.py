@@ -21,7 +21,7 @@ from jaxbandit.core.arrays import (
     smallest,
 )
 from jaxbandit.core.platforms import enable_x64, is_tracing
-from jaxbandit.random.samplers import argmax
+from jaxbandit.random.choice import argmax
 
 
 class Sum(NamedTuple):

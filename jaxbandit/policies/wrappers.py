@@ -27,7 +27,7 @@ from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Spread, Stats, Sum, with_reward
 from jaxbandit.random.streams import random_bits, to_uniform
-from jaxbandit.user_code.compiled import unless_overridden
+from jaxbandit.user_code.overrides import unless_overridden
 
 LONGEST_WINDOW = 2**24
 # Far above the draw numbers of the samplers, with which the inner policy uses the same key.

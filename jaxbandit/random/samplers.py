@@ -1,33 +1,15 @@
-"""Random numbers, and random choices of an arm, without branches or rejection loops."""
+"""Random numbers, drawn without branches or rejection loops."""
 
-import contextlib
-import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.extend.core import Literal
 from jax.typing import ArrayLike
 
-from jaxbandit.core import arrays
 from jaxbandit.core.arguments import unmasked
-from jaxbandit.core.arrays import (
-    COUNT,
-    FEW_ARMS,
-    as_float,
-    entries,
-    float_dtype,
-    largest,
-    pairwise,
-    polynomial,
-    smallest,
-)
-from jaxbandit.core.platforms import in_kernel, inner_jaxprs, never_whole, not_unrolled
-from jaxbandit.random.streams import RARE, random_bits, scramble, to_raw_key, to_uniform
+from jaxbandit.core.arrays import as_float, float_dtype, polynomial
+from jaxbandit.core.platforms import never_whole, not_unrolled
+from jaxbandit.random.streams import RARE, random_bits, to_uniform
 
 _SINE = [(-1) ** i / math.factorial(2 * i + 1) for i in range(6)]
 _COSINE = [(-1) ** i / math.factorial(2 * i) for i in range(7)]
@@ -232,125 +214,3 @@ def expansion_terms(z: Array, spread: Array) -> tuple[Array, list[Array], Array]
     factors = [eta * eta * eta, variance * eta, second, second * variance, second * second]
     centred = eta + 2
     return leading, factors, centred / jnp.sqrt(centred * centred + 25)
-
-
-# Ties among more arms are broken another way. Seeds depend on this limit, so it must never change.
-_MOST_ARMS_RANKED = 32
-# Two numbers of this many bits have an exact product in float32.
-_HALF_PRECISION = 12
-
-
-def argmax(scores: ArrayLike, key: Array, *, draw: int = 0) -> Array:
-    """The arm of largest score, with ties broken uniformly at random.
-
-    `scores` is [K]. A NaN among them gives an arm out of range, which clears the run's `valid`.
-    `key` needs no split: each `draw` number breaks ties afresh, independently of the samplers.
-
-    >>> keys = jax.random.split(jax.random.key(0), 50)
-    >>> np.unique(jax.jit(jax.vmap(lambda key: jb.argmax([0.7, 0.2, 0.7], key)))(keys)).tolist()
-    [0, 2]
-    """
-    scores = jnp.asarray(unmasked("scores", scores))
-    arms, tied, bits = len(scores), scores == largest(scores), tie_bits(key, draw)
-    if arms > _MOST_ARMS_RANKED:
-        priorities = jnp.where(tied, scramble(bits + jnp.arange(arms, dtype=jnp.uint32)) | 1, 0)
-        # Two plain reductions vectorise, where `jnp.argmax` does not.
-        is_first = priorities == largest(priorities)
-        winner = smallest(jnp.where(is_first, jnp.arange(arms, dtype=COUNT), arms))
-        return jnp.where(arrays.some(scores != scores), arms, winner)
-    ties_so_far = _running_sums(tied.astype(COUNT))
-    rank = ((bits >> 8).astype(COUNT) * ties_so_far[-1]) >> 24
-    return _count_passed(ties_so_far, rank)
-
-
-def tie_bits(key: Array, draw: int = 0) -> Array:
-    """32 bits at an eighth of Threefry's cost, for the tie that every round may have to break."""
-    return _offset_tie_bits(key, _tie_offset(draw))
-
-
-def _tie_offset(draw: int) -> np.uint32:
-    return np.uint32(draw * 0x9E3779B9 % 2**32)
-
-
-@jax.jit  # so that `_used_offsets` can find it in a jaxpr, by its name
-def _offset_tie_bits(key: Array, offset: Array) -> Array:
-    first, second = to_raw_key(key)
-    return scramble(scramble(second) ^ (first + offset))
-
-
-def with_unused_draw(function: Callable[[Array], Any], key: Array) -> tuple[Any, int]:
-    """`function(key)`, and the first `draw` number with which it breaks no tie from this very key.
-
-    The jaxpr shows it even where a jitted helper, traced long ago, breaks the tie.
-    """
-    function = jax.jit(function, inline=True)  # so that it is traced once
-    value, used = function(key), set[int]()
-    # Code that cannot be traced may still be run under `jax.disable_jit`.
-    with jax.disable_jit(False), contextlib.suppress(TypeError, IndexError):
-        jaxpr = jax.make_jaxpr(function)(key).jaxpr
-        used.update(_used_offsets(jaxpr, jaxpr.invars[0]))
-    return value, next(draw for draw in itertools.count() if int(_tie_offset(draw)) not in used)
-
-
-def _used_offsets(jaxpr: Any, key: Any) -> Iterator[int]:
-    for equation in jaxpr.eqns:
-        operands = equation.invars
-        # Counted from the end, where a call, a branch and a loop's body all line up with them.
-        places = [i - len(operands) for i, operand in enumerate(operands) if operand is key]
-        if places and equation.params.get("name") == "_offset_tie_bits":
-            if isinstance(operands[-1], Literal):
-                yield int(operands[-1].val)
-            continue
-        for place, inner in itertools.product(places, inner_jaxprs(equation)):
-            if -place <= len(inner.invars):
-                yield from _used_offsets(inner, inner.invars[place])
-
-
-def draw_arm(weights: Array, key: Array) -> Array:
-    """An arm drawn in proportion to its weight; out of range if one is negative or NaN.
-
-    The running sums and the point drawn among them each have a second part, for what rounding
-    drops from the first. Otherwise a small weight would vanish after a large one.
-    """
-    arms, bits = len(weights), random_bits(key)[0]
-    if arms > FEW_ARMS:
-        bounds = _long_running_sums(weights)
-        dropped = _long_running_sums(weights - jnp.diff(bounds, prepend=0))
-        whole = bounds[-1]
-        point, rest = _point_below(whole, dropped[-1], bits)
-        reached = ((bounds[:-1] - point) + dropped[:-1] <= rest) & (weights[1:] > 0)
-        arm = largest(jnp.where(reached, jnp.arange(1, arms, dtype=COUNT), 0))
-    else:
-        chain = _running_sums(weights)
-        starts: list[ArrayLike] = [0, *chain]
-        steps = zip(entries(weights), chain, starts)
-        drops = list(itertools.accumulate(w - (after - before) for w, after, before in steps))
-        point, rest = _point_below(chain[-1], drops[-1], bits)
-        beyond = [(bound - point) + drop for bound, drop in zip(chain[:-1], drops)]
-        whole, arm = chain[-1], _count_passed(beyond, rest) if beyond else jnp.zeros((), COUNT)
-    is_valid = (smallest(weights) >= 0) & (whole > 0) & (whole < jnp.inf)
-    return jnp.where(is_valid, arm, arms)
-
-
-def _point_below(whole: Array, dropped: Array, bits: Array) -> tuple[Array, Array]:
-    """(whole + dropped) × the uniform number of `bits`, as an exact product and a small rest."""
-    digits = jax.lax.bitcast_convert_type(whole, f"int{8 * whole.dtype.itemsize}")
-    leading = jax.lax.bitcast_convert_type(digits & -(2**_HALF_PRECISION), whole.dtype)
-    fine_bits = 32 - _HALF_PRECISION
-    coarse = as_float((bits >> fine_bits).astype(COUNT)) * 2.0**-_HALF_PRECISION
-    # Below the middle of the bits' interval, so that rounding cannot carry the last past the end.
-    fine = (as_float((bits & (2**fine_bits - 1)).astype(COUNT)) + 0.25) * 2.0**-32
-    return coarse * leading, coarse * ((whole - leading) + dropped) + fine * (whole + dropped)
-
-
-def _running_sums(values: Array) -> list[Array]:
-    return list(itertools.accumulate(entries(values)))
-
-
-def _long_running_sums(values: Array) -> Array:
-    """Under XLA on a CPU, two scans are faster than one `jnp.cumsum`."""
-    return jnp.cumsum(values) if in_kernel.value else jax.lax.associative_scan(jnp.add, values)
-
-
-def _count_passed(bounds: list[Array], point: Array) -> Array:
-    return pairwise(jnp.add, [(bound <= point).astype(COUNT) for bound in bounds])

@@ -31,9 +31,10 @@ from jaxbandit.policies.randomised import Exp3
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, Sum
 from jaxbandit.policies.wrappers import Floor, SlidingWindow, Wrapped, Wrapper
-from jaxbandit.random.samplers import draw_arm, uniform
+from jaxbandit.random.choice import draw_arm
+from jaxbandit.random.samplers import uniform
 from jaxbandit.random.streams import plain_threefry, stream_key, to_raw_key
-from jaxbandit.user_code.compiled import unless_overridden
+from jaxbandit.user_code.overrides import unless_overridden
 
 KINDS = 3
 _LEAST = 1e-6  # divisor, which rounding could take below 0

@@ -32,8 +32,9 @@ from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.bounded_regret import KnownGap, Potential
 from jaxbandit.policies.commit import AdaptiveETC, ExploreThenCommit, SequentialETC
-from jaxbandit.policies.index import IMED, KLUCB, MOSS, UCB, Greedy, Thompson
+from jaxbandit.policies.index import IMED, KLUCB, MOSS, UCB, Greedy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax
+from jaxbandit.policies.thompson import Thompson
 from jaxbandit.policies.wrappers import Discounted, Floor, SlidingWindow
 from jaxbandit.results.estimate import UNSEEN
 

@@ -25,10 +25,11 @@ from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian
 from jaxbandit.identification.track_and_stop import TrackAndStop
 from jaxbandit.policies.commit import ExploreThenCommit
-from jaxbandit.policies.index import KLUCB, UCB, Thompson
+from jaxbandit.policies.index import KLUCB, UCB
 from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
+from jaxbandit.policies.thompson import Thompson
 from jaxbandit.policies.wrappers import SlidingWindow
 from jaxbandit.simulation.api import identify, simulate
 from jaxbandit.version import __version__

@@ -23,7 +23,7 @@ from jaxbandit.core.errors import described, expecting_nans
 from jaxbandit.core.names import Names, SortedNames, arm_number, names_of
 from jaxbandit.core.records import Record, is_built_in, static
 from jaxbandit.families.base import Family, per_instance
-from jaxbandit.random.samplers import argmax
+from jaxbandit.random.choice import argmax
 from jaxbandit.solvers.pairs import AllBut, Pairs, against_the_rest, require_challengers, taken
 from jaxbandit.user_code.compiled import jit
 

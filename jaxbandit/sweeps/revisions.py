@@ -21,9 +21,9 @@ from jaxbandit.identification.fixed_confidence import KLLUCB, TopTwo
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.identification.track_and_stop import BestChallenger, TrackAndStop
 from jaxbandit.policies.bounded_regret import Potential
-from jaxbandit.policies.index import Thompson
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.randomised import EpsilonGreedy, Softmax
+from jaxbandit.policies.thompson import Thompson
 from jaxbandit.results.lock_ins import Seen, lock_in, stderr_floor
 from jaxbandit.results.quantities import FEW_COMMITMENTS, LEAST_STDERR
 from jaxbandit.results.result import Variable

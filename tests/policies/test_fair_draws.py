@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit.random import samplers as choice
+from jaxbandit.random import choice
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 

@@ -14,14 +14,7 @@ import pytest
 import xarray
 from hypothesis import example, given, settings, strategies as st
 from numpy.testing import assert_array_equal
-from sweep_support import (
-    GAPS,
-    HORIZONS,
-    assert_same_cells,
-    cell_files,
-    small_sweep,
-    start_python,
-)
+from sweep_support import GAPS, HORIZONS, assert_same_cells, cell_files, small_sweep, start_python
 
 import jaxbandit as jb
 from jaxbandit.core.platforms import enable_x64
