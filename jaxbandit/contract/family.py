@@ -42,7 +42,7 @@ def check_family(problem: Any, *, draws: int = 100_000, seed: Any = 0) -> None:
     ...     def sample(self, key): return self.means + 1
     >>> jb.check_family(Biased([0.0]), draws=1000)  # doctest: +ELLIPSIS
     Traceback (most recent call last):
-    jaxbandit.contract.ContractError: broken promise "mean": ... averages 1 over ...
+    jaxbandit.contract.promises.ContractError: broken promise "mean": ... averages 1 over ...
     """
     expect_subclass(problem, Family)
     problem, draws = checked_problem(problem), count("draws", draws, minimum=1000)

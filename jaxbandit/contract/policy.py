@@ -67,7 +67,7 @@ def check_policy(
 
     >>> jb.check_policy(jb.IndexPolicy())  # doctest: +ELLIPSIS
     Traceback (most recent call last):
-    jaxbandit.contract.ContractError: broken promise "runs": ... must define index...
+    jaxbandit.contract.promises.ContractError: broken promise "runs": ... must define index...
     """
     expect_subclass(policy, Policy)
     problem = None if problem is None else checked_any_problem(problem)
@@ -94,7 +94,7 @@ def check_strategy(
 
     >>> jb.check_strategy(jb.UCB())  # doctest: +ELLIPSIS
     Traceback (most recent call last):
-    jaxbandit.contract.ContractError: broken promise "subclass": UCB is not a ...
+    jaxbandit.contract.promises.ContractError: broken promise "subclass": UCB is not a ...
     """
     expect_subclass(strategy, Strategy)
     require(not np.ndim(risks(delta)), f"delta must be one risk, got shape {np.shape(delta)}")
