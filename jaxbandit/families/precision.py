@@ -41,6 +41,8 @@ def is_too_fine(family: Any) -> bool:
         return True
     if any_close(to_next, rising[..., 1:], size * means.shape[-1]):
         return True
+    if ((to_next > 0) & (to_next < np.finfo(np.float32).tiny)).any():  # XLA would flush it to 0
+        return True
     has_ties = (to_next < _spacing(rising[..., 1:])).any(axis=-1, keepdims=True)
     least = np.where(has_ties, _LEAST_NOISE_IN_A_TIE, _LEAST_NOISE) * _spacing(means)
     noise = family._noise

@@ -155,3 +155,11 @@ def test_plotted_intervals_keep_their_digits():
     out = jb.simulate(jb.Gaussian([1e7 + 0.3, 1e7]), jb.Uniform(), horizon=50, runs=20)
     bars = jb.plots.confidence_intervals(out, level=2.0).collections[0].get_segments()
     np.testing.assert_allclose([np.ptp(bar[:, 1]) for bar in bars], 2 * (4 / 25) ** 0.5, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_gap_that_is_subnormal_in_float32_is_no_tie():
+    problem = jb.Gaussian([1e-40, 0.0])
+    out = jb.identify(problem, jb.UniformSampling(), budget=10, runs=200)
+    np.testing.assert_array_equal(out.correct, out.recommended == 0)
+    assert abs(out.error_rate - 0.5) < 4 * 0.5 / np.sqrt(200)
