@@ -326,8 +326,13 @@ def declares(instance: Any, name: str) -> bool:
     return bool(vars(type(instance)).get(name, False))
 
 
+def is_ours(kind: Any) -> bool:
+    """Whether a class or a function is jaxbandit's."""
+    return str(getattr(kind, "__module__", "")).startswith("jaxbandit.")
+
+
 def is_built_in(instance: Any) -> bool:
-    return type(instance).__module__.startswith("jaxbandit.")
+    return is_ours(type(instance))
 
 
 @contextlib.contextmanager
@@ -353,11 +358,9 @@ def _converted_parameters(name: str, tree: Any) -> Any:
     def is_numbers(node: Any) -> bool:
         return isinstance(node, list) and all(np.isscalar(x) or is_numbers(x) for x in node)
 
-    def is_record(node: Any) -> bool:
-        return hasattr(node, "_leaf_names")  # it has chosen its own precision
-
     def converted(leaf: Any) -> Any:
-        if is_record(leaf) or not is_array_part(leaf) or is_traced(leaf):
+        # A record has chosen its own precision.
+        if isinstance(leaf, Record) or not is_array_part(leaf) or is_traced(leaf):
             return leaf
         is_own = type(leaf) is np.ndarray and leaf.base is None and not leaf.flags.writeable
         is_fixed = isinstance(leaf, jax.Array) or is_own or has_more_digits(leaf)
@@ -372,7 +375,9 @@ def _converted_parameters(name: str, tree: Any) -> Any:
         return count_array(name, leaf) if kind.itemsize == 8 else np.array(leaf)
 
     return jax.tree.map(
-        converted, tree, is_leaf=lambda node: is_record(node) or bool(is_numbers(node) and node)
+        converted,
+        tree,
+        is_leaf=lambda node: isinstance(node, Record) or bool(is_numbers(node) and node),
     )
 
 

@@ -18,14 +18,13 @@ from jaxbandit.core.arrays import MAX_COUNT, float_dtype
 from jaxbandit.core.names import names_of
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import in_float64, using_float64
-from jaxbandit.core.records import Record
+from jaxbandit.core.records import Record, is_ours
 from jaxbandit.policies.data import count_dtype, known_count
 from jaxbandit.policies.player import as_seen, assumed_families, policies_in
 from jaxbandit.policies.setting import Setting, with_names
 from jaxbandit.policies.states import in_order_of, label_of, labelled, setting_terms
 from jaxbandit.policies.stats import Label, PolicyState, Stats, check_state, settled, stats_in
 from jaxbandit.solvers.questions import check_question_under
-from jaxbandit.user_code.digests import is_ours
 from jaxbandit.user_code.overrides import is_method
 
 C = TypeVar("C", bound=type[Any])

@@ -20,7 +20,7 @@ from jaxbandit.core.arguments import Condition
 from jaxbandit.core.arrays import as_float, at_arm, is_traced, largest, total
 from jaxbandit.core.errors import explained
 from jaxbandit.core.platforms import is_tracing
-from jaxbandit.core.records import Record, declares, is_built_in, with_fields
+from jaxbandit.core.records import Record, declares, is_built_in, is_ours, with_fields
 from jaxbandit.families.base import Family
 from jaxbandit.policies import data, live, states
 from jaxbandit.policies.player import (
@@ -46,7 +46,6 @@ from jaxbandit.policies.stats import (
 )
 from jaxbandit.random.choice import argmax, draw_arm, with_unused_draw
 from jaxbandit.user_code.compiled import jit
-from jaxbandit.user_code.digests import is_ours
 from jaxbandit.user_code.overrides import mark_shortcuts, unless_overridden
 
 

@@ -12,12 +12,11 @@ from jaxbandit.core.arrays import MAX_COUNT, is_traced, namespace
 from jaxbandit.core.errors import name_of
 from jaxbandit.core.names import Names, SortedNames, as_names
 from jaxbandit.core.precision import given_digits
-from jaxbandit.core.records import Record, is_built_in, numeric_fields
+from jaxbandit.core.records import Record, is_built_in, is_ours, numeric_fields
 from jaxbandit.policies.data import check_range, reward_families
 from jaxbandit.policies.player import policies_in
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Label, PolicyState, Stats, settled
-from jaxbandit.user_code.digests import is_ours
 
 # The `memory_terms` that are not fields.
 _OF_SETTING = ("setting.delta", "family", "horizon", "range")

@@ -17,13 +17,12 @@ from jax import Array
 
 from jaxbandit.core.arrays import COUNT, float_dtype
 from jaxbandit.core.platforms import full_precision
-from jaxbandit.core.records import R, Record, map_fields, numeric_fields
+from jaxbandit.core.records import R, Record, is_ours, map_fields, numeric_fields
 from jaxbandit.user_code.digests import (
     Inspection,
     Trace,
     code_version,
     fingerprint,
-    is_ours,
     library_name,
     trace_of,
 )

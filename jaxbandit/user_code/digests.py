@@ -25,7 +25,7 @@ from jax.extend.core import Literal
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.errors import silenced
 from jaxbandit.core.platforms import full_precision
-from jaxbandit.core.records import R, Record, with_fields
+from jaxbandit.core.records import R, Record, is_ours, with_fields
 
 # What these export is known by its name. So is the standard library.
 _LIBRARIES = {
@@ -45,11 +45,6 @@ _FIRST_FIELDS = """
     Strategy.threshold TopTwo.variant TopTwo.beta TrackAndStop.exploration TrackAndStop.tracking
     BestChallenger.exploration LikelihoodStopping.threshold ConfidenceStopping.threshold
 """.split()  # noqa: SIM905
-
-
-def is_ours(kind: Any) -> bool:
-    """Whether a class or a function is jaxbandit's."""
-    return str(getattr(kind, "__module__", "")).startswith("jaxbandit.")
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jaxbandit.user_code.digests import is_ours
+from jaxbandit.core.records import is_ours
 
 
 @dataclasses.dataclass
