@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,45 +11,16 @@ from jax import Array
 from jaxbandit.core.arguments import Condition, finite
 from jaxbandit.core.arrays import as_float, largest, total
 from jaxbandit.core.records import per_arm, with_fields
-from jaxbandit.families import kl
+from jaxbandit.families import kl, posteriors
 from jaxbandit.families.base import Assumption, Family
+from jaxbandit.families.posteriors import Posterior, beta_parameters
 from jaxbandit.families.precision import is_narrow
 from jaxbandit.random import samplers
 from jaxbandit.user_code.overrides import unless_overridden
 
-# Nearer than this to 0 or 1, Beta draws are compared by their odds.
-_EDGE = 2.0**-12
-# The standard deviations beyond which a normal law has no mass that counts.
-_REACH = 6.0
 # A constant arm is given this share of the other arm's variance, to keep divergences finite.
 _LEAST_VARIANCE_SHARE = 1e-12
 _DEFAULT_SIGMA = float("1")  # an object of its own, so that `is` tells it from a stated 1
-
-
-class Density(NamedTuple):
-    """One law for each arm, with one peak. They may be on any common increasing scale."""
-
-    centres: Array
-    widths: Array
-    reaches: Array | float  # in widths: how far from its centre a law still has mass that counts
-    log: Callable[[Array], Array]  # at [points, K] widths from the centre, less that at 0
-    improper: Array | None = None  # the arms that have too few rewards, and so come first
-
-
-@dataclass
-class Posterior:
-    """A function of a key, with the density that makes Thompson's probabilities exact."""
-
-    draw: Callable[[Array], Array]
-    density: Callable[[], Density]
-    scores: Callable[[Array], Array] | None = None  # in the draws' order, but with fewer ties
-
-    def __call__(self, key: Array) -> Array:
-        return self.draw(key)
-
-
-def beta_parameters(stats: Any, alpha: Any = 1, beta: Any = 1) -> tuple[Array, Array]:
-    return stats.sums + alpha, as_float(stats.pulls - stats.totals) + beta
 
 
 class Bernoulli(Family):
@@ -81,7 +51,7 @@ class Bernoulli(Family):
         self, stats: Any, parameters: Callable = beta_parameters, at_least_one: bool = True
     ) -> Posterior:
         a, b = parameters(stats)
-        return _beta_posterior(a, b, at_least_one)
+        return posteriors.beta(a, b, at_least_one)
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         near, far = (mean, 1 - mean) if upper else (1 - mean, mean)
@@ -125,11 +95,7 @@ class Gaussian(Family):
         return self.sigma**2 + jnp.zeros_like(mean)
 
     def posterior(self, stats: Any) -> Posterior:
-        means, sigma, root = stats.means, self.sigma, jnp.sqrt(stats.divisors)
-        return Posterior(
-            lambda key: means + sigma * samplers.normal(key, root.shape) / root,
-            lambda: Density(means, sigma / root, _REACH, lambda z: -z * z / 2),
-        )
+        return posteriors.gaussian(stats.means, self.sigma, stats.divisors)
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         width = self.sigma * jnp.sqrt(2 * level)
@@ -227,11 +193,7 @@ class Poisson(Family):
         return mean
 
     def posterior(self, stats: Any) -> Posterior:
-        shape, rate = 1 + stats.sums, stats.divisors
-        return Posterior(
-            lambda key: samplers.gamma(key, shape, at_least_one=True) / rate,
-            lambda: _on_log_scale(shape / rate, 1 / shape, lambda x: shape * (x - jnp.expm1(x))),
-        )
+        return posteriors.gamma(1 + stats.sums, stats.divisors)
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         tiny = kl.TINY
@@ -269,18 +231,8 @@ class Exponential(Family):
         return mean**2
 
     def posterior(self, stats: Any) -> Posterior:
-        shape, scale = stats.divisors, stats.sums
-
-        def draw(key: Array) -> Array:
-            gamma = samplers.gamma(key, shape, at_least_one=True)
-            if stats.pulls.dtype.kind == "f":  # discounted, so some shapes may be below 1
-                gamma = jnp.where(shape >= 1, gamma, samplers.gamma(key, shape))
-            return scale / gamma
-
-        return Posterior(
-            draw,
-            lambda: _on_log_scale(scale / shape, 1 / shape, lambda x: -shape * (x + jnp.expm1(-x))),
-        )
+        is_discounted = stats.pulls.dtype.kind == "f"  # so some shapes may be below 1
+        return posteriors.inverse_gamma(stats.divisors, stats.sums, not is_discounted)
 
     def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
         return mean * jnp.exp(-kl.log_ratio_root(jnp.minimum(level, 1e30), not upper))
@@ -402,48 +354,8 @@ class UnknownVariance(Assumption):
         floor = overall * jnp.where(own > 0, 0.5 - pulls / largest(stats.divisors), 1)
         freedom, improper = jnp.maximum(pulls - 2, 1), pulls < 3
         scales = jnp.sqrt(jnp.maximum(own, floor) / freedom)
-
-        def draw(key: Array) -> Array:
-            return jnp.where(improper, jnp.inf, means + scales * samplers.student(key, freedom))
-
-        def log(z: Array) -> Array:
-            return -(freedom + 1) / 2 * jnp.log1p(z * z / freedom)
-
-        return Posterior(
-            draw, lambda: Density(means, scales, _REACH + 1e4 ** (1 / freedom), log, improper)
-        )
+        return posteriors.student(means, scales, freedom, improper)
 
 
 # The names that `Setting`, `family=` and the command take.
 FAMILIES = {kind.__name__.lower(): kind for kind in (Bernoulli, Gaussian, Poisson, Exponential)}
-
-
-def _beta_posterior(a: Array, b: Array, at_least_one: bool) -> Posterior:
-    def draw(key: Array) -> Array:
-        return samplers.beta(key, a, b, at_least_one=at_least_one)
-
-    def scores(key: Array) -> Array:
-        # A small prior puts many draws within rounding of an edge, where they would tie.
-        draws = draw(key)
-        at_edge = (draws < _EDGE) | (draws > 1 - _EDGE)
-        return jnp.where(at_edge, samplers.beta_log_odds(key, a, b), draws)
-
-    def log(offset: Array) -> Array:
-        """Of the log-odds, seen from the smaller parameter, whose share rounds least."""
-        least, offset = jnp.minimum(a, b), jnp.where(a <= b, 1, -1) * offset
-        share = least / (a + b)
-        near = jnp.log1p(share * jnp.expm1(offset))
-        far = jnp.logaddexp(jnp.log1p(-share), jnp.log(share) + offset)
-        return least * offset - (a + b) * jnp.where(abs(offset) < 1, near, far)
-
-    return Posterior(
-        draw, lambda: _on_log_scale(a / b, 1 / a + 1 / b, log), draw if at_least_one else scores
-    )
-
-
-def _on_log_scale(peak: Array, variance: Array, log: Callable[[Array], Array]) -> Density:
-    """Laws whose tails fall at least as exp(−|x|/variance), with `variance` that at the peak."""
-    deviation = jnp.sqrt(variance)
-    widths = jnp.minimum(deviation, 1)
-    reaches = (_REACH * deviation + 12 * variance) / widths
-    return Density(jnp.log(jnp.maximum(peak, 1e-37)), widths, reaches, lambda z: log(z * widths))

@@ -12,7 +12,7 @@ from jaxbandit.core.arguments import Condition, positive
 from jaxbandit.core.arrays import COUNT, as_float, some
 from jaxbandit.core.platforms import never_whole
 from jaxbandit.core.records import per_arm
-from jaxbandit.families.builtin import Density, Posterior, beta_parameters
+from jaxbandit.families.posteriors import Density, Posterior, beta_parameters
 from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
