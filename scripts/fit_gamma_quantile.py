@@ -1,5 +1,7 @@
 """Fit the coefficients in jaxbandit/random/samplers.py to SciPy's gamma quantiles."""
 
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 from scipy import special, stats
@@ -27,7 +29,10 @@ def main() -> None:
     )
     # Errors count as shifts of z, and less in the far tails.
     slope = quantile * stats.gamma.pdf(quantile, shape) / stats.norm.pdf(z)
-    weight = slope * np.exp(-(z**2) / 8)
+    print_rows(minimax(basis, target, slope * np.exp(-(z**2) / 8)), COEFFICIENTS_PER_TERM)
+
+
+def minimax(basis: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
     emphasis = np.ones_like(weight)
     for _ in range(30):  # Lawson's reweighting approaches the minimax fit
         rows = weight * emphasis
@@ -35,8 +40,12 @@ def main() -> None:
         error = np.abs(basis @ fitted - target) * weight
         emphasis *= np.sqrt(error / error.max() + 1e-3)
         emphasis /= emphasis.max()
-    for row in np.split(fitted, np.cumsum(COEFFICIENTS_PER_TERM)[:-1]):
-        print(f"    ({', '.join(f'{c:.7g}' for c in row)}),")
+    return fitted
+
+
+def print_rows(fitted: np.ndarray, lengths: Sequence[int], digits: int = 7) -> None:
+    for row in np.split(fitted, np.cumsum(lengths)[:-1]):
+        print(f"    ({', '.join(f'{c:.{digits}g}' for c in row)}),")
 
 
 if __name__ == "__main__":

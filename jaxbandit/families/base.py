@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import Condition, broadcast_named, is_table
 from jaxbandit.core.arrays import at_arm, float_dtype, is_traced, namespace
@@ -26,7 +27,9 @@ from jaxbandit.core.records import (
 from jaxbandit.core.system import require_own_jax
 from jaxbandit.families.kl import TINY, balanced_share, bisected_bound, split_gap
 from jaxbandit.families.precision import is_too_fine, loses_gaps
-from jaxbandit.user_code.overrides import mark_shortcuts
+from jaxbandit.families.tails import Tail, bounded_tail, chernoff_deviation
+from jaxbandit.random.samplers import as_counts
+from jaxbandit.user_code.overrides import mark_shortcuts, overridden
 
 F = TypeVar("F", bound="Family")
 
@@ -68,10 +71,21 @@ class Family(Record):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         mark_shortcuts(cls, "kl", "invert_kl", "upper_scores", "pair_cost", "_kl_step")
+        mark_shortcuts(cls, "sample", "sample_sum", "_tail", "_for_sums")
 
     def sample(self, key: Array) -> Array:
         """One reward. Here every field holds the number of a single arm."""
         raise TypeError(f"{type(self).__name__} must define sample(self, key)")
+
+    def sample_sum(self, key: Array, count: ArrayLike) -> Array:
+        """The sum of `count` rewards of a single arm, in one draw. Leaps need it.
+
+        The built-in families also take several arms or counts, and draw each sum independently.
+
+        >>> int(jb.Bernoulli(1.0).sample_sum(jax.random.key(0), 10**9))
+        1000000000
+        """
+        raise TypeError(f"{type(self).__name__} must define sample_sum(self, key, count)")
 
     def kl(self, p: Array, q: Array) -> Array:
         """The divergence d(p, q) between arms of means p and q, elementwise."""
@@ -127,6 +141,47 @@ class Family(Record):
     def _kl_step(self, mean: Array, step: Array) -> Array:
         """d(mean, mean + step). A built-in's stays exact for a step below the mean's rounding."""
         return self.kl(mean, mean + step)
+
+    def _counts(self, count: ArrayLike) -> Array:
+        """`sample_sum`'s argument, checked, with an entry for each sum."""
+        if self.means is None:
+            raise ValueError(f"a sum needs a mean, as in {type(self).__name__}(0.6)")
+        counts = as_counts(count)
+        shapes = {"count": counts.shape, "the arms": self._per_arm_shape()}
+        return jnp.broadcast_to(counts, broadcast_named(shapes))
+
+    def _for_sums(self) -> Self:
+        """This whole problem, with any tables that make its sums cheap."""
+        return self
+
+    def _sum_obstacle(self) -> str | None:
+        """Why these arms cannot leap, if they cannot. It reads no numbers."""
+        kind, name = type(self), type(self).__name__
+        if kind.sample_sum is Family.sample_sum:
+            return f"{name} does not define sample_sum(self, key, count) beside its sample"
+        if kind._tail is Family._tail and self._tail(True) is None and "kl" not in overridden(kind):
+            return f"{name} has no scale, finite reward_range or kl of its own to bound its sums"
+        return None
+
+    def _deviation(self, count: Array, level: ArrayLike, upper: bool) -> Array:
+        """How far the running sum of reward − mean can rise, or fall, within `count` rewards.
+
+        It goes further with a chance of at most exp(−`level`). This is elementwise.
+        """
+        if (tail := self._tail(upper)) is None:
+            return chernoff_deviation(self, count, level, upper)
+        return tail.deviation(count, level)
+
+    def _tail(self, upper: bool) -> Tail | None:
+        """From what a user's class states. A built-in's scale says nothing of another `sample`."""
+        low, high = self.reward_range
+        if "scale" in overridden(type(self)) and self.scale is not None:
+            reach = high - self.means if upper else self.means - low
+            return Tail(self.scale**2, 0.0, reach)
+        if is_traced(low, high) or math.isfinite(high - low):
+            below, above = self.means - low, high - self.means
+            return bounded_tail(below * above, above if upper else below)
+        return None
 
     def _fitted(self, stats: Any) -> "Family":
         """The family whose `kl` a strategy uses, with any parameters estimated from the `Stats`."""

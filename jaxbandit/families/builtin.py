@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import Condition, finite
 from jaxbandit.core.arrays import as_float, largest, total
@@ -15,6 +16,7 @@ from jaxbandit.families import kl, posteriors
 from jaxbandit.families.base import Assumption, Family
 from jaxbandit.families.posteriors import Posterior, beta_parameters
 from jaxbandit.families.precision import is_narrow
+from jaxbandit.families.tails import BennettTail, Tail, bounded_tail
 from jaxbandit.random import samplers
 from jaxbandit.user_code.overrides import unless_overridden
 
@@ -40,6 +42,13 @@ class Bernoulli(Family):
 
     def sample(self, key: Array) -> Array:
         return samplers.bernoulli(key, self.means)
+
+    def sample_sum(self, key: Array, count: ArrayLike) -> Array:
+        return samplers.binomial(key, self._counts(count), self.means)
+
+    def _tail(self, upper: bool) -> Tail:
+        means = self.means
+        return bounded_tail(means * (1 - means), 1 - means if upper else means)
 
     def kl(self, p: Array, q: Array) -> Array:
         return kl.bernoulli_kl(p, q)
@@ -85,6 +94,13 @@ class Gaussian(Family):
 
     def sample(self, key: Array) -> Array:
         return self.means + self.sigma * samplers.normal(key)
+
+    def sample_sum(self, key: Array, count: ArrayLike) -> Array:
+        n = as_float(self._counts(count))
+        return n * self.means + self.sigma * jnp.sqrt(n) * samplers.normal(key, n.shape)
+
+    def _tail(self, upper: bool) -> Tail:
+        return Tail(self.sigma**2, 0.0, math.inf)
 
     def kl(self, p: Array, q: Array) -> Array:
         is_constant = self.sigma == 0
@@ -186,6 +202,13 @@ class Poisson(Family):
     def sample(self, key: Array) -> Array:
         return samplers.poisson(key, self.means)
 
+    def sample_sum(self, key: Array, count: ArrayLike) -> Array:
+        return samplers.poisson(key, as_float(self._counts(count)) * self.means)
+
+    def _tail(self, upper: bool) -> Tail:
+        means = self.means
+        return BennettTail(means, 1 / 3, math.inf) if upper else Tail(means, 0.0, means)
+
     def kl(self, p: Array, q: Array) -> Array:
         return kl.poisson_kl(p, q, q - p)
 
@@ -223,6 +246,15 @@ class Exponential(Family):
 
     def sample(self, key: Array) -> Array:
         return self.means * samplers.exponential(key)
+
+    def sample_sum(self, key: Array, count: ArrayLike) -> Array:
+        n = as_float(self._counts(count))
+        sums = self.means * samplers.gamma(key, jnp.maximum(n, 1), at_least_one=True)
+        return jnp.where(n == 0, 0, sums)
+
+    def _tail(self, upper: bool) -> Tail:
+        means = self.means
+        return Tail(means**2, means, math.inf) if upper else Tail(means**2, 0.0, means)
 
     def kl(self, p: Array, q: Array) -> Array:
         return kl.exponential_kl(p, q, q - p)

@@ -1,5 +1,25 @@
 """Samplers that vectorise, and whose streams do not change with the version of JAX."""
 
-from jaxbandit.random.samplers import bernoulli, beta, exponential, gamma, normal, poisson, uniform
+from jaxbandit.random.samplers import (
+    bernoulli,
+    beta,
+    binomial,
+    exponential,
+    gamma,
+    multinomial,
+    normal,
+    poisson,
+    uniform,
+)
 
-__all__ = ["bernoulli", "beta", "exponential", "gamma", "normal", "poisson", "uniform"]
+__all__ = [
+    "bernoulli",
+    "beta",
+    "binomial",
+    "exponential",
+    "gamma",
+    "multinomial",
+    "normal",
+    "poisson",
+    "uniform",
+]

@@ -2,13 +2,16 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arguments import unmasked
-from jaxbandit.core.arrays import as_float, float_dtype, polynomial
+from jaxbandit.core.arguments import require, unmasked
+from jaxbandit.core.arrays import AnyArray, as_float, float_dtype, is_traced, polynomial
 from jaxbandit.core.platforms import never_whole, not_unrolled
+from jaxbandit.random.binomials import binomial_quantile
 from jaxbandit.random.streams import RARE, random_bits, to_uniform
 
 _SINE = [(-1) ** i / math.factorial(2 * i + 1) for i in range(6)]
@@ -130,6 +133,95 @@ def poisson(key: Array, mean: ArrayLike) -> Array:
     small = _small_poisson(u, jnp.minimum(mean, _SMALL_POISSON_MEAN))
     large = _large_poisson(_normal_pair(bits)[0], jnp.maximum(mean, _SMALL_POISSON_MEAN))
     return jnp.where(mean < _SMALL_POISSON_MEAN, small, large)
+
+
+def binomial(key: Array, count: ArrayLike, p: ArrayLike) -> Array:
+    """The successes in `count` trials that each have the probability `p`, drawn from `key`.
+
+    They are integers if `count` is one that JAX can hold, and else floats. For one key they rise
+    with `count` and with `p`.
+
+    >>> round(float(jb.random.binomial(jax.random.key(0), np.full(10_000, 5), 0.3).mean()), 1)
+    1.5
+    """
+    p = _chances("p", p, most=1)
+    return _binomial(key, as_counts(count), as_float(p), as_float(1 - p))
+
+
+def multinomial(key: Array, count: ArrayLike, probabilities: ArrayLike) -> Array:
+    """How many of `count` trials give each outcome, drawn from `key`, and typed as `binomial`'s.
+
+    The outcomes' chances are in proportion to `probabilities`, [K].
+
+    >>> int(jb.random.multinomial(jax.random.key(0), 10**9, [0.5, 0.3, 0.2]).sum())
+    1000000000
+    """
+    count, weights = as_counts(count), _chances("probabilities", probabilities, most=math.inf)
+    if count.ndim or weights.ndim != 1:
+        raise ValueError(
+            f"multinomial takes one count and a list of probabilities, got shapes {count.shape} "
+            f"and {weights.shape}: for a batch, use vmap"
+        )
+    require(weights.sum() > 0, "probabilities must not all be 0")
+    return _multinomial(key, count, as_float(weights))
+
+
+def as_counts(count: ArrayLike) -> Array:
+    """Checked numbers of draws: signed integers, or floats if they are or JAX would wrap them."""
+    widest = jax.dtypes.canonicalize_dtype(np.int64)
+    if is_traced(count):
+        count = jnp.asarray(count)
+        fits = np.can_cast(count.dtype, widest)
+    else:
+        count = np.asarray(unmasked("count", count))
+        if count.dtype.kind not in "iuf":
+            raise TypeError(f"count must be a whole number below 2**63, got {count}")
+        is_count = (count >= 0) & (count < math.inf) & (count == np.round(count))
+        require(is_count, "count must be a whole number, and not negative", count)
+        fits = count.dtype.kind != "f" and int(count.max(initial=0)) <= np.iinfo(widest).max
+    if not fits:
+        return as_float(count)
+    return jnp.asarray(count, np.int32 if np.can_cast(count.dtype, np.int32) else widest)
+
+
+def _chances(name: str, value: ArrayLike, most: float) -> AnyArray:
+    if is_traced(value):
+        return _parameter(name, value)
+    chances = np.asarray(unmasked(name, value), float)
+    holds = np.isfinite(chances) & (chances >= 0) & (chances <= most)
+    require(holds, f"{name} must be finite and in [0, {most}]", chances)
+    return chances
+
+
+@jax.jit
+def _binomial(key: Array, count: Array, p: Array, q: Array) -> Array:
+    count, p, q = jnp.broadcast_arrays(count, p, q)
+    return _successes(random_bits(key, p.shape), count, p, q)
+
+
+@jax.jit
+def _multinomial(key: Array, count: Array, weights: Array) -> Array:
+    """Each outcome against those after it, whose weight is summed and so never cancels."""
+
+    def take(left: Array, outcome: tuple) -> tuple[Array, Array]:
+        bits, own, later = outcome
+        both = jnp.where(own + later == 0, 1, own + later)
+        taken = _successes(bits, left, own / both, later / both)
+        return left - taken, taken
+
+    if len(weights) == 1:
+        return count[None]
+    later = jnp.cumsum(weights[:0:-1])[::-1]
+    left, taken = jax.lax.scan(take, count, (random_bits(key, later.shape), weights[:-1], later))
+    return jnp.append(taken, left)
+
+
+def _successes(bits: tuple[Array, Array], count: Array, p: Array, q: Array) -> Array:
+    """The rarer of the two outcomes is counted. One bit picks a tail, and 63 the place in it."""
+    is_flipped = q < p
+    is_upper = (bits[1] & 1 == 0) != is_flipped
+    rarer = binomial_quantile(_position(bits, True) * 2.0**-33, is_upper, count, jnp.minimum(p, q))
+    return jnp.where(is_flipped, count - rarer, rarer)
 
 
 def _parameter(name: str, value: ArrayLike) -> Array:

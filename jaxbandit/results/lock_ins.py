@@ -26,7 +26,8 @@ from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.changing import arms_in_round, last_arms
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, gaps, per_instance
-from jaxbandit.families.builtin import Bernoulli, Exponential, Gaussian, Poisson
+from jaxbandit.families.builtin import FAMILIES, Gaussian
+from jaxbandit.families.tails import Tail, bounded_tail
 from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
@@ -41,8 +42,6 @@ from jaxbandit.results.estimate import UNSEEN
 # Concrete numbers stay in NumPy, where each JAX operation would compile.
 Numbers = AnyArray | float
 
-# A z-score that no rewards can reach. Unlike infinity, it may be multiplied by 0.
-_IMPOSSIBLE = 100.0
 # A policy soon leaves a wrong arm if its σ, or twice its temperature, is this share of the noise:
 # the first share while that arm has had few pulls, and the second after that.
 _ENOUGH_OPTIMISM, _FEW_PULLS = (0.25, 0.9), 64
@@ -52,24 +51,6 @@ _ENOUGH_EXPLORATION = 0.05
 _FORGETTING = 21
 # The numbers of pulls that part the spans, each about 1.4 times the last.
 _PULLS = np.unique(np.round(2 ** np.arange(0, 32, 0.5)))[:, None]
-
-
-class Tail(NamedTuple):
-    """Bernstein's inequality: a reward is x past its mean with probability ≤ exp(−x²/2(v + cx))."""
-
-    variance: AnyArray  # v; infinite if nothing is known
-    scale: AnyArray  # c
-    reach: AnyArray  # the furthest that it can be
-
-    def averaged(self, pulls: Numbers) -> "Tail":
-        return Tail(self.variance / pulls, self.scale / pulls, self.reach)
-
-    def z_score(self, distance: AnyArray) -> AnyArray:
-        """The z at which a standard Gaussian's tail has the same bound."""
-        xp = namespace(self, distance)
-        z = distance / xp.sqrt(self.variance + self.scale * distance)
-        z = xp.where(distance > self.reach, _IMPOSSIBLE, xp.minimum(z, _IMPOSSIBLE))
-        return xp.where(distance > 0, z, 0)
 
 
 class Arms(NamedTuple):
@@ -416,23 +397,15 @@ def _ranked(family: Family, by_arm: AnyArray) -> Arms:
 
 def _known_tails(family: Any) -> tuple[tuple, tuple] | None:
     """The fields of the tails below the mean and above it; None for a user's family."""
-    means, kind, xp = family.means, type(family), namespace(family)
-    if kind is Gaussian:
-        return ((family.sigma**2, 0.0, np.inf),) * 2
-    if kind in (Poisson, Exponential):
-        variance = family.variance(means)
-        return (variance, 0.0, means), (variance, 1 / 3 if kind is Poisson else means, np.inf)
-    if kind is Bernoulli:
-        variance, below, above = family.variance(means), means, 1 - means
-    elif kind is Empirical and family.values.ndim == 1:  # an outer vmap may have added axes
-        law = family.support()
-        offsets = (law.values - means.ravel()[law.arm]) * (law.probabilities > 0)
-        variance = law.by_arm("add", law.probabilities * offsets**2)
-        below, above = law.by_arm("maximum", -offsets), law.by_arm("maximum", offsets)
-    else:
+    if type(family) in FAMILIES.values():
+        return family._tail(False), family._tail(True)
+    if type(family) is not Empirical or family.values.ndim > 1:  # an outer vmap may add axes
         return None
-    below, above = (xp.where(variance > 0, reach, 0) for reach in (below, above))
-    return (variance, below / 3, below), (variance, above / 3, above)
+    law = family.support()
+    offsets = (law.values - family.means.ravel()[law.arm]) * (law.probabilities > 0)
+    variance = law.by_arm("add", law.probabilities * offsets**2)
+    below, above = law.by_arm("maximum", -offsets), law.by_arm("maximum", offsets)
+    return bounded_tail(variance, below), bounded_tail(variance, above)
 
 
 def _declared_tails(family: Family) -> tuple[tuple, tuple]:
