@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, float_dtype, is_traced, strongly_typed
+from jaxbandit.core.arrays import COUNT, AnyArray, float_dtype, is_traced, strongly_typed
 from jaxbandit.core.precision import rounded
 
 # Where it holds, what to say if it does not, and the values to quote.
@@ -29,29 +29,36 @@ def real_array(name: str, value: Any) -> AnyArray:
     return rounded(_numbers(name, value), float_dtype())
 
 
-def count_array(name: str, value: Any) -> AnyArray:
+def count_array(name: str, value: Any, dtype: Any = COUNT) -> AnyArray:
     if is_traced(value):
         traced = jnp.asarray(unmasked(name, value))
         if not jnp.issubdtype(traced.dtype, jnp.integer):
             raise TypeError(f"{name} is a whole number and has no gradient: pass an integer array")
-        return traced.astype(COUNT)
-    array = _numbers(name, value)
+        return traced.astype(dtype)
+    array, limit = _numbers(name, value), np.iinfo(dtype).max
     size = np.abs(array.astype(float))  # in float32 the limit itself would round up
     require(np.isfinite(size) & (size == np.round(size)), f"{name} must be whole", array)
-    require(size <= MAX_COUNT, f"{name} is past the counters' limit of {MAX_COUNT}", array)
-    return array.astype(COUNT)
+    # A float cannot hold the limit of 64 bits.
+    fits = (array >= -limit) & (array <= limit) if array.dtype.kind in "iu" else size < limit + 1.0
+    require(fits, f"{name} is past the counters' limit of {limit}", array)
+    return array.astype(dtype)
 
 
-def count(name: str, value: Any, minimum: int = 1) -> int:
+def count(name: str, value: Any, minimum: int = 1, dtype: Any = COUNT) -> int:
     """One concrete whole number. `1e4` is one."""
     if is_traced(value):
         raise TypeError(f"{name} must be a concrete number: under jit, make it a static argument")
     if value is None or isinstance(value, bool | str) or np.ndim(value) != 0:
         raise TypeError(f"{name} must be one whole number, got {value!r}")
-    number = int(count_array(name, value))
+    number = int(count_array(name, value, dtype))
     if number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {number}")
     return number
+
+
+def round_count(name: str, value: Any, minimum: int = 1) -> int:
+    """A `count` of rounds, which may have 64 bits."""
+    return count(name, value, minimum, np.int64)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -23,8 +23,11 @@ AnyArray = Array | np.ndarray
 T = TypeVar("T")
 P = ParamSpec("P")
 
+# Of arms and lanes. Rounds and pulls are counted in `count_dtype()`.
 COUNT = np.int32
-MAX_COUNT = 2**31 - 1
+MAX_COUNT, MAX_ROUNDS = 2**31 - 1, 2**63 - 1
+# True in a call that leaps, or may play more than MAX_COUNT rounds. It is in JAX's cache keys.
+wide_counts = jax.make_user_context(False)
 
 # Up to here, code over arms is unrolled. Longer chains compile too slowly.
 FEW_ARMS = 32
@@ -33,6 +36,10 @@ FEW_ARMS = 32
 def float_dtype() -> np.dtype:
     """float32, or float64 once the user has turned it on."""
     return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def count_dtype() -> type[np.signedinteger]:
+    return np.int64 if wide_counts.value else COUNT
 
 
 def as_float(x: ArrayLike) -> Array:

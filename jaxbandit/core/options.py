@@ -39,6 +39,9 @@ class Options:
     first_run: int = option(0, "The number of the first run, to add runs or to replay one.")
     common_noise: bool = option(False, "Give each instance the noise that it would get alone.")
     feedback_every: int = option(1, "Rewards reach the policy in batches of this size.")
+    feedback_at: Any = option(
+        None, "Rewards reach the policy once each of these many rounds is played, and at the end."
+    )
     delay: Any = option(
         0,
         "Rounds for which each reward is held back: a whole number, or arms to draw it from, one "
@@ -54,6 +57,11 @@ class Options:
     trace: bool = option(False, "Keep every arm and reward, as `trace`.", only="simulate")
     probabilities: bool = option(
         False, "Keep the trace, with each arm's probability in each round.", only="simulate"
+    )
+    leap: bool | None = option(
+        None,
+        "Whether to take many rounds in one step. By default a job does where it can, if its "
+        "horizon is above 10**7, its cap is above 2**31 - 1, or it has `feedback_at`.",
     )
     engine: str = option(
         "auto", '"scan", "fused", or "auto" for the faster that can run the job.', neutral=True

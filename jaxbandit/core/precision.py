@@ -1,5 +1,7 @@
 """Float32 by default, and float64 for a call whose numbers float32 cannot tell apart.
 
+A call that leaps, or that may play over 2³¹ − 1 rounds, has 64-bit counts as well.
+
 A number that is rounded to float32 keeps the digits that it was given with, for such a call.
 """
 
@@ -13,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import AnyArray, P, T, float_dtype, is_traced
+from jaxbandit.core.arrays import AnyArray, P, T, float_dtype, is_traced, wide_counts
 from jaxbandit.core.platforms import enable_x64
 
 
@@ -88,31 +90,48 @@ def using_float64() -> Iterator[None]:
         if not is_set and re.search(r"(int|float)64", str(error)):
             error.add_note(
                 "This call runs in float64, where JAX's default integers have 64 bits too, though "
-                "counts and arms keep 32. Give both sides one type, with astype."
+                f"{'' if wide_counts.value else 'counts and '}arms keep 32. Give both sides one "
+                "type, with astype."
             )
         raise
 
 
-def precise(function: Callable[P, T]) -> Callable[P, T]:
+@contextlib.contextmanager
+def using_64_bits() -> Iterator[None]:
+    """For counts as well as floats."""
+    with wide_counts(True), using_float64():
+        yield
+
+
+def precise(function: Callable[P, T], is_long: Callable[..., bool] | None = None) -> Callable[P, T]:
     """Run a function in float64, on the given digits, where its arguments need that.
 
-    Its arrays then come back in NumPy, since JAX would round them at their next use.
+    Its arrays then come back in NumPy, since JAX would round them at their next use. Where
+    `is_long` holds of the arguments, its counts have 64 bits too.
     """
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if not needs_float64(*args, *kwargs.values()):
+        has_wide_counts = bool(is_long and not wide_counts.value and is_long(*args, **kwargs))
+        if not (has_wide_counts or needs_float64(*args, *kwargs.values())):
             return function(*args, **kwargs)
         dtypes = {jnp.dtype(kind): jax.dtypes.canonicalize_dtype(kind) for kind in (float, int)}
+        would_wrap = has_wide_counts and float_dtype() == np.float32
+        if would_wrap:
+            dtypes[jnp.dtype(int)] = float_dtype()
 
         def returned(leaf: AnyArray) -> AnyArray:
             if is_traced(leaf):
                 return leaf.astype(dtypes.get(leaf.dtype, leaf.dtype))
+            if would_wrap and is_traced_call and getattr(leaf, "dtype", None) == np.int64:
+                return np.asarray(leaf, float)
             return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
 
-        with using_float64():
+        with using_64_bits() if has_wide_counts else using_float64():
             wide = {name: _widened(value) for name, value in kwargs.items()}
-            return jax.tree.map(returned, function(*map(_widened, args), **wide))
+            found = function(*map(_widened, args), **wide)
+            is_traced_call = is_traced(found)
+            return jax.tree.map(returned, found)
 
     return call
 

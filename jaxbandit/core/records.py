@@ -21,7 +21,16 @@ from jaxbandit.core.arguments import (
     real_array,
     require,
 )
-from jaxbandit.core.arrays import COUNT, AnyArray, float_dtype, is_traced, known_value
+from jaxbandit.core.arrays import (
+    COUNT,
+    MAX_COUNT,
+    AnyArray,
+    count_dtype,
+    float_dtype,
+    is_traced,
+    known_value,
+    wide_counts,
+)
 from jaxbandit.core.errors import warn
 from jaxbandit.core.lanes import Shared, is_array_part, map_own
 from jaxbandit.core.names import in_own_order, names_of, take_names
@@ -73,11 +82,17 @@ def parameters(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     return dataclasses.field(default=default, metadata={"parameters": True}, **options)
 
 
+def long_count(default: Any = dataclasses.MISSING) -> Any:
+    """Declare an `int` field that counts rounds, and so may need more than 32 bits."""
+    return dataclasses.field(default=default, metadata={"long_count": True})
+
+
 R = TypeVar("R", bound="Record")
 
 
 @dataclass_transform(
-    frozen_default=True, field_specifiers=(static, per_arm, parameters, dataclasses.field)
+    frozen_default=True,
+    field_specifiers=(static, per_arm, parameters, long_count, dataclasses.field),
 )
 class Record:
     """A frozen dataclass and a pytree; subclasses need no decorator.
@@ -345,11 +360,23 @@ def advising(*records: Record) -> Iterator[None]:
 
 
 def _converted_number(name: str, field: dataclasses.Field, value: Any) -> AnyArray:
+    if field.metadata.get("long_count"):
+        return _converted_long_count(name, value)
     is_integer = _INTEGER_ANNOTATION.fullmatch(str(field.type))
     number = (count_array if is_integer else real_array)(name, value)
     if field.metadata.get("per_arm"):
         _warn_of_single_column(name, value)
     return number
+
+
+def _converted_long_count(name: str, value: Any) -> AnyArray:
+    """Outside a call with wide counts a large one is a float, which `jit` rounds but can't wrap."""
+    if is_traced(value):
+        is_float = wide_counts.value and jax.numpy.result_type(value).kind == "f"
+        return value if is_float else count_array(name, value, count_dtype())
+    number = count_array(name, value, np.int64)
+    fits = wide_counts.value or np.all(abs(number) <= MAX_COUNT)
+    return number.astype(count_dtype() if fits else np.float64)
 
 
 def _converted_parameters(name: str, tree: Any) -> Any:
@@ -364,7 +391,7 @@ def _converted_parameters(name: str, tree: Any) -> Any:
             return leaf
         is_own = type(leaf) is np.ndarray and leaf.base is None and not leaf.flags.writeable
         is_fixed = isinstance(leaf, jax.Array) or is_own or has_more_digits(leaf)
-        if is_fixed and leaf.dtype in (float_dtype(), COUNT):
+        if is_fixed and leaf.dtype in (float_dtype(), COUNT, count_dtype()):
             return leaf  # large data are checked at every call, and need no new copy
         if isinstance(leaf, jax.Array) and not jax.dtypes.issubdtype(leaf.dtype, np.floating):
             return leaf

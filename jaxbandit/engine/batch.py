@@ -10,11 +10,14 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import broadcast_named, count, count_array, flag, require
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, is_traced
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, count_dtype, is_traced
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.core.names import require_same_order
 from jaxbandit.core.options import Options
 from jaxbandit.core.records import advising, without_names
+from jaxbandit.engine.duration import Search, require_playable
+from jaxbandit.engine.leaps.base import Job
+from jaxbandit.engine.leaps.choice import leaps_for
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Problem, reward_limits
@@ -58,6 +61,10 @@ class Batch:
         self.arms, self.horizon, self.runs = problem.arms, horizon, count("runs", options.runs)
         check_arm_count(policy, self.arms)
         feedback = _feedback(options, policy, horizon, self.arms)
+        job = Job(problem, policy, options, horizon, stops=risks is not None)
+        self.leaps, obstacle = leaps_for(job)
+        if self.leaps is not None:
+            problem = problem._for_sums()
 
         own = problem.batch_shape
         others = {type(policy).__name__: policy, "the delay": feedback, "the question": question}
@@ -80,6 +87,9 @@ class Batch:
         if isinstance(self.problem, Gaussian):
             resolved = is_resolved(self.problem.means, self.problem.sigma)
             self._valid = self._valid & require(resolved, _UNRESOLVED)
+        job = job._replace(problem=self.problem)
+        search = Search(risks, tolerance, question)
+        self._valid = self._valid & require_playable(job, self.leaps, obstacle, self.lanes, search)
 
         # An instance's place decides its noise.
         places = np.arange(math.prod(own), dtype=COUNT).reshape(own)
@@ -120,7 +130,7 @@ class Batch:
         if risks is not None:
             risks = xp.asarray(risks).reshape(-1, risks.shape[-1])[outer]
         valid = gathered(xp.broadcast_to(self._valid, self._inner))
-        horizon = xp.where(valid, self.horizon, 0).astype(COUNT)  # no setting admits 0
+        horizon = xp.where(valid, self.horizon, 0).astype(count_dtype())  # no setting admits 0
         common = self.seed, self._tolerance
         seed, tolerance = jax.tree.map(lambda x: xp.broadcast_to(x, size), common)
         key = run_key(seed, gathered(self.places), (run + self.first_run).astype(COUNT))
@@ -147,11 +157,15 @@ def _stand_in(leaf: Array) -> AnyArray:
 
 
 def _feedback(options: Options, policy: Policy, horizon: int, arms: int) -> Any:
-    rules, needs = (options.feedback_every, options.delay, options.max_delay), traits(policy)
-    found = checked_feedback(*rules, horizon=horizon, arms=arms, one_by_one=needs.learns_one_by_one)
+    needs = traits(policy)
+    found = checked_feedback(
+        options, horizon=horizon, arms=arms, one_by_one=needs.learns_one_by_one
+    )
     if found is not None and not needs.takes_late_feedback:
-        name = type(policy).__name__
-        raise ValueError(f"{name} needs each reward at once: feedback_every must be 1, and delay 0")
+        raise ValueError(
+            f"{type(policy).__name__} needs each reward at once: feedback_every must be 1, and "
+            "delay 0, with no feedback_at"
+        )
     return found
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, float_dtype
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, count_dtype, float_dtype, wide_counts
 from jaxbandit.core.errors import expecting_nans, explained
 from jaxbandit.core.platforms import enable_x64, full_precision
 from jaxbandit.engine import machine
@@ -35,7 +35,8 @@ def run(task: Task, batch: Batch, times: AnyArray | None = None) -> tuple[Any, d
 
     `times` are the rounds to record, by default the horizon alone.
     """
-    times = np.array([batch.horizon], COUNT) if times is None else times
+    assert wide_counts.value or not (batch.leaps or batch.horizon > MAX_COUNT), "see `sized`"
+    times = np.array([batch.horizon] if times is None else times, count_dtype())
     with batch.usage.followed(), full_precision():
         with explained(*batch.given):
             program, reason = make_plan(task, batch, times)
@@ -43,7 +44,8 @@ def run(task: Task, batch: Batch, times: AnyArray | None = None) -> tuple[Any, d
             found = (_in_one_loop if batch.is_traced else _from_python)(program, batch, times)
             found = jax.tree.map(lambda x: x.reshape(*batch.shape, batch.runs, *x.shape[1:]), found)
     engine, devices = program.task.driver.name, len(program.devices)
-    return found, {"engine": engine, "engine_reason": reason, "devices": devices}
+    report = {"engine": engine, "engine_reason": reason, "devices": devices}
+    return found, report | {"leapt": batch.leaps is not None}
 
 
 def as_jax_arrays(results: Any) -> Any:
@@ -107,7 +109,7 @@ def _from_python(program: Program, batch: Batch, times: AnyArray) -> Any:
         state, lanes = program.start(batch.chunk(first, size), times)
         while not cancelled.is_set():
             state, progress, seconds = launch(state, lanes, rounds)
-            shares[number] = np.mean(progress.done / progress.total)
+            shares[number] = np.mean(program.task.share(progress))
             if progress.finished.all():
                 found = jax.device_get(program.finish(state, lanes, times))
                 for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(found)):
@@ -170,12 +172,17 @@ def _warm_up(program: Program, batch: Batch, times: AnyArray, rounds: int) -> No
 def _as_the_caller(function: Callable) -> Callable:
     """For another thread, since JAX's context managers are local to one."""
     x64, version = float_dtype() == np.float64, code_version.value
-    device = jax.config.values["jax_default_device"]
+    device, is_wide = jax.config.values["jax_default_device"], wide_counts.value
 
     @expecting_nans()
     @full_precision()
     def call(*arguments: Any) -> Any:
-        with enable_x64(x64), jax.default_device(device), code_version(version):
+        with (
+            enable_x64(x64),
+            jax.default_device(device),
+            code_version(version),
+            wide_counts(is_wide),
+        ):
             return function(*arguments)
 
     return call

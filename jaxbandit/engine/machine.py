@@ -18,7 +18,7 @@ _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 # Fewer lanes than a large card holds at once take no less time.
-_LAUNCH_ARM_ROUNDS, _LANES_AT_ONCE = 2**30, 2**16
+_LAUNCH_ARM_ROUNDS, LANES_AT_ONCE = 2**30, 2**16
 
 
 def devices() -> tuple:
@@ -73,7 +73,7 @@ def rounds_in_a_launch(device: Any, lanes: int, arms: int) -> int:
     if kernel_target(device) != "cuda":
         return 2**20
     work = _LAUNCH_ARM_ROUNDS // (8 if float_dtype() == np.float64 else 1)
-    return max(work // (arms * max(lanes, _LANES_AT_ONCE)), 1)
+    return max(work // (arms * max(lanes, LANES_AT_ONCE)), 1)
 
 
 def require_memory(needed: int, what: str) -> None:

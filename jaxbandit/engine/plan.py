@@ -17,6 +17,7 @@ from jaxbandit.core.arrays import (
     COUNT,
     MAX_COUNT,
     AnyArray,
+    count_dtype,
     float_dtype,
     is_traced,
     refusing_derivatives,
@@ -180,7 +181,10 @@ def _sized(
     if batch.lanes > MAX_COUNT // 2:
         raise ValueError(f"{batch.lanes} runs in one call are past the limit of {MAX_COUNT // 2}")
     lane = batch.chunk(0, 1)
-    stepper = task.stepper_for(lane, batch.horizon, streaks)
+    if batch.leaps is None:
+        stepper = task.stepper_for(lane, batch.horizon, streaks)
+    else:  # lanes pass their records at different steps
+        stepper, inside = task.leaping(batch.leaps), True
     task = dataclasses.replace(task, driver=driver, stepper=stepper, records_inside=inside)
     # Under a tracer, placement belongs to the caller's computation.
     devices = machine.devices()[: 1 if batch.is_traced else None]
@@ -195,7 +199,9 @@ def _sized(
         lanes = map_own(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), lane)
         leaves, structure = jax.tree.flatten((lanes, times))
         shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
-        return _program(task, devices, structure, shapes, (float_dtype(), code_version.value))
+        return _program(
+            task, devices, structure, shapes, (float_dtype(), count_dtype(), code_version.value)
+        )
 
     group = math.lcm(driver.lane_group(batch.arms), task.lanes_together)
     most = driver.chunk_lanes(batch.arms, task.lanes_end_together) if on_cpu else 2**20

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, as_float, at_arm, choose_tree
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, choose_tree, every, one_hot
 from jaxbandit.core.records import conditions_hold
 from jaxbandit.environments.changing import RegretSums, arms_at
 from jaxbandit.environments.feedback import Feedback, Pull, Queue, drawn_arrival
@@ -15,7 +15,7 @@ from jaxbandit.families.base import Family, gaps, one_arm
 from jaxbandit.policies.player import Player, traits
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import Stats
+from jaxbandit.policies.stats import Stats, with_sums
 from jaxbandit.random.streams import RECOMMENDATION, SELECTION, RawKey, stream_key
 
 
@@ -89,6 +89,7 @@ class Ending(NamedTuple):
     recommended: Array
     valid: Array
     variances: Array | None = None
+    played: tuple[Array, Array] | None = None  # the pulls and means before a commitment
 
 
 def start_run(lane: Lane, variances: bool = False) -> Run:
@@ -121,7 +122,7 @@ def play_round(run: Run, lane: Lane) -> tuple[Run, Pull]:
     reward = draw_reward(one_arm(arms, arm), lane.raw_key, arm, at_arm(stats.pulls, arm))
     if lane.alteration is not None:
         reward = lane.alteration.applied(reward, run, arms, arm)
-    valid = run.valid & _is_arm(arm, stats) & jnp.isfinite(reward)
+    valid = run.valid & is_arm(arm, stats) & jnp.isfinite(reward)
     run = run._replace(stats=stats.add(arm, reward), memory=memory, valid=valid)
     if run.losses is not None:
         run = run._replace(losses=run.losses.add(arms, arm), valid=valid & conditions_hold(arms))
@@ -139,11 +140,44 @@ def draw_reward(single_arm: Family, raw_key: RawKey, arm: Array, earlier_pulls: 
     return reward
 
 
+def draw_sum(
+    single_arm: Family, raw_key: RawKey, arm: Array, earlier_pulls: Array, count: Array
+) -> Array:
+    """Of the arm's next rewards. One alone is that of a plain round, so that runs stay paired."""
+    found = jnp.asarray(single_arm.sample_sum(stream_key(raw_key, arm, earlier_pulls), count))
+    if found.shape:
+        name = type(single_arm).__name__
+        raise ValueError(f"{name}.sample_sum must return one sum, got shape {found.shape}")
+    reward = draw_reward(single_arm, raw_key, arm, earlier_pulls)
+    return jnp.where(count > 1, found, jnp.where(count == 1, reward, 0))
+
+
+def pulled(run: Run, lane: Lane, arm: Array, count: Array) -> Run:
+    """After so many pulls of one arm, of which the policy is told only through the stats."""
+    stats, own = run.stats, one_hot(arm, len(run.stats.pulls))
+    found = draw_sum(one_arm(lane.problem, arm), lane.raw_key, arm, at_arm(stats.pulls, arm), count)
+    valid = run.valid & is_arm(arm, stats) & jnp.isfinite(found)
+    stats = with_sums(stats, jnp.where(own, count, 0), jnp.where(own, found, 0))
+    return run._replace(stats=stats._replace(t=run.stats.t + count), valid=valid)
+
+
+def each_pulled(run: Run, lane: Lane, counts: Array) -> Run:
+    """The same for a count of each arm."""
+
+    def of_arm(arm: Array, earlier_pulls: Array, count: Array) -> Array:
+        return draw_sum(one_arm(lane.problem, arm), lane.raw_key, arm, earlier_pulls, count)
+
+    sums = jax.vmap(of_arm)(jnp.arange(len(counts), dtype=COUNT), run.stats.pulls, counts)
+    valid = run.valid & every(jnp.isfinite(sums))
+    return run._replace(stats=with_sums(run.stats, counts, sums), valid=valid)
+
+
 def _queue_and_deliver(run: Run, lane: Lane, feedback: Feedback, pull: Pull) -> Run:
     """Queue the latest round's reward, and hand the policy those that arrive now."""
     rounds = run.stats.t
     if run.queue is None:
-        due = rounds - run.known.t >= jnp.asarray(feedback.every)
+        size = feedback.batch_around(run.known.t)[1] if feedback.every is None else feedback.every
+        due = rounds - run.known.t >= jnp.asarray(size)
         return run._replace(delivered=choose_tree(due, run.stats, run.delivered))
     arrival, is_number = None, True
     if feedback.drawn is not None:
@@ -193,7 +227,7 @@ def conclusion(run: Run, lane: Lane) -> Ending:
     # Otherwise it would depend on whether the later rounds were played. This also checks the arm.
     if (committed := player.committed(run.memory)) is not None:
         recommended = jnp.where(committed < 0, recommended, committed)
-    valid = run.valid & _is_arm(recommended, stats) & jnp.isfinite(stats.sums).all()
+    valid = run.valid & is_arm(recommended, stats) & jnp.isfinite(stats.sums).all()
     variances = if_pulled(stats, stats.variances) if stats.spread is not None else None
     return Ending(stats.pulls, if_pulled(stats, stats.means), recommended, valid, variances)
 
@@ -202,5 +236,5 @@ def pseudo_regret(problem: Family, pulls: Array) -> Array:
     return jnp.sum(gaps(problem) * as_float(pulls))
 
 
-def _is_arm(arm: Array, stats: Stats) -> Array:
+def is_arm(arm: Array, stats: Stats) -> Array:
     return (arm >= 0) & (arm < len(stats.pulls))

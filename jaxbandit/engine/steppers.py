@@ -1,6 +1,7 @@
 """How a run advances: by a round, by a streak of pulls of one arm, or past a commitment.
 
-All three give the same runs. Rewards are counter-based, so they can be drawn early or late.
+All three give the same runs. Rewards are counter-based, so they can be drawn early or late. The
+steppers in `leaps/` give other runs, of the same law.
 """
 
 import dataclasses
@@ -14,12 +15,21 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core import arrays
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, as_float, at_arm, is_traced, one_hot
+from jaxbandit.core.arrays import COUNT, AnyArray, as_float, at_arm, is_traced, one_hot, wide_counts
 from jaxbandit.core.records import declares, is_built_in
 from jaxbandit.engine import machine
 from jaxbandit.engine.drivers import Driver, scan_driver
 from jaxbandit.engine.kernels import FusedDriver, again_if_a_kernel_fails, reason_to_distrust
-from jaxbandit.engine.round import Ending, Lane, Run, conclusion, draw_reward, if_pulled, play_round
+from jaxbandit.engine.round import (
+    Ending,
+    Lane,
+    Run,
+    conclusion,
+    draw_reward,
+    if_pulled,
+    play_round,
+    pulled,
+)
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.families.base import Family, one_arm
 from jaxbandit.families.builtin import FAMILIES
@@ -43,6 +53,8 @@ class Stepper:
 
     # The round from which a step may be longer, so that lanes drift apart. None for never.
     jumps_from: ClassVar[int | None] = None
+    # Whether a launch takes so many steps, wherever they lead, and not so many rounds.
+    counts_steps: ClassVar[bool] = False
 
     def start(self, run: Run) -> Run:
         return run
@@ -56,13 +68,17 @@ class Stepper:
         played, pull = play_round(run._replace(stepping=None), lane)  # the same trace for all
         return played._replace(stepping=run.stepping), pull
 
-    def play_to(self, end: Array, driver: Driver, runs: Run, lanes: Lane) -> Run:
+    def play_to(self, end: Array, driver: Driver, runs: Run, lanes: Lane, steps: Array) -> Run:
         """Advance all lanes from one round to another, with nothing to record on the way."""
-        return driver.repeat(_played, runs, lanes, end - self.time(runs)[0])
+        return driver.repeat(_played, runs, lanes, steps)
 
     def schedule(self, play: Callable, runs: Run, logs: Any, end: Array) -> tuple[Run, Any]:
         """Advance all lanes to `end`, by calls of `play(stepper, runs, logs, end)` that record."""
         return play(self, runs, logs, end)
+
+    def share(self, rounds: AnyArray, horizon: AnyArray) -> AnyArray:
+        """Of a run's work, for the progress bar."""
+        return rounds / horizon
 
     def pulls(self, run: Run, lane: Lane) -> Array:
         return run.stats.pulls
@@ -93,9 +109,7 @@ class Streaks(Stepper):
     def suits(lane: Lane) -> bool:
         policy, problem = lane.policy, lane.problem
         return (
-            declares(policy, "monotone_index")
-            and policy.shares_stats
-            and policy.chooses_by == "index"
+            has_monotone_index(policy)
             and isinstance(problem, Family)
             # A user's divergence may round too coarsely for the margins.
             and (is_built_in(policy.family or problem) or not is_built_in(policy))
@@ -113,9 +127,10 @@ class Streaks(Stepper):
         stats, arm, single_arm = run.stats, pull.arm, one_arm(lane.problem, pull.arm)
         first, arms = _stats_of_arm(stats, arm), len(stats.pulls)
         # Longer streaks fail more often, and shorter ones spend more on their proofs.
-        longest = jnp.sqrt(as_float(stats.t) * (arms / 256)).astype(COUNT)
+        longest = jnp.sqrt(as_float(stats.t) * (arms / 256)).astype(stats.t.dtype)
+        most = np.iinfo(stats.t.dtype).max
         wanted = jnp.clip(run.stepping.length, _TOGETHER, longest)
-        room = jnp.minimum(until, MAX_COUNT - (MAX_COUNT >> _COUNT_MARGIN_BITS) - 1) - stats.t
+        room = jnp.minimum(until, most - (most >> _COUNT_MARGIN_BITS) - 1) - stats.t
         turns = jnp.minimum(jnp.minimum(wanted, room), first.pulls[0] >> 6) // _TOGETHER
         mean = first.means[0]
 
@@ -154,7 +169,7 @@ class Streaks(Stepper):
             runs, logs = play(self, runs._replace(stepping=tuning), logs, t + rounds)
             # A short period tells nothing.
             pays = (runs.stepping.cost.mean() < rounds) | (rounds < t // 64)
-            later = jnp.maximum(3 * jnp.minimum(t + rounds, MAX_COUNT // 3), t + rounds)
+            later = jnp.maximum(3 * jnp.minimum(t + rounds, np.iinfo(t.dtype).max // 3), t + rounds)
             return jnp.where(pays, since, later), runs._replace(stepping=None), logs
 
         def plain_then_streaks(loop: tuple) -> tuple:
@@ -170,16 +185,32 @@ class Streaks(Stepper):
         return runs._replace(stepping=jnp.full_like(runs.stats.t, since)), logs
 
 
+def has_monotone_index(policy: Any) -> bool:
+    chooses_by_index = policy.shares_stats and policy.chooses_by == "index"
+    return declares(policy, "monotone_index") and bool(chooses_by_index)
+
+
 def _leads(player: Player, stats: Stats, arm: Array, mean: Array, pulls: Array) -> Array:
     """Whether the arm alone has the largest index with this mean, after so many more pulls."""
-    own, count = one_hot(arm, len(stats.pulls)), at_arm(stats.pulls, arm)
-    pulls += 1 + ((count + pulls) >> _COUNT_MARGIN_BITS)
+    pulls += 1 + ((at_arm(stats.pulls, arm) + pulls) >> _COUNT_MARGIN_BITS)
     margin = _MEAN_MARGIN * np.finfo(mean.dtype).eps * arrays.largest(jnp.abs(stats.means))
     mean = jnp.maximum(mean - margin, player.setting.family.reward_range[0])
-    sums = jnp.where(own, mean * as_float(count + pulls), stats.sums)
-    worst = Stats(stats.t + pulls, jnp.where(own, count + pulls, stats.pulls), sums, None)
-    scores = as_float(player.policy.argmax_scores(player.setting, worst, jax.random.key(0)))
-    return at_arm(scores, arm) > arrays.largest(jnp.where(own, -jnp.inf, scores))
+    return lead_after(player, stats, arm, mean, pulls) > 0
+
+
+def lead_after(player: Player, stats: Stats, arm: Array, mean: Array, pulls: Array) -> Array:
+    """The `lead` of an index policy's arm, if it had this mean after so many more pulls."""
+    own, count = one_hot(arm, len(stats.pulls)), at_arm(stats.pulls, arm) + pulls
+    sums = jnp.where(own, mean * as_float(count), stats.sums)
+    later = Stats(stats.t + pulls, jnp.where(own, count, stats.pulls), sums, None)
+    return lead(player.policy.argmax_scores(player.setting, later, jax.random.key(0)), arm)
+
+
+def lead(scores: Array, arm: Array) -> Array:
+    """By how much the arm's score is above every other."""
+    scores = as_float(scores)
+    others = jnp.where(one_hot(arm, len(scores)), -jnp.inf, scores)
+    return at_arm(scores, arm) - arrays.largest(others)
 
 
 class Commitment(Stepper):
@@ -192,7 +223,7 @@ class Commitment(Stepper):
     jumps_from = 0
 
     @staticmethod
-    def suits(lane: Lane) -> bool:
+    def suits(lane: Any) -> bool:
         # A user's family could give a reward that is not valid.
         return can_commit(lane.policy) and type(lane.problem) in FAMILIES.values()
 
@@ -211,10 +242,9 @@ class Commitment(Stepper):
         skipped = run._replace(stepping=until)
         return arrays.choose_tree(self.arm(run, lane) < 0, played, skipped), pull
 
-    def play_to(self, end: Array, driver: Driver, runs: Run, lanes: Lane) -> Run:
-        rounds = end - runs.stepping[0]
-        runs = driver.repeat(_played, runs, lanes, rounds, lambda *own: self.arm(*own) < 0)
-        return runs._replace(stepping=runs.stepping + rounds)
+    def play_to(self, end: Array, driver: Driver, runs: Run, lanes: Lane, steps: Array) -> Run:
+        runs = driver.repeat(_played, runs, lanes, steps, lambda *own: self.arm(*own) < 0)
+        return runs._replace(stepping=runs.stepping + steps)
 
     def pulls(self, run: Run, lane: Lane) -> Array:
         skipped = run.stepping - run.stats.t
@@ -222,8 +252,20 @@ class Commitment(Stepper):
 
     def ending(self, run: Run, lane: Lane) -> Ending:
         arm, pulls = self.arm(run, lane), self.pulls(run, lane)
+        if wide_counts.value:  # too many to draw one by one
+            return ending_after_commitment(run, lane, arm)
         rest = Remainder(run.stats, arm, one_arm(lane.problem, arm), lane.raw_key, lane.horizon)
         return conclusion(run, lane)._replace(pulls=pulls, means=rest, variances=None)
+
+
+def ending_after_commitment(run: Run, lane: Lane, arm: Array) -> Ending:
+    """The rounds up to the horizon go to `arm` in one draw, unless it is negative."""
+    stats = run.stats
+    last = pulled(run, lane, arm, jnp.where(arm < 0, 0, jnp.maximum(lane.horizon - stats.t, 0)))
+    last, played = last.stats, (stats.pulls, stats.means)
+    ending = conclusion(run, lane)._replace(variances=None, played=played)
+    valid = ending.valid & jnp.isfinite(last.sums).all()
+    return ending._replace(pulls=last.pulls, means=if_pulled(last, last.means), valid=valid)
 
 
 def can_commit(policy: Any) -> bool:
@@ -289,5 +331,4 @@ def _pulled_again(own: Stats, single_arm: Family, key: RawKey, arm: Array) -> tu
 
 
 def _with_arm(stats: Stats, own: Stats, arm: Array) -> Stats:
-    pulled = one_hot(arm, len(stats.pulls))
-    return Stats(own.t, *arrays.choose_tree(pulled, own[1:], stats[1:]))
+    return Stats(own.t, *arrays.choose_tree(one_hot(arm, len(stats.pulls)), own[1:], stats[1:]))

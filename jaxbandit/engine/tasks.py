@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import is_risk
 from jaxbandit.core.arrays import COUNT, as_float, one_hot
 from jaxbandit.core.lanes import Shared, each_lane, map_own
 from jaxbandit.engine.drivers import Driver, Log, ScanDriver, lane_bytes
+from jaxbandit.engine.leaps.base import Leaps
 from jaxbandit.engine.round import Ending, Lane, Run, observation, pseudo_regret, start_run
 from jaxbandit.engine.steppers import LEAST_HORIZON, Commitment, Stepper, Streaks
 from jaxbandit.environments.feedback import Pull
@@ -59,6 +61,10 @@ class Task:
         """The fastest that shows all that the task records. Only a kernel may take `streaks`."""
         return Stepper()
 
+    def leaping(self, leaps: Leaps) -> Leaps:
+        """The batch's way to leap, as this task needs it."""
+        return leaps
+
     def start(self, lanes: Lane, times: Array) -> Any:
         """The state before the first round."""
         return self.driver.each(self._new_run, lanes)
@@ -71,6 +77,10 @@ class Task:
         """The results of each lane."""
         raise NotImplementedError
 
+    def share(self, progress: Progress) -> Any:
+        """Of the work that is done."""
+        return self.stepper.share(*progress) if self.lanes_end_together else np.divide(*progress)
+
     def _new_run(self, lane: Lane) -> Run:
         return self.stepper.start(start_run(lane, self.variances))
 
@@ -80,7 +90,22 @@ class Task:
     def _observed(self, run: Run, lane: Lane) -> Any:
         if self.observe is None:
             return None
-        return jax.tree.map(jnp.asarray, self.observe(observation(run, lane)))
+        seen = observation(run, lane)
+        seen = seen._replace(t=self.stepper.time(run), pulls=self.stepper.pulls(run, lane))
+        return jax.tree.map(jnp.asarray, self.observe(seen))
+
+    def _launch_end(self, runs: Run, times: Array, rounds: Array) -> Array:
+        if self.stepper.counts_steps:
+            return times[-1]
+        first = self.stepper.time(runs)[0]
+        return first + jnp.minimum(rounds, times[-1] - first)
+
+    def _steps_to(self, end: Array, stepper: Stepper, runs: Run, rounds: Array) -> Array:
+        return rounds if stepper.counts_steps else end - stepper.time(runs)[0]
+
+    def _progress(self, runs: Run, times: Array, end: Array) -> Progress:
+        reached = self.stepper.time(runs).min() if self.stepper.counts_steps else end
+        return Progress(reached[None], times[-1:])
 
 
 def repeated(row: Any, slots: int) -> Any:
@@ -129,6 +154,9 @@ class RegretTask(Task):
         pays = streaks and horizon >= LEAST_HORIZON
         return Streaks() if pays and Streaks.suits(lane) else Stepper()
 
+    def leaping(self, leaps: Leaps) -> Leaps:
+        return dataclasses.replace(leaps, ends_at_commitment=self.observe is None)
+
     def row(self, run: Run, lane: Lane) -> Any:
         observed = self._observed(run, lane)
         if run.losses is not None:
@@ -145,17 +173,16 @@ class RegretTask(Task):
                 zeros = as_float(0 * run.stats.pulls) if self.traces_probabilities else None
                 trace = self._new_log((_no_pull(run), zeros), self.traced_rounds)
             log = self._new_log(self.row(run, lane), len(times))
-            return _Playing(run, _next_record(run.stats.t + (times[0] == 0), times, log), trace)
+            return _Playing(run, _next_record((times[0] == 0).astype(COUNT), times, log), trace)
 
         return self.driver.each(start, lanes, Shared(times))
 
     def advance(self, state: Any, lanes: Lane, times: Array, rounds: Array) -> tuple[Any, Progress]:
-        first = self.stepper.time(state.runs)[0]
-        end = first + jnp.minimum(rounds, times[-1] - first)
+        end = self._launch_end(state.runs, times, rounds)
         record = self._record_inside if self.records_inside else self._record_between
-        play = functools.partial(record, lanes, times)
+        play = functools.partial(record, lanes, times, rounds)
         runs, logs = self.stepper.schedule(play, state.runs, state[1:], end)
-        return _Playing(runs, *logs), Progress(end[None], times[-1:])
+        return _Playing(runs, *logs), self._progress(runs, times, end)
 
     def finish(self, state: Any, lanes: Lane, times: Array) -> Any:
         return Played(
@@ -165,7 +192,14 @@ class RegretTask(Task):
         )
 
     def _record_inside(
-        self, lanes: Lane, times: Array, stepper: Stepper, runs: Run, logs: tuple, end: Array
+        self,
+        lanes: Lane,
+        times: Array,
+        rounds: Array,
+        stepper: Stepper,
+        runs: Run,
+        logs: tuple,
+        end: Array,
     ) -> tuple:
         """One loop of the driver, in which each lane writes its own records."""
 
@@ -186,14 +220,21 @@ class RegretTask(Task):
             (_, run), (_, shared) = state, inputs
             return stepper.time(run) < shared.value[0]
 
-        inputs, rounds = (lanes, Shared((end, times))), end - stepper.time(runs)[0]
+        inputs, steps = (lanes, Shared((end, times))), self._steps_to(end, stepper, runs, rounds)
         running = None if stepper.jumps_from is None else is_early
         # With the logs first, LLVM's registers serve streaks on few arms up to 12% better.
-        logs, runs = self.driver.repeat(step, (logs, runs), inputs, rounds, running)
+        logs, runs = self.driver.repeat(step, (logs, runs), inputs, steps, running)
         return runs, logs
 
     def _record_between(
-        self, lanes: Lane, times: Array, stepper: Stepper, runs: Run, logs: tuple, end: Array
+        self,
+        lanes: Lane,
+        times: Array,
+        rounds: Array,
+        stepper: Stepper,
+        runs: Run,
+        logs: tuple,
+        end: Array,
     ) -> tuple:
         """A loop of the driver for each record, which is then written for all lanes at once."""
 
@@ -208,7 +249,7 @@ class RegretTask(Task):
                 runs, pulls = self.driver.repeat(step, (runs, _no_pull(runs)), lanes, stop - t)
                 trace = trace.written_in_all(t, (pulls, probabilities))
             else:
-                runs = stepper.play_to(stop, self.driver, runs, lanes)
+                runs = stepper.play_to(stop, self.driver, runs, lanes, stop - t)
             # A row written before its round is written again then.
             log = log.written_in_all(slot, each_lane(self.row, runs, lanes))
             return stop, slot + (stop == times[slot]), runs, log, trace
@@ -228,7 +269,7 @@ def _next_record(slot: Array, times: Array, log: Log) -> _Records:
 
 
 def _no_pull(run: Run) -> Pull:
-    return Pull(jnp.zeros_like(run.stats.t), jnp.zeros_like(run.stats.t, float))
+    return Pull(jnp.zeros_like(run.stats.t, COUNT), jnp.zeros_like(run.stats.t, float))
 
 
 class Stop(NamedTuple):
@@ -263,9 +304,10 @@ class BudgetTask(Task):
     """Plays to the horizon, and then answers the question."""
 
     def advance(self, state: Any, lanes: Lane, times: Array, rounds: Array) -> tuple[Any, Progress]:
-        first = self.stepper.time(state)[0]
-        end = first + jnp.minimum(rounds, times[-1] - first)
-        return self.stepper.play_to(end, self.driver, state, lanes), Progress(end[None], times[-1:])
+        end = self._launch_end(state, times, rounds)
+        steps = self._steps_to(end, self.stepper, state, rounds)
+        runs = self.stepper.play_to(end, self.driver, state, lanes, steps)
+        return runs, self._progress(runs, times, end)
 
     def finish(self, state: Any, lanes: Lane, times: Array) -> Any:
         return self.driver.each(functools.partial(_stop_record, self, stops=True), state, lanes)
@@ -296,7 +338,7 @@ class StoppingTask(Task):
             if earlier:
                 row = jax.eval_shape(functools.partial(_stop_record, self), run, lane, False)
                 log = self._new_log(jax.tree.map(jnp.zeros_like, row), earlier).rows
-            return _Search(run, jnp.zeros((), bool), run.stats.t, log)
+            return _Search(run, jnp.zeros((), bool), jnp.zeros((), COUNT), log)
 
         return self.driver.each(start, lanes)
 

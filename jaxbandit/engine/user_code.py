@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, float_dtype
+from jaxbandit.core.arrays import COUNT, count_dtype, float_dtype
 from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.round import Lane, Observation, if_pulled
 from jaxbandit.identification.strategy import Strategy
@@ -60,7 +60,7 @@ class Usage(NamedTuple):
         bits = jax.ShapeDtypeStruct((), "uint32")
         risks = jax.ShapeDtypeStruct((1,), float_dtype()) if self.has_risk else None
         problem, policy, question = (x and one_instance(x, arms) for x in self[:3])
-        shapes: Any = {"raw_key": (bits, bits), "horizon": COUNT(1), "risks": risks}
+        shapes: Any = {"raw_key": (bits, bits), "horizon": count_dtype()(1), "risks": risks}
         shapes["tolerance"] = None if is_exact else number
         return Lane(problem, policy, question=question, **shapes)
 

@@ -8,10 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arguments import Condition, count, count_array, require
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, as_float, float_dtype, is_traced
+from jaxbandit.core.arguments import Condition, count, count_array, require, round_count
+from jaxbandit.core.arrays import (
+    COUNT,
+    FEW_ARMS,
+    MAX_COUNT,
+    as_float,
+    count_dtype,
+    float_dtype,
+    is_traced,
+    last_not_above,
+)
+from jaxbandit.core.options import Options
 from jaxbandit.core.platforms import never_whole
-from jaxbandit.core.records import Record, static
+from jaxbandit.core.records import Record, long_count, parameters, static
 from jaxbandit.environments.changing import reward_limits
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, checked_problem, one_arm
@@ -35,23 +45,41 @@ class Pull(NamedTuple):
 class Feedback(Record):
     """When rewards arrive. A reward of round t with delay D is known to round t + 1 + D."""
 
-    every: int | None = None
+    every: int | None = long_count(None)
     delay: int | None = None  # the fixed one, or the longest that may be drawn
     drawn: Any = None  # the Family of the delays
     # A power of 2. It is 0 where the policy needs only its stats.
     queue_length: int = static(default=0)
+    # In place of `every`: the rounds at which batches end, from 0 to the horizon, which repeats.
+    at: Array = parameters(default=None)
 
     def conditions(self) -> Iterator[Condition]:
         if self.delay is not None:
             yield self.delay >= 0, "delay must not be negative", self.delay
 
+    @property
+    def has_batches(self) -> bool:
+        return self.every is not None or self.at is not None
+
+    def batch_around(self, rounds: Array) -> tuple[Array, Array]:
+        """The start and the length of the batch that is under way once so many are played."""
+        if self.at is None:
+            every = jnp.asarray(self.every)
+            return rounds - rounds % every, every
+        place = last_not_above(self.at, COUNT(0), len(self.at), rounds)  # type: ignore[arg-type]
+        return _get(self.at, place), _get(self.at, place + 1) - _get(self.at, place)
+
 
 def checked_feedback(
-    every: Any, delay: Any, max_delay: Any, *, horizon: int, arms: int, one_by_one: bool
+    options: Options, *, horizon: int, arms: int, one_by_one: bool
 ) -> Feedback | None:
     """None if every reward arrives at once. `one_by_one` is for a policy that must be told each."""
-    every = count("feedback_every", every)
-    most = None if max_delay is None else count("max_delay", max_delay, minimum=0)
+    delay, ends = options.delay, batch_ends(options, horizon)
+    # Any batch that outlasts the run is as good as another.
+    every = min(round_count("feedback_every", options.feedback_every), np.iinfo(count_dtype()).max)
+    longest = every if ends is None else int(np.diff(ends).max())
+    batches: Any = {"every": every if every > 1 else None, "at": ends}
+    most = None if options.max_delay is None else count("max_delay", options.max_delay, minimum=0)
     drawn = _checked_delays(delay, arms) if isinstance(delay, Record | type) else None
     if drawn is not None:
         delay = most = _range_limit(drawn) if most is None else most
@@ -70,14 +98,40 @@ def checked_feedback(
         most = delay if most is None or delay == 0 else most
         require(delay <= most, f"a fixed delay must not exceed max_delay={most}", delay)
     if not most:
-        if every == 1:
+        if longest == 1:
             return None
-        return Feedback(every, queue_length=_queue_length(every, horizon) if one_by_one else 0)
+        return Feedback(**batches, queue_length=_queue_length(longest, horizon) * one_by_one)
     # Short queues keep the length that `max_delay` gives them, and so share a compilation.
     most = min(most, max(_draw_limit(delay if drawn is None else drawn), _SHORT_QUEUE))
-    return Feedback(
-        every if every > 1 else None, delay, drawn, _queue_length(most + every, horizon)
-    )
+    length = _queue_length(most + longest, horizon)
+    return Feedback(**batches, delay=delay, drawn=drawn, queue_length=length)
+
+
+def checked_looks(feedback_at: Any) -> np.ndarray:
+    """The rounds of `feedback_at`, in order, and each once."""
+    if is_traced(feedback_at):
+        raise TypeError("feedback_at must be concrete: under jit, make it a static argument")
+    rounds = count_array("feedback_at", feedback_at, np.int64)
+    if rounds.ndim != 1:
+        raise ValueError(
+            f"feedback_at must be a list of rounds, got shape {rounds.shape}: for batches of one "
+            "size, use feedback_every"
+        )
+    require(rounds >= 0, "feedback_at's rounds must not be negative", rounds)
+    return np.unique(rounds)
+
+
+def batch_ends(options: Options, horizon: int) -> np.ndarray | None:
+    """`Feedback.at`. Its length is a power of 2, so that lists of like lengths compile once."""
+    if options.feedback_at is None:
+        return None
+    if round_count("feedback_every", options.feedback_every) != 1:
+        raise ValueError("give feedback_every or feedback_at, not both")
+    ends = np.union1d(np.minimum(checked_looks(options.feedback_at), horizon), [0, horizon])
+    padding = max(1 << len(ends).bit_length(), 2 * FEW_ARMS) - len(ends)
+    ends = np.pad(ends, (0, padding), mode="edge").astype(count_dtype())
+    ends.flags.writeable = False  # so a record takes it as it is
+    return ends
 
 
 def _draw_limit(delay: Any) -> int:
@@ -157,9 +211,9 @@ class Queue(NamedTuple):
     ) -> tuple["Queue", Any]:
         """Apply `receive(state, pull)` to what arrives once `rounds` are played, oldest first."""
         if self.calendar is None:
-            batches = rounds if feedback.every is None else rounds - rounds % feedback.every
+            batches = feedback.batch_around(rounds)[0] if feedback.has_batches else rounds
             sent = batches if feedback.delay is None else batches - feedback.delay
-            if feedback.every is not None:
+            if feedback.has_batches:
                 return self, self.replay(receive, state, received, sent)
             pull = self._pull(received)  # at most one, which spares an accelerator the loop
             return self, jax.lax.cond(received < sent, receive, lambda x, _: x, state, pull)
@@ -179,7 +233,7 @@ class Queue(NamedTuple):
         return jax.tree.map(lambda row: _get(row, self._slot(t)), self.pulls)
 
     def _slot(self, t: Array) -> Array:
-        return t & (len(self.pulls.arm) - _PADDING - 1)
+        return (t & (len(self.pulls.arm) - _PADDING - 1)).astype(COUNT)
 
 
 def drawn_arrival(
@@ -190,8 +244,9 @@ def drawn_arrival(
     delay = jnp.clip(never_whole(drawn).astype(COUNT), 0, feedback.delay)
     # In this order, no sum overflows where the reward does arrive.
     in_time, arrival = delay < horizon - t, t + 1 + delay
-    if feedback.every is not None:
-        wait = -arrival % feedback.every
+    if feedback.has_batches:
+        start, length = feedback.batch_around(arrival - 1)
+        wait = length - (arrival - start)
         in_time, arrival = in_time & (wait <= horizon - arrival), arrival + wait
     return jnp.where(in_time, arrival, -1), ~jnp.isnan(drawn)
 

@@ -275,7 +275,7 @@ def check_range(family: Family, pulls: Any, sums: Any, variances: Any = None) ->
         require((pulls == 0) | (variances <= most), message, variances)
 
 
-def count_dtype(t: Any) -> type:
+def live_count_dtype(t: Any) -> type:
     """As in a simulation, until the counts come near that limit."""
     return np.int64 if known_count(t) > MAX_COUNT // 2 else COUNT
 
@@ -297,7 +297,7 @@ def _stats(pulls: AnyArray, sums: AnyArray, means: Any = None, squares: Any = No
     if squares is not None:
         value, residue = split(means)
         spread = Spread(Sum(value, residue * (squares > 0)), split(squares))
-    counts: Any = [x.astype(count_dtype(t)) for x in (t, pulls)]
+    counts: Any = [x.astype(live_count_dtype(t)) for x in (t, pulls)]
     return jax.tree.map(jnp.asarray, Stats._make([*counts, *split(sums), spread]))
 
 

@@ -19,7 +19,7 @@ from jaxbandit.core.names import names_of
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import in_float64, using_float64
 from jaxbandit.core.records import Record, is_ours
-from jaxbandit.policies.data import count_dtype, known_count
+from jaxbandit.policies.data import known_count, live_count_dtype
 from jaxbandit.policies.player import as_seen, assumed_families, policies_in
 from jaxbandit.policies.setting import Setting, with_names
 from jaxbandit.policies.states import in_order_of, label_of, labelled, setting_terms
@@ -168,7 +168,7 @@ def _widened(state: Any) -> Any:
     """In float64, and in int64 too once its counts are large."""
     stats = stats_in(state)
     wider: dict = {np.dtype(np.float32): np.float64}
-    if stats is not None and count_dtype(stats.t) is np.int64:
+    if stats is not None and live_count_dtype(stats.t) is np.int64:
         wider[np.dtype(np.int32)] = np.int64
     if not any(getattr(leaf, "dtype", None) in wider for leaf in jax.tree.leaves(state)):
         return state

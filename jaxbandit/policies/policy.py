@@ -258,7 +258,7 @@ class IndexPolicy(StatsPolicy):
             (scores_of(key), 0) if is_built_in(self) else with_unused_draw(scores_of, key)
         )
         opened = all_seen(stats) if self.has_opening_round(setting) else True
-        arm = argmax(jnp.where(opened, scores, -as_float(stats.pulls)), key)
+        arm = argmax(opening_or(opened, stats, scores), key)
         if draw != 0:
             arm = jnp.where(opened, argmax(scores, key, draw=draw), arm)
         return arm, memory
@@ -313,6 +313,11 @@ class RandomisedPolicy(StatsPolicy):
     def _opened_weights(self, setting: Setting, stats: Stats) -> Array:
         weights = _per_arm(self, "weights", self.weights(setting, stats), setting)
         return after_opening(stats, as_float(weights))
+
+
+def opening_or(opened: Array | bool, stats: Stats, scores: Array) -> Array:
+    """An index policy's scores. Until its opening round is over, the fewest pulls lead."""
+    return jnp.where(opened, scores, -as_float(stats.pulls))
 
 
 def checked_policy(policy: Any, name: str = "policy") -> Policy:

@@ -11,7 +11,7 @@ from jaxbandit.core.arguments import Condition, count, one_of, real_array, risks
 from jaxbandit.core.arrays import AnyArray, as_float, is_traced
 from jaxbandit.core.names import Names, SortedNames, as_names, in_order, names_of
 from jaxbandit.core.precision import given_digits
-from jaxbandit.core.records import Record, map_fields, static, with_fields
+from jaxbandit.core.records import Record, long_count, map_fields, static, with_fields
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.families.builtin import FAMILIES
 from jaxbandit.solvers.questions import (
@@ -38,7 +38,7 @@ class Setting(Record):
 
     arms: int = static()
     family: Family
-    horizon: int | None = None
+    horizon: int | None = long_count(None)
     delta: float | None = None
     tolerance: float | None = None
     question: Question | None = None

@@ -10,15 +10,16 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxbandit.core.arguments import count_array, require, unmasked
 from jaxbandit.core.arrays import (
-    COUNT,
     as_float,
     at_arm,
     compensated_sum,
+    count_dtype,
     float_dtype,
     is_traced,
     one_hot,
     quotient,
     smallest,
+    total,
 )
 from jaxbandit.core.platforms import enable_x64, is_tracing
 from jaxbandit.random.choice import argmax
@@ -75,7 +76,7 @@ class Stats(NamedTuple):
     @classmethod
     def empty(cls, arms: int, reward_dtype: DTypeLike = float, variances: bool = False) -> "Stats":
         """No rewards yet. With `variances`, those are kept too."""
-        t, pulls = jnp.zeros((), COUNT), jnp.zeros(arms, COUNT)
+        t, pulls = jnp.zeros((), count_dtype()), jnp.zeros(arms, count_dtype())
         totals, residues = (pulls, None) if reward_dtype == jnp.bool_ else Sum.zeros(arms)
         spread = Spread(Sum.zeros(arms), Sum.zeros(arms)) if variances else None
         return cls(t, pulls, totals, residues, spread)
@@ -153,6 +154,14 @@ def with_reward(stats: Stats, arm: ArrayLike, reward: ArrayLike, sign: int = 1) 
         own = jnp.maximum(at_arm(pulls, jnp.reshape(arm, ())), 1)
         spread = spread.add(pulled, as_float(reward), as_float(own), sign)
     return Stats(t + sign, pulls, totals, residues, spread)
+
+
+def with_sums(stats: Stats, pulls: Array, sums: Array) -> Stats:
+    """With so many more rewards of each arm, which add up to `sums`. No variance follows them."""
+    totals, residues = stats.totals + sums.astype(stats.totals.dtype), None
+    if stats.residues is not None:
+        totals, residues = Sum(stats.totals, stats.residues).plus(as_float(sums))
+    return Stats(stats.t + total(pulls), stats.pulls + pulls, totals, residues, stats.spread)
 
 
 class Label(NamedTuple):

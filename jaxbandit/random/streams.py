@@ -15,7 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import unmasked
-from jaxbandit.core.arrays import AnyArray, as_float, float_dtype, is_traced, namespace
+from jaxbandit.core.arrays import AnyArray, as_float, float_dtype, is_traced, namespace, wide_counts
 
 # Raise it with any change that gives a seed other rewards, ties or samples.
 STREAM_VERSION = 1
@@ -137,7 +137,11 @@ def run_key(seed: RawKey, instance: ArrayLike, run: ArrayLike) -> RawKey:
 
 
 def stream_key(run: RawKey, stream: ArrayLike, position: ArrayLike) -> Array:
-    return from_raw_key((run[0] + _unsigned(stream), run[1] + _unsigned(position)))
+    first = run[0] + _unsigned(stream)
+    if wide_counts.value:  # each 2³² positions have streams of their own, far from the others'
+        position = jnp.asarray(position, np.int64)
+        first += _unsigned(position >> 32) * np.uint32(0x9E3779B9)
+    return from_raw_key((first, run[1] + _unsigned(position)))
 
 
 def _unsigned(number: ArrayLike) -> Array:

@@ -83,6 +83,7 @@ class SimulatedResult(Result):
     engine: str = static()
     engine_reason: str = static()
     devices: int = static()
+    leapt: bool = static(False)
     stream_version: int = static(STREAM_VERSION)
     pooled: bool = static(False)
 
@@ -255,7 +256,7 @@ class RegretResult(SimulatedResult):
     gap, and its final `pulls`, `means` and `variances` [K], its `recommended` arm and whether it is
     `valid`. The batch's axes and the runs' come first. `observed` and `trace` are as requested, and
     `problem` is broadcast to the batch. `engine`, `engine_reason`, `devices` and `stream_version`
-    say what ran it, and `pooled` whether `pool` made it.
+    say what ran it, `leapt` whether it took leaps, and `pooled` whether `pool` made it.
 
     >>> out = jb.simulate(jb.Bernoulli([0.75, 0.25]), jb.Uniform(), horizon=100, record=2)
     >>> out.regret.shape, out.times.tolist(), out.mean_regret.tolist()
@@ -266,6 +267,7 @@ class RegretResult(SimulatedResult):
     regret: AnyArray
     trace: Trace | None
     _means: Array | Remainder
+    _played: tuple[Array, Array] | None = None
     _fixed_arm_regret: Array | None = None
     _lock_in: LockIn | None = None
 
@@ -370,7 +372,8 @@ class IdentificationResult(SimulatedResult):
     `answer`, which is `correct` if it orders no pair of the `question` wrongly by more than the
     `tolerance`. A list in `delta` or `budget` adds an axis after that of the runs, and at the end
     of each average. `problem`, `pulls`, `means`, `variances`, `recommended`, `valid`, `observed`,
-    `engine`, `engine_reason`, `devices`, `stream_version` and `pooled` are as in `RegretResult`.
+    `engine`, `engine_reason`, `devices`, `stream_version`, `leapt` and `pooled` are as in
+    `RegretResult`.
 
     >>> out = jb.identify(jb.Bernoulli([0.0, 1.0]), jb.UniformSampling(), budget=10, runs=8)
     >>> out.pulls[0].tolist(), float(out.mean_stopping_time), float(out.error_rate)
@@ -463,7 +466,7 @@ def played_stats(result: RegretResult) -> tuple[Array, Array]:
     """The pulls and means of the rounds that can have affected regret."""
     if isinstance(result._means, Remainder):
         return result._means.stats.pulls, result._means.stats.means
-    return result.pulls, result._means
+    return result._played or (result.pulls, result._means)
 
 
 def fine_gaps(arms: Any) -> AnyArray | None:

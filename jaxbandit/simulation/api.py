@@ -9,13 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit.core.arguments import count, count_array, require, risks, unmasked
-from jaxbandit.core.arrays import COUNT, AnyArray, is_traced, namespace, refusing_derivatives
+from jaxbandit.core.arguments import count, count_array, require, risks, round_count, unmasked
+from jaxbandit.core.arrays import (
+    MAX_COUNT,
+    AnyArray,
+    count_dtype,
+    is_traced,
+    namespace,
+    refusing_derivatives,
+)
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.options import Options, lists_options
-from jaxbandit.core.precision import precise
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import as_jax_arrays, run
+from jaxbandit.engine.leaps.base import Job
+from jaxbandit.engine.leaps.choice import leaps_for, sized
 from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.engine.tasks import BudgetTask, RegretTask, StoppingTask
@@ -43,7 +51,7 @@ _not_differentiable = refusing_derivatives(
 
 
 @lists_options("simulate")
-@precise
+@sized
 def simulate(problem: Problem, policy: Policy, *, horizon: int, **options: Any) -> RegretResult:
     """Play `policy` on the arms of `problem` for `horizon` rounds, many times on each instance.
 
@@ -71,6 +79,7 @@ def simulate(problem: Problem, policy: Policy, *, horizon: int, **options: Any) 
         trace=traced and Trace(traced[0].arm, traced[0].reward, traced[1]),
         pulls=ending.pulls,
         _means=ending.means,
+        _played=ending.played,
         recommended=ending.recommended,
         valid=ending.valid,
         variances=ending.variances,
@@ -86,7 +95,7 @@ def simulate(problem: Problem, policy: Policy, *, horizon: int, **options: Any) 
 
 
 def _regret_batch(problem: Problem, policy: Policy, options: Options, horizon: Any) -> Batch:
-    batch = Batch(problem, policy, options, horizon=count("horizon", horizon))
+    batch = Batch(problem, policy, options, horizon=round_count("horizon", horizon))
     if any(getattr(each, "needs_budget", False) for each in policies_in(policy)):
         checked_for(policy, batch.arms, None, [batch.horizon])
     return batch
@@ -95,20 +104,22 @@ def _regret_batch(problem: Problem, policy: Policy, options: Options, horizon: A
 def recorded_rounds(record: Any, horizon: int, lanes: int = 1) -> np.ndarray:
     if is_traced(record):
         raise TypeError("record must be concrete: under jit, make it a static argument")
+    dtype = count_dtype() if horizon <= MAX_COUNT else np.int64
     if np.ndim(unmasked("record", record)) == 0:
         points = min(count("record", record), horizon)
         require_memory((4 * lanes + 24) * points, "the result")
-        return (-(-horizon * np.arange(1, points + 1, dtype=np.int64) // points)).astype(COUNT)
-    rounds = count_array("record", record)
+        (each, rest), places = divmod(horizon, points), np.arange(1, points + 1, dtype=np.int64)
+        return (each * places - (-rest * places // points)).astype(dtype)
+    rounds = count_array("record", record, np.int64)
     if rounds.ndim > 1:
         raise ValueError(f"record must be a count or a list of rounds, got shape {rounds.shape}")
     within = (rounds >= 0) & (rounds <= horizon)
     require(within, f"record's rounds must be between 0 and the horizon {horizon}", rounds)
-    return np.union1d(rounds, [horizon]).astype(COUNT)
+    return np.union1d(rounds, [horizon]).astype(dtype)
 
 
 @lists_options("identify")
-@precise
+@sized
 def identify(
     problem: Family,
     strategy: Policy,
@@ -129,8 +140,8 @@ def identify(
     >>> out.recommended.tolist(), float(out.error_rate)
     ([1, 1, 1, 1], 0.0)
     """
-    chosen = Options(**options)
-    problem, max_rounds = checked_problem(problem), count("max_rounds", chosen.max_rounds)
+    chosen = Options(**options, record=1)  # only the end of a run is kept
+    problem, max_rounds = checked_problem(problem), round_count("max_rounds", chosen.max_rounds)
     delta, budget = checked_goal(delta, budget, max_rounds)
     question = question_for(problem, question)
     budgets = None if budget is None else budget.reshape(-1).tolist()
@@ -145,7 +156,9 @@ def identify(
     if budgets is None:
         # Either one lane meets all the risks in turn, or each risk gets lanes of its own.
         order = namespace(delta).argsort(-delta.reshape(-1))
-        shape = (1, -1) if one_trajectory_serves_all_risks(strategy) else (-1, 1)
+        leaps, _ = leaps_for(Job(problem, strategy, chosen, max_rounds, stops=True))
+        is_shared = one_trajectory_serves_all_risks(strategy) and not (leaps and leaps.reads_delta)
+        shape = (1, -1) if is_shared else (-1, 1)
         batch = batch_of(horizon=max_rounds, risks=delta.reshape(-1)[order].reshape(shape))
         require_varying_arms(problem, strategy)
         if tolerance is None:
@@ -156,7 +169,7 @@ def identify(
         # Each budget is played afresh, since a policy may plan for it.
         batches = [batch_of(horizon=rounds) for rounds in budgets]
         parts, reports = zip(*(run(BudgetTask(), each) for each in batches))
-        batch, report = batches[0], reports[0]
+        batch, report = batches[0], reports[0] | {"leapt": any(x["leapt"] for x in reports)}
         found = jax.tree.map(partial(_by_budget, batch), *parts) if budget.shape else parts[0]
 
     result = IdentificationResult(
@@ -169,7 +182,11 @@ def identify(
         stopped=found.stopped,
         correct=found.correct,
         observed=found.observed,
-        **found.ending._asdict(),
+        pulls=found.ending.pulls,
+        means=found.ending.means,
+        recommended=found.ending.recommended,
+        valid=found.ending.valid,
+        variances=found.ending.variances,
         _answer=found.answer,
         _fine_gaps=fine_gaps(batch.problem),
         _origin=origin(strategy, batch),
@@ -199,10 +216,12 @@ def checked_goal(delta: Any, budget: Any, max_rounds: int = Options.max_rounds) 
     shape = np.shape(budget)
     if len(shape) > 1 or shape == (0,):
         raise ValueError(f"budget must be one number of rounds or a list, got shape {shape}")
-    budgets = [count("budget", each) for each in (budget if shape else [budget])]
+    budgets = [round_count("budget", each) for each in (budget if shape else [budget])]
     if max_rounds != Options.max_rounds and max_rounds < max(budgets):
         raise ValueError(f"max_rounds is below the budget of {max(budgets)}: leave it out")
-    return None, np.array(budgets, COUNT).reshape(shape)
+    return None, np.array(
+        budgets, count_dtype() if max(budgets) <= MAX_COUNT else np.int64
+    ).reshape(shape)
 
 
 @expecting_nans()
@@ -220,14 +239,22 @@ def _by_budget(batch: Batch, *parts: AnyArray) -> AnyArray:
 
 def try_first_choice(problem: Problem, policy: Policy, arguments: dict[str, Any]) -> None:
     """Raise now what a call with these keywords would, before others take hours. It only traces."""
+    _try_first_choice(problem, policy, **arguments)
+
+
+@sized
+def _try_first_choice(problem: Problem, policy: Policy, **arguments: Any) -> None:
     options, question = Options.among(arguments), arguments.get("question")
     if "horizon" in arguments:
         _regret_batch(problem, policy, options, arguments["horizon"])
     else:
         budgets = np.ravel(arguments["budget"]).tolist() if "budget" in arguments else None
         checked_for(policy, problem.arms, question, budgets)
-        horizon = min(budgets or [count("max_rounds", options.max_rounds)])
-        Batch(problem, policy, options, horizon=horizon, question=question)
+        asked: Any = {"question": question, "tolerance": checked_tolerance(options.tolerance)}
+        asked["risks"] = None if budgets else risks(arguments["delta"]).reshape(1, -1)
+        ends = [round_count("max_rounds", options.max_rounds)]
+        for horizon in {min(budgets), max(budgets)} if budgets else ends:
+            Batch(problem, policy, options, horizon=horizon, **asked)
 
     def choice(lane: Lane) -> tuple:
         first = start_run(lane, options.variances)

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, float_dtype
+from jaxbandit.core.arrays import count_dtype, float_dtype
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.records import R, Record, is_ours, map_fields, numeric_fields
 from jaxbandit.user_code.digests import (
@@ -123,7 +123,7 @@ def trace_of_code(code: list, arms: int, call: Callable, *arguments: Any) -> Tra
         return outputs, call(*arguments) if is_needed else None
 
     may_call = calls or any(_role(type(x)) == "Environment" for x in code)
-    inputs = _Inputs(means, means, COUNT(0), key)
+    inputs = _Inputs(means, means, count_dtype()(0), key)
     return trace_of(run, records, inputs, arguments if may_call else ())
 
 
@@ -160,9 +160,9 @@ def _elementwise(family: Any, name: str, *means: Array) -> Array:
         return getattr(_first_arm(family), name)(*(x[0] for x in means))
 
 
-def _sample(family: Any, inputs: _Inputs) -> Array | None:
+def _sample(family: Any, inputs: _Inputs, name: str = "sample", *count: Array) -> Array | None:
     can_draw = family.means is not None and inputs.key is not None
-    return _first_arm(family).sample(inputs.key) if can_draw else None
+    return getattr(_first_arm(family), name)(inputs.key, *count) if can_draw else None
 
 
 def _first_arm(family: Any) -> Any:
@@ -180,6 +180,7 @@ def _with_their_code(arms: Any, inputs: _Inputs) -> tuple:
 _TRACED_ALONE: dict[Any, dict[str, Callable[[Any, _Inputs], Any]]] = {
     "Family": {
         "sample": _sample,
+        "sample_sum": lambda it, x: _sample(it, x, "sample_sum", x.t),
         "kl": lambda it, x: _elementwise(it, "kl", x.means, x.others),
         "variance": lambda it, x: _elementwise(it, "variance", x.means),
         "admits": lambda it, x: it.admits(x.means),

@@ -1,0 +1,118 @@
+"""A rough estimate of how long a job would take, by which one that would take days is refused."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbandit.core.arguments import require
+from jaxbandit.core.arrays import FEW_ARMS, MAX_COUNT, AnyArray, is_traced, namespace
+from jaxbandit.core.records import is_built_in
+from jaxbandit.engine import machine
+from jaxbandit.engine.drivers import LANE_GROUP
+from jaxbandit.engine.leaps.base import Job, Leaps, exploring_pulls, reward_variances
+from jaxbandit.engine.steppers import Commitment, can_commit
+from jaxbandit.families.base import Family, gaps, per_instance
+from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
+from jaxbandit.identification.stopping import ThresholdRule
+from jaxbandit.identification.strategy import Strategy
+from jaxbandit.policies.commit import ExploreThenCommit
+from jaxbandit.solvers.questions import Game, asks_best_arm
+from jaxbandit.user_code.compiled import jit
+
+_DAY = 86_400
+# A quick policy's round on one core, for each arm, in a run that shares its vector with others.
+_SECONDS_AN_ARM = 4e-9
+
+
+class Search(NamedTuple):
+    """What a run must show before it stops. Each is None where it is not given."""
+
+    risks: Any
+    tolerance: Any
+    question: Any
+
+
+@np.errstate(all="ignore")
+def require_playable(
+    job: Job, leaps: Leaps | None, obstacle: str | None, lanes: int, search: Search
+) -> AnyArray | bool:
+    """Refuse a job that would take days. Where its numbers are traced, say which instances would.
+
+    The job's problem has the shape of the batch. `obstacle` is why it does not leap, if known.
+    """
+    is_plain_by_choice = leaps is None and obstacle is None and job.horizon <= MAX_COUNT
+    if is_plain_by_choice or _days(job, lanes, np.array(float(job.horizon))).max() <= 1:
+        return True
+    rounds = _decided_rounds(job, leaps, search)
+    days = _days(job, lanes, rounds if leaps is None else leaps.steps(job, rounds))
+    if is_traced(days) or not np.any(days > 1):
+        return ~(days > 1)
+    if leaps is None:
+        cause = (
+            f"it cannot leap, because {obstacle}" if obstacle else "leap=False plays every round"
+        )
+    elif job.has_batches and type(leaps) is not Leaps:
+        cause = "each batch of feedback is a step, and there are too many: let feedback_at grow"
+    elif np.any(np.sum(gaps(job.problem) == 0, -1) > 1):
+        cause = "its best arms tie, so no arm leads for long, and it cannot leap"
+    else:
+        cause = f"on these arms {type(job.policy).__name__} keeps to no arm for long enough to leap"
+    way_out = ", or pass leap=False to play it all the same" * (job.horizon <= MAX_COUNT)
+    message = f"this job would take some {np.nanmax(days):.2g} days or more: {cause}."
+    return require(False, f"{message} Ask for fewer rounds or runs{way_out}")
+
+
+def _days(job: Job, lanes: int, steps: AnyArray) -> AnyArray:
+    """For each instance. No run is quicker than its own steps, however many cores there are."""
+    devices, arms = machine.devices(), job.problem.arms
+    together = LANE_GROUP if arms <= FEW_ARMS else 1
+    at_once = together * machine.cores()
+    if devices[0].platform != "cpu":
+        at_once = machine.LANES_AT_ONCE * len(devices)
+    xp = namespace(steps)
+    steps = xp.maximum(steps, xp.minimum(steps, xp.mean(steps)) * lanes / at_once)
+    return steps * (arms * together * _SECONDS_AN_ARM / _DAY)
+
+
+def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:
+    """Before a run stops or commits: [*batch]. It is 0 where only a user's code knows."""
+    problem, policy, horizon = job.problem, job.policy, float(job.horizon)
+    skips = leaps is not None or (job.options.observe is None and Commitment.suits(job))
+    if not (job.stops or (skips and can_commit(policy))):
+        return np.full(problem.batch_shape, horizon)
+    if isinstance(policy, IdentifyThenCommit):
+        delta = 1 / horizon if policy.delta is None else policy.delta
+        policy, search = policy.strategy, Search(delta, None, None)
+    if isinstance(policy, Strategy):
+        rule = policy._stopping_rule()
+        is_known = policy._stops_by_its_rule and isinstance(rule, ThresholdRule)
+        is_known = is_known and is_built_in(rule) and not callable(rule.threshold)
+        rounds = _stopping_time(problem, search) if is_known else 0.0
+    elif type(policy) is ExploreThenCommit:
+        rounds = policy.pulls_per_arm * float(problem.arms)
+    else:
+        rounds = exploring_pulls(job).sum(-1) if is_built_in(policy) else 0.0
+    xp = namespace(rounds)
+    return xp.broadcast_to(xp.minimum(rounds, horizon), problem.batch_shape)
+
+
+def _stopping_time(problem: Family, search: Search) -> AnyArray:
+    """2σ² log(1/δ)/Δ², which the closest pair alone needs at the least."""
+    if asks_best_arm(search.question):
+        gap = namespace(problem).sort(gaps(problem), -1)[..., 1]
+    else:
+        gap = _least_leads(Game(problem, search.question))
+    xp = namespace(gap, search)
+    gap = xp.asarray(gap) + (0 if search.tolerance is None else search.tolerance)
+    needed = -2 * reward_variances(problem).mean(-1) * xp.log(xp.min(xp.asarray(search.risks)))
+    return xp.where(gap > 0, needed / xp.where(gap > 0, gap, 1) ** 2, np.inf)
+
+
+@jit
+def _least_leads(games: Game) -> jax.Array:
+    def least(game: Game) -> jax.Array:
+        return game.pairs.listed(game.pairs.leads(game.problem.means), jnp.inf).min()
+
+    return per_instance(least, games)
