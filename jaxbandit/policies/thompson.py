@@ -3,22 +3,17 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, positive
-from jaxbandit.core.arrays import COUNT, as_float, some
-from jaxbandit.core.platforms import never_whole
+from jaxbandit.core.arrays import some
 from jaxbandit.core.records import per_arm
-from jaxbandit.families.posteriors import Density, Posterior, beta_parameters
+from jaxbandit.families.posteriors import Posterior, beta_parameters
+from jaxbandit.families.quadrature import probabilities_of_largest
 from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
-
-_TABLE, _CUTS, _HALVINGS = 512, 64, 24
-_TINY = 1e-30
 
 
 class Thompson(IndexPolicy):
@@ -53,9 +48,10 @@ class Thompson(IndexPolicy):
         return posterior(key)
 
     def argmax_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
-        if isinstance(posterior := self._posterior(setting, stats), Posterior):
-            return _probabilities_of_largest(posterior.density())
-        return super().argmax_probabilities(setting, stats, memory)
+        if not isinstance(posterior := self._posterior(setting, stats), Posterior):
+            return super().argmax_probabilities(setting, stats, memory)
+        found, improper = probabilities_of_largest(posterior.density()), posterior.improper
+        return found if improper is None else jnp.where(some(improper), improper, found)
 
     def beta_posterior(self, stats: Stats) -> tuple[Array, Array]:
         """The parameters of each arm's Beta posterior, from the stats of rewards in [0, 1]."""
@@ -76,47 +72,3 @@ class Thompson(IndexPolicy):
                 "key: give a helper another name"
             )
         return posterior
-
-
-def _probabilities_of_largest(laws: Density) -> Array:
-    """That each of some independent draws is the largest, by quadrature.
-
-    With F each draw's distribution function and G their product, that is ∫ G d log F. The line is
-    cut at quantiles of G, and each interval's mass is shared by the rises of log F across it. That
-    stays accurate when one law is a million times as narrow as another.
-    """
-    centres = laws.centres - laws.centres.max()
-    # A constant is given a width that nothing can notice.
-    least = 1e-9 * jnp.maximum(laws.widths.max(), -centres.min())
-    widths = jnp.maximum(laws.widths, jnp.maximum(least, _TINY))
-    reaches = jnp.broadcast_to(as_float(laws.reaches), centres.shape)
-    # Both grids are even in asinh: fine near a centre, and geometric in a heavy tail.
-    spans, unit = jnp.arcsinh(reaches), widths.min()
-    points = as_float(2 * (np.arange(_TABLE) + 0.5) / _TABLE - 1)[:, None] * spans
-    heights = jnp.exp(laws.log(jnp.sinh(points))) * jnp.cosh(points)
-    sums = jnp.cumsum(jnp.pad(heights, ((1, 0), (0, 0))), axis=0)
-    table = sums / sums[-1]  # each F, by the midpoint rule: [_TABLE + 1, K]
-
-    def log_distributions(cuts: Array) -> Array:
-        offsets = (unit * jnp.sinh(cuts)[:, None] - centres) / widths
-        place = jnp.clip((jnp.arcsinh(offsets) / spans + 1) * (_TABLE / 2), 0, _TABLE)
-        row = jnp.minimum(never_whole(place).astype(COUNT), _TABLE - 1)
-        below, above = (jnp.take_along_axis(table, r, 0, mode="clip") for r in (row, row + 1))
-        return jnp.log(jnp.maximum(below + (above - below) * (place - row), _TINY))
-
-    levels = as_float(2 * np.log((np.arange(_CUTS) + 0.5) / _CUTS))
-
-    def halve(_: Array, bracket: tuple) -> tuple:
-        low, high = bracket
-        middle = (low + high) / 2
-        is_below = log_distributions(middle).sum(-1) < levels
-        return jnp.where(is_below, middle, low), jnp.where(is_below, high, middle)
-
-    end = jnp.full(_CUTS, jnp.arcsinh((widths * reaches).max() / unit))
-    low, high = jax.lax.fori_loop(0, _HALVINGS, halve, (-end, end))
-    # G may leap at its very start, where a constant lies.
-    logs = log_distributions(jnp.concatenate([low[:1], high, end[:1]]))
-    rises, masses = jnp.maximum(jnp.diff(logs, axis=0), 0), jnp.diff(jnp.exp(logs.sum(-1)))
-    per_rise = jnp.maximum(masses, 0) / jnp.maximum(rises.sum(-1), _TINY)
-    found = (per_rise[:, None] * rises).sum(0)
-    return found if laws.improper is None else jnp.where(some(laws.improper), laws.improper, found)

@@ -1,5 +1,7 @@
 """Each arm's probability, against closed forms and SciPy's quadrature."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,14 +20,51 @@ def probabilities(policy, setting, pulls, sums, variances=None):
 
 def largest(law):
     """The probability that each of a vector of SciPy laws gives the largest draw."""
-    points = law.ppf((np.arange(4000)[:, None] + 0.5) / 4000)
-    below = law.cdf(points[..., None])
-    return np.where(np.eye(points.shape[1]), 1, below).prod(-1).mean(0)
+    tails = np.concatenate([10 ** -np.arange(28, 1, -0.5), np.linspace(0.05, 0.5, 10)])[:, None]
+    cuts = np.unique([law.ppf(tails), law.isf(tails)])
+    cuts, (nodes, weights) = cuts[np.isfinite(cuts)], np.polynomial.legendre.leggauss(8)
+    halves = np.diff(cuts)[:, None] / 2
+    points = (cuts[:-1, None] + halves * (nodes + 1)).reshape(-1, 1)
+    below = law.cdf(points)
+    others = np.where(np.eye(below.shape[1]), 1, below[:, None]).prod(-1)
+    return (halves * weights).ravel() @ (law.pdf(points) * others)
 
 
 def test_two_beta_posteriors():
     found = probabilities(jb.Thompson(), jb.Setting(2, jb.Bernoulli()), [3, 3], [2, 1])
-    assert_allclose(found, [53 / 70, 17 / 70], atol=2e-4)
+    assert_allclose(found, [53 / 70, 17 / 70], atol=1e-6)
+
+
+def test_small_probabilities_keep_their_digits_at_any_count():
+    coins, unit = jb.Setting(2, jb.Bernoulli()), jb.Setting(2, jb.Gaussian(sigma=1))
+    for n in (10, 10**9, 10**15):
+        # Against a uniform draw, a Beta draw wins as often as its mean.
+        found = probabilities(jb.Thompson(), coins, [n, 0], [0, 0])
+        assert_allclose(found[0], 1 / (n + 2), rtol=1e-4)
+        for pulls, z in itertools.product((10, n), (1, 6.2, 8.7)):
+            gap = z * np.sqrt(1 / n + 1 / pulls)
+            found = probabilities(jb.Thompson(), unit, [n, pulls], [0, -gap * pulls])
+            assert_allclose(found[1], laws.norm.sf(z), rtol=1e-4)
+    found = probabilities(jb.Thompson(), coins, [10**15, 100], [7 * 10**14, 30])
+    assert_allclose(found[1], laws.beta(31, 71).sf(0.7), rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["fused", "scan"])
+def test_a_simulation_records_thompsons_probabilities(engine):
+    options = {"horizon": 60, "runs": 2, "probabilities": True, "engine": engine}
+    trace = jb.simulate(jb.Bernoulli([0.8, 0.4, 0.1]), jb.Thompson(), **options).trace
+    pulled = np.eye(3)[np.asarray(trace.arms[0, :-1])]
+    n, s = pulled.sum(0), np.asarray(trace.rewards[0, :-1]) @ pulled
+    assert_allclose(trace.probabilities[0, -1], largest(laws.beta(1 + s, 1 + n - s)), rtol=1e-3)
+
+
+def test_thompsons_probabilities_have_derivatives():
+    def second(gap):
+        return probabilities(jb.Thompson(), unit, [2, 2], jnp.stack([2 * gap, 0]))[1]
+
+    unit = jb.Setting(2, jb.Gaussian(sigma=1))
+    assert_allclose(jax.jit(jax.grad(second))(1.0), -laws.norm.pdf(1), rtol=1e-3)
 
 
 @pytest.mark.slow
@@ -38,7 +77,8 @@ def test_thompson_on_posteriors_of_very_different_widths(name):
     for _ in range(12):
         n = np.round(3 * 10 ** (rng.random(3) * rng.choice([0.5, 3, 7])))
         mean, v = rng.choice([0.01, 0.5, 0.97]), rng.uniform(0.5, 2, 3)
-        s = rng.binomial(n.astype(int), mean) + 0.5 * (name == "Exponential")
+        apart = rng.choice([0, 2, 6]) * rng.normal(size=3) * np.sqrt(mean * (1 - mean) / n)
+        s = rng.binomial(n.astype(int), np.clip(mean + apart, 0, 1)) + 0.5 * (name == "Exponential")
         overall = np.average(v + (s / n - s.sum() / n.sum()) ** 2, weights=n)
         floored = np.maximum(v, (0.5 - n / n.max()) * overall)
         law = {
@@ -49,9 +89,8 @@ def test_thompson_on_posteriors_of_very_different_widths(name):
             "UnknownVariance": lambda: laws.t(n - 2, s / n, np.sqrt(floored / (n - 2))),  # noqa: B023
         }[name]()
         variances = v if name == "UnknownVariance" else None
-        assert_allclose(
-            probabilities(jb.Thompson(), setting, n, s, variances), largest(law), atol=1e-3
-        )
+        found = probabilities(jb.Thompson(), setting, n, s, variances)
+        assert_allclose(found, largest(law), rtol=1e-4, atol=1e-22)
 
 
 def test_thompson_with_constant_arms_and_tiny_priors():
