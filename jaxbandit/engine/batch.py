@@ -61,7 +61,7 @@ class Batch:
         self.arms, self.horizon, self.runs = problem.arms, horizon, count("runs", options.runs)
         check_arm_count(policy, self.arms)
         feedback = _feedback(options, policy, horizon, self.arms)
-        job = Job(problem, policy, options, horizon, stops=risks is not None)
+        job = Job(problem, policy, options, horizon, risks is not None, question)
         self.leaps, obstacle = leaps_for(job)
         if self.leaps is not None:
             problem = problem._for_sums()

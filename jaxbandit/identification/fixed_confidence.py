@@ -7,7 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, is_risk, one_of
-from jaxbandit.core.arrays import COUNT, at_arm, choose_tree, first_best, one_hot, total
+from jaxbandit.core.arrays import (
+    COUNT,
+    at_arm,
+    choose_tree,
+    count_dtype,
+    first_best,
+    one_hot,
+    total,
+)
 from jaxbandit.core.records import with_fields
 from jaxbandit.identification.stopping import (
     ConfidenceStopping,
@@ -253,7 +261,7 @@ class IdentifyThenCommit(StatsPolicy):
 
     def start(self, setting: Setting) -> _Search:
         require_challengers(setting.arms)
-        undecided, zero = jnp.asarray(UNDECIDED, COUNT), jnp.zeros((), COUNT)
+        undecided, zero = jnp.asarray(UNDECIDED, COUNT), jnp.zeros((), count_dtype())
         return _Search(self._player(setting).start(), undecided, zero)
 
     def choose(self, setting: Setting, stats: Stats, memory: _Search, key: Array) -> tuple:

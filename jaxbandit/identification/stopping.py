@@ -24,7 +24,7 @@ from jaxbandit.core.arrays import (
 )
 from jaxbandit.core.errors import described, name_of
 from jaxbandit.core.platforms import in_kernel
-from jaxbandit.core.records import Record
+from jaxbandit.core.records import Record, with_fields
 from jaxbandit.families.base import Family, one_arm
 from jaxbandit.families.kl import log_ratio_root
 from jaxbandit.policies.live import on_live_stats
@@ -231,6 +231,33 @@ class ThresholdRule(StoppingRule):
             thresholds = jnp.pad(thresholds, (0, 1))
         return ~some(unmeasured(setting, stats)) & every(statistics > thresholds)
 
+    def _may_stop(
+        self, setting: Setting, stats: Stats, delta: Array, low: Stats, high: Stats
+    ) -> Array:
+        """Whether it can stop on the way to these counts, with every mean between these two.
+
+        Any other answer to a built-in question reverses a pair of the present one. No arm is on
+        both sides of those pairs, so two corners hold the best case of each, in either order.
+        """
+        pairs = empirical_claims(setting, stats)
+        is_own = pairs.summed_by_arm(as_float(1), as_float(0), setting.arms) > 0
+
+        def passes(ahead: bool) -> tuple[Array, Array]:
+            corner = low._replace(totals=jnp.where(is_own == ahead, high.totals, low.totals))
+            turned = pairs._replace(ahead=ahead)
+            statistics, thresholds = self._at_best(setting, stats, delta, turned, corner)
+            return ~(statistics <= thresholds), turned.leads(corner.means) >= 0
+
+        (holds, _), (reverse_holds, can_reverse) = pairs.ordered(passes(True), passes(False))
+        return every(pairs.listed(holds)) | some(pairs.listed(reverse_holds & can_reverse))
+
+    def _at_best(
+        self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs, later: Stats
+    ) -> tuple:
+        """`_compared` on `later` stats, with the β of the present ones, which is no larger."""
+        beta = self._levels(setting, stats, delta) * stats.divisors
+        return with_fields(self, threshold=lambda *_: beta)._compared(setting, later, delta, pairs)
+
     def _compared(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> tuple:
         """Each pair's lead, and the reach of its two confidence intervals towards each other."""
         if self._uses_t_test(setting):
@@ -276,6 +303,11 @@ class LikelihoodStopping(ThresholdRule):
         fails = closest.padded(statistic, jnp.inf) < _SAFETY * threshold
         may_pass = ~some(unmeasured(setting, stats)) & ~fails
         return jax.lax.cond(may_pass, all_pass, lambda: jnp.asarray(False))
+
+    def _at_best(
+        self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs, later: Stats
+    ) -> tuple:
+        return costs_of(setting, later, pairs)[0], self._compared(setting, stats, delta, pairs)[1]
 
     def _compared(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> tuple:
         if self._uses_t_test(setting):

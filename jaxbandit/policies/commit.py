@@ -8,7 +8,8 @@ from jax import Array
 from jax.scipy.special import xlogy
 
 from jaxbandit.core.arguments import Condition, not_negative, positive
-from jaxbandit.core.arrays import COUNT, as_float, smallest
+from jaxbandit.core.arrays import COUNT, as_float, count_dtype, smallest
+from jaxbandit.core.records import long_count
 from jaxbandit.policies.index import log_plus
 from jaxbandit.policies.policy import StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, require_two_arms, sub_gaussian_scale
@@ -49,7 +50,9 @@ class _RoundRobinThenCommit(StatsPolicy):
         raise NotImplementedError
 
     def start(self, setting: Setting) -> _Schedule:
-        return _Schedule(*(jnp.asarray(value, COUNT) for value in (0, 0, UNDECIDED)))
+        return _Schedule(
+            jnp.zeros((), COUNT), jnp.zeros((), count_dtype()), jnp.asarray(UNDECIDED, COUNT)
+        )
 
     def choose(self, setting: Setting, stats: Stats, memory: _Schedule, key: Array) -> tuple:
         turn, sweeps, committed = memory
@@ -77,7 +80,7 @@ class ExploreThenCommit(_RoundRobinThenCommit):
     [[6, 3]]
     """
 
-    pulls_per_arm: int
+    pulls_per_arm: int = long_count()
 
     shift_invariant = True
     may_commit = True

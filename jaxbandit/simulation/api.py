@@ -156,7 +156,7 @@ def identify(
     if budgets is None:
         # Either one lane meets all the risks in turn, or each risk gets lanes of its own.
         order = namespace(delta).argsort(-delta.reshape(-1))
-        leaps, _ = leaps_for(Job(problem, strategy, chosen, max_rounds, stops=True))
+        leaps, _ = leaps_for(Job(problem, strategy, chosen, max_rounds, True, question))
         is_shared = one_trajectory_serves_all_risks(strategy) and not (leaps and leaps.reads_delta)
         shape = (1, -1) if is_shared else (-1, 1)
         batch = batch_of(horizon=max_rounds, risks=delta.reshape(-1)[order].reshape(shape))

@@ -45,6 +45,7 @@ class Job(NamedTuple):
     options: Options
     horizon: int  # or the budget, or the cap
     stops: bool  # at a fixed risk
+    question: Any = None
 
     @property
     def family(self) -> Family:
@@ -176,8 +177,10 @@ def mean_bound(
     deviation = jnp.where(more > 0, arms._deviation(more, level, upper), 0)
     # What is left of a mean's error on the safe side fades as the count grows.
     spare = jnp.maximum(sign * pulls * (arms.means - means) - deviation, 0)
-    bound = means + sign * (deviation + spare * (more / (pulls + more))) / pulls
-    return jnp.clip(bound, *arms.reward_range)
+    reach = (deviation + spare * (more / (pulls + more))) / pulls
+    # Rounding must neither move a constant arm, nor hide a tie that whole rewards can reach.
+    reach = jnp.where(reach <= 2.0**-50 * abs(means), 0, reach * (1 + 2.0**-20))
+    return jnp.clip(means + sign * reach, *arms.reward_range)
 
 
 def whole_rounds(rounds: Array, most: Array) -> Array:

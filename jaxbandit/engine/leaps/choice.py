@@ -12,6 +12,7 @@ from jaxbandit.core.arrays import MAX_COUNT, P, T, is_traced
 from jaxbandit.core.options import Options
 from jaxbandit.core.precision import precise, using_64_bits
 from jaxbandit.engine.leaps.base import Job, Leaps
+from jaxbandit.engine.leaps.cycles import KnownGapLeaps, SweepLeaps, TurnLeaps
 from jaxbandit.engine.leaps.index import IndexLeaps
 from jaxbandit.engine.round import observation, start_run
 from jaxbandit.engine.user_code import Usage
@@ -23,6 +24,9 @@ from jaxbandit.policies.policy import Policy
 # The first that serves a job and meets no obstacle is taken.
 STEPPERS: tuple[type[Leaps], ...] = (
     IndexLeaps,
+    TurnLeaps,
+    SweepLeaps,
+    KnownGapLeaps,
     Leaps,
 )
 # Unless it is asked to, a job leaps only past this horizon.
@@ -128,4 +132,5 @@ def jobs_of(problem: Any, policy: Any, arguments: dict[str, Any]) -> list[Job]:
     if name != "horizon":  # only `simulate` has records
         options = options.replace(record=1)
     horizons = [round_count(name, each) for each in (rounds if np.ndim(rounds) else [rounds])]
-    return [Job(problem, policy, options, each, name == "max_rounds") for each in horizons]
+    goal = name == "max_rounds", arguments.get("question")
+    return [Job(problem, policy, options, each, *goal) for each in horizons]
