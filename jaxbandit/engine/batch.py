@@ -39,7 +39,8 @@ _UNRESOLVED = (
 class Batch:
     """All the runs of a call, of shape [*shape, runs].
 
-    `risks` is [*outer, D]. Its outer axes come before the batch axes.
+    `risks` is [*outer, D]. Its outer axes come before the batch axes. `like` is a job of one
+    instance that says how these runs leap and how long they take, if their own records cannot.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Batch:
         risks: AnyArray | None = None,
         tolerance: AnyArray | None = None,
         question: Any = None,
+        like: Job | None = None,
     ) -> None:
         _check_options(options)
         self.options, self.variances = options, bool(options.variances)
@@ -61,9 +63,9 @@ class Batch:
         self.arms, self.horizon, self.runs = problem.arms, horizon, count("runs", options.runs)
         check_arm_count(policy, self.arms)
         feedback = _feedback(options, policy, horizon, self.arms)
-        job = Job(problem, policy, options, horizon, risks is not None, question)
+        job = like or Job(problem, policy, options, horizon, risks is not None, question)
         self.leaps, obstacle = leaps_for(job)
-        if self.leaps is not None:
+        if self.leaps is not None and like is None:
             problem = problem._for_sums()
 
         own = problem.batch_shape
@@ -87,7 +89,7 @@ class Batch:
         if isinstance(self.problem, Gaussian):
             resolved = is_resolved(self.problem.means, self.problem.sigma)
             self._valid = self._valid & require(resolved, _UNRESOLVED)
-        job = job._replace(problem=self.problem)
+        job = like or job._replace(problem=self.problem)
         search = Search(risks, tolerance, question)
         self._valid = self._valid & require_playable(job, self.leaps, obstacle, self.lanes, search)
 

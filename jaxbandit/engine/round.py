@@ -31,13 +31,15 @@ class Lane(NamedTuple):
     tolerance: Array | None = None
     question: Any = None
     alteration: Any = None  # of one reward, for a gradient
+    planned: Array | None = None  # the horizon that the policy is told, if `horizon` is a pause
 
     @property
     def player(self) -> Player:
         shown = self.risks is not None and traits(self.policy).reads_delta
         delta = self.risks[0] if shown else None
         arms = arms_at(self.problem, jnp.zeros((), COUNT))  # a policy is told of no change
-        goal: Any = self.horizon, delta, self.tolerance, self.question
+        horizon = self.horizon if self.planned is None else self.planned
+        goal: Any = horizon, delta, self.tolerance, self.question
         return Player(self.policy, Setting(arms.arms, arms, *goal))
 
     @property

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit.core.arguments import broadcast_named, count, flag, real_array, require
+from jaxbandit.core.arguments import broadcast_named, count, flag, real_array, require, round_count
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.errors import ResultWarning, silenced, warn
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import Options, lists_options
-from jaxbandit.core.precision import precise
 from jaxbandit.core.records import advising
 from jaxbandit.engine.execute import progress_bar
+from jaxbandit.engine.leaps.choice import sized
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.gradients.objectives import NOT_AVERAGED
 from jaxbandit.identification.strategy import checked_for
@@ -53,6 +53,7 @@ class RareEstimate(Result):
         unfinished: the probability that a run reaches max_rounds.
         invalid_runs: how many runs were not valid.
         doubts: why an estimate is not reliable, or "".
+        leapt: whether the runs of any estimate took leaps.
 
     >>> found = jb.rare.mean_regret(jb.Bernoulli([0.8, 0.3]), jb.Uniform(), horizon=160, runs=400)
     >>> bool(found.reliable), round(float(found.value), 6), float(found.stderr)
@@ -71,6 +72,7 @@ class RareEstimate(Result):
     unfinished: np.ndarray
     invalid_runs: np.ndarray
     doubts: np.ndarray
+    leapt: bool
     _asked: dict[str, Any]  # the question and the tolerance
 
     @property
@@ -136,7 +138,7 @@ class RareEstimate(Result):
 
 
 @lists_options("identify", without=_NOT_TAKEN)
-@precise
+@sized
 def error_probability(
     problem: Family,
     strategy: Policy,
@@ -163,7 +165,8 @@ def error_probability(
     -23
     """
     options = _options(runs, given, proposals, problem, strategy, delta, budget, question)
-    problem, max_rounds = checked_exponential(problem), count("max_rounds", options.max_rounds)
+    problem = checked_exponential(problem)
+    max_rounds = round_count("max_rounds", options.max_rounds)
     _, budgets = checked_goal(delta, budget, max_rounds)
     question, tolerance = question_for(problem, question), checked_tolerance(options.tolerance)
     rounds = None if budgets is None else budgets.reshape(-1).tolist()
@@ -176,7 +179,7 @@ def error_probability(
 
 
 @lists_options("simulate", without=_NOT_TAKEN)
-@precise
+@sized
 def regret_tail(
     problem: Family,
     policy: Policy,
@@ -199,7 +202,7 @@ def regret_tail(
     """
     options = _options(runs, given, proposals, problem, policy, above)
     records = checked_exponential(problem), checked_policy(policy)
-    horizon, shape = count("horizon", horizon), real_array("above", above).shape
+    horizon, shape = round_count("horizon", horizon), real_array("above", above).shape
     if len(shape) > 1 or shape == (0,):
         raise ValueError(f"above must be one regret or a list of them, got shape {shape}")
     levels = np.asarray(above, float)
@@ -208,7 +211,7 @@ def regret_tail(
 
 
 @lists_options("simulate", without=_NOT_TAKEN)
-@precise
+@sized
 def mean_regret(
     problem: Family,
     policy: Policy,
@@ -229,7 +232,8 @@ def mean_regret(
     """
     options = _options(runs, given, proposals, problem, policy)
     records = checked_exponential(problem), checked_policy(policy)
-    return _estimates(Event("mean_regret", *records, count("horizon", horizon)), options, proposals)
+    event = Event("mean_regret", *records, round_count("horizon", horizon))
+    return _estimates(event, options, proposals)
 
 
 def _options(runs: Any, given: dict[str, Any], *arguments: Any) -> Options:
@@ -276,6 +280,7 @@ def _estimates(
         warn(ResultWarning(message, "unreliable"))
     fields: dict = {name: np.reshape([one[name] for one in found], shape) for name in found[0]}
     fields.update(runs=found[0]["runs"], _asked=asked_attributes(event.question, event.tolerance))
+    fields.update(leapt=bool(fields["leapt"].any()))
     return RareEstimate(
         problem=records["problem"], quantity=event.quantity, axis=axis, levels=levels, **fields
     )

@@ -47,6 +47,8 @@ def estimated(event: Event, options: Options, given: Any, progress: Callable) ->
     Each call to the engine plays `width` runs on each of `count` proposals, so it compiles once.
     """
     problem, runs, scale = event.problem, options.runs, likelihood.SignedRoot(event.problem)
+    whole = event.batch(problem, event.policy, options)  # which refuses a job of days
+    event = dataclasses.replace(event, leaping=options if whole.leaps else None)
     # Many proposals with few runs each make a smooth mixture, but each run meets all of them.
     count = min(max(runs // 40, min(runs // 2, 50)), 250 if problem.arms <= 8 else 500)
     count = count if given is None else len(given) + math.ceil(len(given) * FINAL.true)
@@ -74,7 +76,7 @@ def estimated(event: Event, options: Options, given: Any, progress: Callable) ->
         search.learn(proposals, played)
 
     # The final samples, of `each` runs on each proposal.
-    is_hidden = hides_draws(event.batch(problem, event.policy, options).chunk(0, 1))
+    is_hidden = hides_draws(whole.chunk(0, 1))
     samples: list[tuple[Proposals, _Sample]] = []
     while True:
         proposals = search.proposals(FINAL) if given is None else proposals
@@ -90,7 +92,7 @@ def estimated(event: Event, options: Options, given: Any, progress: Callable) ->
         mixture, sample = joined(*samples)
         found = _diagnosed(event, mixture, sample, search.baseline, given is None, is_hidden)
         if given is not None or len(samples) == _MOST_SAMPLES or not _lacks_only_runs(found):
-            return found | {"runs": count * each}
+            return found | {"runs": count * each, "leapt": whole.leaps is not None}
         search.learn(proposals, played)  # the batch that holds the heaviest run
 
 

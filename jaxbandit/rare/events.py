@@ -2,12 +2,13 @@
 
 It plays the engine's own tasks in segments. At the checkpoint that ends one, the totals are kept,
 arms may change their means, and Russian roulette drops runs that no longer matter. Within a segment
-the arms are stationary, so the rounds do no extra work.
+the arms are stationary, so the rounds do no extra work, and runs can leap up to its end.
 """
 
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,16 +16,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, as_float, float_dtype, one_hot
+from jaxbandit.core.arrays import COUNT, as_float, count_dtype, float_dtype, one_hot
 from jaxbandit.core.lanes import each_lane
 from jaxbandit.core.options import Options
 from jaxbandit.core.records import Record, per_arm, with_fields
 from jaxbandit.engine import tasks
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.execute import run
+from jaxbandit.engine.leaps.base import Job, Leaps
 from jaxbandit.engine.round import Lane, Run
 from jaxbandit.engine.steppers import Commitment, Stepper, can_commit
 from jaxbandit.environments.changing import Environment
+from jaxbandit.environments.feedback import batch_ends
 from jaxbandit.families.base import Family
 from jaxbandit.policies.policy import Policy
 from jaxbandit.random.samplers import uniform
@@ -32,7 +35,7 @@ from jaxbandit.random.streams import stream_key
 from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_probabilities
 from jaxbandit.rare.likelihood import Proposals, means_of
 from jaxbandit.solvers.pairs import LEVEL
-from jaxbandit.solvers.questions import is_correct, true_pairs
+from jaxbandit.solvers.questions import asks_best_arm, is_correct, true_pairs
 
 CHECKPOINTS = 40
 _LATE_CHECKPOINTS = 12
@@ -40,6 +43,11 @@ _MOST_PHASES = 16
 _ROULETTE_STREAM = -100  # apart from the arms' and the engine's own
 # Far above the spacing of uniform draws, so that a run survives with just the probability intended.
 _LEAST_SURVIVAL = 1 / 8
+# Where a proposal brings two arms level, leaps are short, and one segment could last for days.
+_STEPS_BETWEEN_SPINS = 256
+# A bound of a leap fails with probability exp(−level), under the proposal that is played. So even
+# 10¹² leaps give the sample of plain rounds but once in 10⁷ calls, however rare the event.
+_LEAP_LEVEL = 64 * math.log(2)
 
 
 class Runs(NamedTuple):
@@ -107,18 +115,20 @@ class Event:
     delta: float | None = None
     above: float | None = None
     phases: Phases | None = None
+    # If the runs leap, the options whose batches of feedback no checkpoint may cut.
+    leaping: Options | None = None
 
     def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
-        rounds, policy = self.checkpoints, self.policy
-        since, until = np.insert(rounds, 0, 0)[proposals.first], rounds[proposals.last]
-        arms = _Tilted(self.problem, proposals.means, since, until, roulette)
+        policy = self.policy
+        arms = _Tilted(self.problem, proposals.means, proposals.first, proposals.last, roulette)
         if has_known_probabilities(policy):
             rates = np.exp(proposals.log_rates).swapaxes(0, 1)
             policy = TiltedDraws(policy, int(np.argmax(self.problem.means)), *rates)
         task: tasks.Task = _Regret()
         if self.quantity == "error_probability":
-            task = _Budget() if self.delta is None else _Stopping()
-        found, _ = run(task, self.batch(arms, policy, options), rounds)
+            budget = _Budget(ends_at_commitment=asks_best_arm(self.question))
+            task = budget if self.delta is None else _Stopping()
+        found, _ = run(task, self.batch(arms, policy, options), self.checkpoints)
         totals, factor, counted, outcome, valid, capped = found
         factor, draws = factor.astype(float), Draws.none(valid.shape, self.problem.arms)
         if counted is not None:
@@ -138,7 +148,12 @@ class Event:
     def batch(self, problem: Any, policy: Policy, options: Options) -> Batch:
         risks = None if self.delta is None else np.full(1, self.delta, float_dtype())
         asked = {"risks": risks, "tolerance": self.tolerance, "question": self.question}
-        return Batch(problem, policy, options, horizon=self.horizon, **asked)
+        stops = self.delta is not None
+        job = Job(self.problem, self.policy, options, self.horizon, stops, self.question)
+        if has_known_probabilities(self.policy):
+            name = type(self.policy).__name__
+            job = job._replace(obstacle=f"jaxbandit.rare tilts {name}'s own draws round by round")
+        return Batch(problem, policy, options, horizon=self.horizon, like=job, **asked)
 
     @property
     def is_probability(self) -> bool:
@@ -181,12 +196,17 @@ class Event:
         grid = np.concatenate([early, late, [self.horizon]])
         if self.delta is not None:  # a run that stops has no last rounds
             grid = np.geomspace(min(arms, self.horizon), self.horizon, CHECKPOINTS)
-        rounds, ends = grid.round().astype(COUNT), self.phases.ends if self.phases else ()
+        ends = self.phases.ends if self.phases else ()
+        rounds = grid.round()
         for end in ends:
             distances = np.where(np.isin(rounds, ends), np.inf, abs(np.log(rounds / end)))
             if end not in rounds:
                 rounds[distances[:-1].argmin()] = end
-        return np.sort(rounds)
+        # A float may lie on either side of a long horizon.
+        whole = [min(int(t), self.horizon) for t in np.sort(rounds)[:-1]] + [self.horizon]
+        if self.leaping is not None:
+            whole = _ends_of_batches(whole, self.leaping)
+        return np.array(whole, count_dtype())
 
     def ways(self, totals: np.ndarray) -> np.ndarray:
         """A label for each run, which runs that came to the event alike have in common."""
@@ -204,17 +224,27 @@ class Event:
         return np.floor(np.log2(best[:, np.searchsorted(self.checkpoints, self.horizon / 2)] + 0.5))
 
 
+def _ends_of_batches(rounds: list[int], options: Options) -> list[int]:
+    """Of those that are under way in these rounds, of which the last is the horizon."""
+    if (ends := batch_ends(options, rounds[-1])) is not None:
+        return ends[np.searchsorted(ends, rounds)].tolist()
+    return [min(t + -t % int(options.feedback_every), rounds[-1]) for t in rounds]
+
+
 class _Tilted(Environment):
-    """Each arm has another mean from its round `since` up to `until`. A policy is shown neither."""
+    """Each arm has another mean from its `first` segment to its `last`. A policy is shown neither.
+
+    Its clock counts segments.
+    """
 
     truth: Family
     means: Any = per_arm()
-    since: int = per_arm()
-    until: int = per_arm()
+    first: int = per_arm()
+    last: int = per_arm()
     roulette: Roulette = Roulette()
 
     def at(self, t: Array) -> Family:
-        is_tilted = (self.since <= t) & (t < self.until)
+        is_tilted = (self.first <= t) & (t <= self.last)
         return with_fields(self.truth, means=jnp.where(is_tilted, self.means, self.truth.means))
 
     def _outline(self) -> Family:
@@ -223,7 +253,7 @@ class _Tilted(Environment):
 
 class _State(NamedTuple):
     inner: Any
-    t: Array  # [lanes], all equal
+    t: Array  # [lanes], all equal: the round, or with leaps the steps of this segment
     segment: Array  # [lanes], all equal
     log_weights: Array  # [lanes, K]: each arm's part of log p_µ/p_λ, for the roulette alone
     before: Array  # [lanes, 2, K]: the totals when each arm's tilt began
@@ -232,48 +262,81 @@ class _State(NamedTuple):
 
 
 class _InSegments(tasks.Task):
-    """Goes before another task's class, to which a dropped lane has a horizon of 0."""
+    """Goes before another task's class, to which a dropped lane has a horizon of 0.
+
+    With leaps, a dropped lane is not valid instead, and the horizon is the end of the segment.
+    """
+
+    def leaping(self, leaps: Leaps) -> Leaps:
+        return dataclasses.replace(super().leaping(leaps), level=_LEAP_LEVEL)
 
     def start(self, lanes: Lane, times: Array) -> _State:
-        t = jnp.zeros_like(lanes.horizon)
-        inner = super().start(_stationary(lanes, t), times[-1:])
+        t, segment = jnp.zeros_like(lanes.horizon), jnp.zeros_like(lanes.horizon, COUNT)
+        inner = super().start(_stationary(lanes, segment), times[-1:])
         now = _totals(inner)
         totals = jnp.broadcast_to(now[:, None], (len(now), len(times), *now.shape[1:]))
-        return _State(inner, t, t, now[:, 0], now, totals, as_float(t + 1))
+        return _State(inner, t, segment, now[:, 0], now, totals, as_float(t + 1))
 
     def advance(self, state: Any, lanes: Lane, times: Array, rounds: Array) -> tuple:
-        play = super().advance
+        go_on = self._leap_on if isinstance(self.stepper, Leaps) else self._play_on
+        go_on = functools.partial(go_on, super().advance, lanes, times)
+        start = rounds, state, jnp.zeros((), bool)
+        _, state, is_done = jax.lax.while_loop(lambda x: (x[0] > 0) & ~x[2], go_on, start)
+        return state, tasks.Progress(is_done.astype(COUNT)[None], jnp.ones(1, COUNT))
 
-        def play_segment(loop: tuple) -> tuple:
-            left, state, _ = loop
-            end = times[state.segment[0]]
-            now = jnp.minimum(left, end - state.t[0])
-            shown = _stationary(lanes, state.t)
-            shown = shown._replace(horizon=jnp.where(state.factor > 0, lanes.horizon, 0))
-            inner, progress = play(state.inner, shown, times[-1:], now)
-            state = state._replace(inner=inner, t=state.t + now)
-            state = jax.lax.cond(
-                (state.t[0] == end) & (end < times[-1]),
-                lambda state: _past_checkpoint(state, lanes, self._may_drop(state.inner, shown)),
-                lambda state: state,
-                state,
-            )
-            return left - now, state, progress
+    def _play_on(self, play: Callable, lanes: Lane, times: Array, loop: tuple) -> tuple:
+        """To the next checkpoint, if so many rounds are left."""
+        left, state, _ = loop
+        end = times[state.segment[0]]
+        now = jnp.minimum(left, end - state.t[0]).astype(COUNT)
+        shown = _stationary(lanes, state.segment)
+        shown = shown._replace(horizon=jnp.where(state.factor > 0, lanes.horizon, 0))
+        inner, progress = play(state.inner, shown, times[-1:], now)
+        state = state._replace(inner=inner, t=state.t + now)
 
-        start = rounds, state, tasks.Progress(jnp.zeros(1, COUNT), jnp.ones(1, COUNT))
-        return jax.lax.while_loop(lambda x: (x[0] > 0) & ~x[2].finished[0], play_segment, start)[1:]
+        def passed(state: _State) -> _State:
+            state = _spun(state, lanes, self._may_drop(state.inner, shown), state.segment)
+            return state._replace(segment=state.segment + 1)
+
+        is_due = (state.t[0] == end) & (end < times[-1])
+        return left - now, jax.lax.cond(is_due, passed, lambda x: x, state), progress.finished[0]
+
+    def _leap_on(self, play: Callable, lanes: Lane, times: Array, loop: tuple) -> tuple:
+        """To the next checkpoint, or to the next spin of the runs that are slow to get there."""
+        left, state, _ = loop
+        end, whole = times[state.segment[0]], _stationary(lanes, state.segment)
+        now = jnp.minimum(left, _STEPS_BETWEEN_SPINS - state.t[0] % _STEPS_BETWEEN_SPINS)
+        shown = whole._replace(horizon=jnp.minimum(lanes.horizon, end), planned=lanes.horizon)
+        inner, progress = play(state.inner, shown, end[None], now.astype(COUNT))
+        is_there = progress.finished[0]
+        is_done = is_there & (end == times[-1])
+        state = state._replace(inner=inner, t=jnp.where(is_there, 0, state.t + now))
+
+        def spun(state: _State) -> _State:
+            runs = _runs(state.inner)
+            # A run's spins must not depend on how long the others take.
+            is_due = is_there | (self.stepper.time(runs) < end)
+            may_drop = is_due & self._may_drop(state.inner, whole)
+            state = _spun(state, lanes, may_drop, state.segment + state.t)
+            inner = _with_runs(state.inner, runs._replace(valid=runs.valid & (state.factor > 0)))
+            return state._replace(inner=inner, segment=state.segment + is_there)
+
+        is_due = (state.t[0] % _STEPS_BETWEEN_SPINS == 0) & ~is_done
+        return left - now.astype(COUNT), jax.lax.cond(is_due, spun, lambda x: x, state), is_done
 
     def finish(self, state: Any, lanes: Lane, times: Array) -> tuple:
         passed = (jnp.arange(len(times)) < state.segment[0])[:, None, None]
         totals = jnp.where(passed, state.totals, _totals(state.inner)[:, None])
         is_tilted = isinstance(lanes.policy, TiltedDraws)
         counted = TiltedDraws.counted(_runs(state.inner).memory) if is_tilted else None
-        found = super().finish(state.inner, _stationary(lanes, state.t), times[-1:])
+        found = super().finish(state.inner, _stationary(lanes, state.segment), times[-1:])
         return totals, state.factor, counted, *each_lane(self._outcome, found, lanes)
 
     def _may_drop(self, inner: Any, lanes: Lane) -> Array | bool:
-        """The lanes that dropping would spare some rounds."""
-        return False
+        """The lanes that dropping would spare some steps."""
+        if not (isinstance(self.stepper, Leaps | Commitment) and can_commit(lanes.policy)):
+            return isinstance(self.stepper, Leaps)
+        return each_lane(Commitment().arm, _runs(inner), lanes) < 0
 
     def _outcome(self, stop: Any, lane: Lane) -> tuple[Array, Array, Array]:
         """Whether the answer is wrong by the true means, the run is valid, and it was capped."""
@@ -283,8 +346,13 @@ class _InSegments(tasks.Task):
         return ~correct & stop.stopped, ending.valid, ending.valid & ~stop.stopped
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class _Budget(_InSegments, tasks.BudgetTask):
-    pass
+    ends_at_commitment: bool  # whether the answer needs no later reward
+
+    def leaping(self, leaps: Leaps) -> Leaps:
+        leaps = dataclasses.replace(leaps, ends_at_commitment=self.ends_at_commitment)
+        return super().leaping(leaps)
 
 
 class _Stopping(_InSegments, tasks.StoppingTask):
@@ -296,17 +364,13 @@ class _Stopping(_InSegments, tasks.StoppingTask):
 
 
 class _Regret(_InSegments, tasks.RegretTask):
-    """Only a policy that commits is cut short. Any other takes as long as on the true instance."""
+    """In plain rounds only a policy that commits is cut short, as any other takes no longer."""
 
     def stepper_for(self, lane: Lane, horizon: int, streaks: bool) -> Stepper:
         # In a user's family too: rewards after a commitment would only add noise to the weights.
         if can_commit(lane.policy):
             return _CommitOrDrop()
         return super().stepper_for(lane._replace(problem=lane.problem.truth), horizon, streaks)
-
-    def _may_drop(self, inner: Any, lanes: Lane) -> Array | bool:
-        stepper = self.stepper
-        return isinstance(stepper, Commitment) and each_lane(stepper.arm, inner.runs, lanes) < 0
 
     def _outcome(self, played: Any, lane: Lane) -> tuple[Array, Array, Array]:
         """The pulls, which the host turns into regret in float64."""
@@ -318,35 +382,43 @@ class _CommitOrDrop(Commitment):
         return jnp.where(lane.horizon > 0, super().arm(run, lane), 0)
 
 
-def _past_checkpoint(state: _State, lanes: Lane, may_drop: Array | bool) -> _State:
-    def spun(state: _State, gained: Array, t: Array, lane: Lane) -> tuple[Array, Array]:
+def _spun(state: _State, lanes: Lane, may_drop: Array | bool, number: Array) -> _State:
+    """With the totals kept, and the roulette played. No two spins have the same `number`."""
+
+    def spun(
+        state: _State, gained: Array, t: Array, number: Array, lane: Lane
+    ) -> tuple[Array, Array]:
         tilted, truth, pulls = lane.problem, lane.problem.truth, gained[0]
         means = gained[1] / jnp.maximum(pulls, 1)
         # Rounding here changes only who is dropped, which the factor makes up for.
         by_pull = truth.kl(means, tilted.means) - truth.kl(means, truth.means)
-        grows = (pulls > 0) & (tilted.means != truth.means) & (t <= tilted.until)
+        grows = (pulls > 0) & (tilted.means != truth.means) & (state.segment <= tilted.last)
         logs = jnp.where(grows, pulls * by_pull, state.log_weights)
-        key = stream_key(lane.raw_key, _ROULETTE_STREAM, state.segment)
+        key = stream_key(lane.raw_key, _ROULETTE_STREAM, number)
         log_floor, patience = tilted.roulette.log_floor, tilted.roulette.patience
         deserved = jnp.fmin(jnp.exp(jnp.sum(logs) - log_floor), patience / as_float(t))
         p = jnp.clip(deserved * state.factor, _LEAST_SURVIVAL, 1)
         return logs, jnp.where((p == 1) | (uniform(key) < p), state.factor / p, 0)
 
     now = _totals(state.inner)
-    before = jnp.where((state.t[:, None] <= lanes.problem.since)[:, None], now, state.before)
-    logs, factor = each_lane(spun, state, now - before, _runs(state.inner).stats.t, lanes)
+    before = jnp.where((state.segment[:, None] < lanes.problem.first)[:, None], now, state.before)
+    logs, factor = each_lane(spun, state, now - before, _runs(state.inner).stats.t, number, lanes)
     totals = state.totals.at[:, state.segment[0]].set(now)
     factor = jnp.where(may_drop, factor, state.factor)
-    return _State(state.inner, state.t, state.segment + 1, logs, before, totals, factor)
+    return _State(state.inner, state.t, state.segment, logs, before, totals, factor)
 
 
-def _stationary(lanes: Lane, t: Array) -> Lane:
-    return lanes._replace(problem=each_lane(_Tilted.at, lanes.problem, t))
+def _stationary(lanes: Lane, segment: Array) -> Lane:
+    return lanes._replace(problem=each_lane(_Tilted.at, lanes.problem, segment))
 
 
 def _runs(inner: Any) -> Run:
     """A task's state is the runs, or starts with them."""
     return inner if isinstance(inner, Run) else inner[0]
+
+
+def _with_runs(inner: Any, runs: Run) -> Any:
+    return runs if isinstance(inner, Run) else type(inner)(runs, *inner[1:])
 
 
 def _totals(inner: Any) -> Array:

@@ -20,7 +20,7 @@ from jax import Array
 from scipy.sparse import csr_array
 
 from jaxbandit.core.arguments import real_array, require
-from jaxbandit.core.arrays import float_dtype
+from jaxbandit.core.arrays import float_dtype, wide_counts
 from jaxbandit.core.errors import expecting_nans, explained
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.core.records import declares, is_built_in, map_fields
@@ -32,6 +32,8 @@ from jaxbandit.user_code.compiled import jit
 
 _BLOCK = 2**16  # the most ratios, of runs by proposals, to hold at once
 _LARGEST_LOG_RATE = 80  # whose rate a float32 holds
+# A user's `kl` may be off by 1e-16 however small it is, and 10¹⁸ pulls multiply that.
+_LEAST_DIVERGENCE = 1e-11
 _POINTS = 1024  # of a `SignedRoot`'s table, on each side
 
 
@@ -94,6 +96,8 @@ class Proposals(NamedTuple):
         true, means = np.asarray(problem.means, float), _as_played(means)
         away, back = divergences(problem, means)
         moved = (means != true) & np.isfinite(away + back)
+        if wide_counts.value and not is_built_in(problem):
+            moved &= away > _LEAST_DIVERGENCE
         means = np.where(moved, means, true)
         slopes = np.where(moved, away + back, 0) / np.where(moved, means - true, 1)
         # Taken at λ, since at µ two huge terms would cancel where λ is close to an edge.
@@ -115,19 +119,21 @@ class Proposals(NamedTuple):
     def log_ratios(self, totals: np.ndarray, draws: Draws) -> Iterator[np.ndarray]:
         """log p_λj/p_µ, in blocks of [J, some runs]."""
         count, arms = self.means.shape
-        # Each proposal reads an arm's pulls and sum after its last segment, and before its first.
+        # Each proposal reads an arm's pulls and sum after its last segment, less those before its
+        # first. These are subtracted first, since both may dwarf their difference.
         factors, both = np.hstack([-self.offsets, self.slopes]), np.arange(2 * arms)
         ends, starts = (2 * arms * np.tile(x, 2) + both for x in (self.last, self.first - 1))
-        factors, places = np.hstack([factors, -factors * (starts >= 0)]), np.hstack([ends, starts])
         read = factors != 0
-        used, columns = np.unique(places[read], return_inverse=True)
-        terms = csr_array((factors[read], (np.nonzero(read)[0], columns)), (count, len(used)))
+        spans, columns = np.unique([ends[read], starts[read]], axis=1, return_inverse=True)
+        rows, (ends, starts) = np.nonzero(read)[0], spans
+        terms = csr_array((factors[read], (rows, columns.ravel())), (count, len(ends)))
         drawn = np.flatnonzero(self.log_rates.any(axis=(1, 2)))
         totals = totals.reshape(len(totals), np.prod(totals.shape[1:]))
         step = max(_BLOCK // count, 1)
         for first in range(0, len(totals), step):
             block = slice(first, first + step)
-            logs = terms @ np.ascontiguousarray(totals[block, used].T, float)
+            gained = totals[block, ends].astype(float) - totals[block, starts] * (starts >= 0)
+            logs = terms @ np.ascontiguousarray(gained.T)
             if len(drawn):
                 logs[drawn] += draws.of(block).log_ratios(self.log_rates[drawn]).T
             yield logs

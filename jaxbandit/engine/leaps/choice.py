@@ -41,7 +41,7 @@ def leaps_for(job: Job) -> tuple[Leaps | None, str | None]:
     if not (_is_worth_leaping(job) if leap is None else leap):
         return None, None
     kinds = [kind for kind in STEPPERS if kind.serves(job)]
-    obstacle = _obstacle(job, kinds)
+    obstacle = job.obstacle or _obstacle(job, kinds)
     for kind in () if obstacle else kinds:
         if (own := _own_obstacle(job, kind)) is None:
             return kind(), None
