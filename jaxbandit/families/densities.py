@@ -21,8 +21,6 @@ _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _STIRLING_FROM, _STIRLING = 8.0, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680)
 # The exponential of this is still a float32.
 _LARGEST_EXPONENT = 80.0
-# The least positive number under a logarithm.
-_TINY = 1e-37
 
 
 class Density:
@@ -77,7 +75,7 @@ class Normal(Density):
     @property
     def widths(self) -> Array:
         """A constant has a width that nothing can notice, but that a small chance can multiply."""
-        return jnp.maximum(self.deviations, float(np.finfo(float_dtype()).tiny) ** 0.7)
+        return jnp.maximum(self.deviations, _tiny() ** 0.7)
 
     @property
     def log_peaks(self) -> Array | float:
@@ -151,7 +149,7 @@ class LogGamma(_OnLogScale):
 
     @property
     def centres(self) -> Array:
-        return jnp.log(jnp.maximum(self.peaks, _TINY))
+        return jnp.log(jnp.maximum(self.peaks, _tiny()))
 
     @property
     def variances(self) -> Array:
@@ -183,7 +181,7 @@ class LogOdds(_OnLogScale):
 
     @property
     def centres(self) -> Array:
-        return jnp.log(jnp.maximum(self.a / self.b, _TINY))
+        return jnp.log(jnp.maximum(self.a / self.b, _tiny()))
 
     @property
     def variances(self) -> Array:
@@ -213,6 +211,10 @@ class LogOdds(_OnLogScale):
 
     def draw(self, key: Array) -> Array:
         return samplers.beta_log_odds(key, self.a, self.b)
+
+
+def _tiny() -> float:
+    return float(np.finfo(float_dtype()).tiny)
 
 
 def _stirling_remainder(x: Array) -> Array:

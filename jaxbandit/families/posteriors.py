@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.arrays import as_float
+from jaxbandit.core.arrays import as_float, wide_counts
 from jaxbandit.families.densities import Density, LogGamma, LogOdds, Normal, Student
 from jaxbandit.random import samplers
 
@@ -29,7 +29,9 @@ class Posterior:
 
 
 def beta_parameters(stats: Any, alpha: Any = 1, beta: Any = 1) -> tuple[Array, Array]:
-    return stats.sums + alpha, as_float(stats.pulls - stats.totals) + beta
+    successes, failures = stats.sums + alpha, as_float(stats.pulls - stats.totals)
+    # Past 2⁵³, a sum of ones may round to more than their number.
+    return successes, (jnp.maximum(failures, 0) if wide_counts.value else failures) + beta
 
 
 def beta(a: Array, b: Array, at_least_one: bool) -> Posterior:

@@ -14,6 +14,7 @@ from jaxbandit.core.precision import precise, using_64_bits
 from jaxbandit.engine.leaps.base import Job, Leaps
 from jaxbandit.engine.leaps.cycles import KnownGapLeaps, SweepLeaps, TurnLeaps
 from jaxbandit.engine.leaps.index import IndexLeaps
+from jaxbandit.engine.leaps.thinning import PotentialLeaps, ThompsonLeaps
 from jaxbandit.engine.round import observation, start_run
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Environment
@@ -27,6 +28,8 @@ STEPPERS: tuple[type[Leaps], ...] = (
     TurnLeaps,
     SweepLeaps,
     KnownGapLeaps,
+    ThompsonLeaps,
+    PotentialLeaps,
     Leaps,
 )
 # Unless it is asked to, a job leaps only past this horizon.
