@@ -51,6 +51,22 @@ def test_rewards_after_a_commitment_stay_out_of_the_weights_of_an_answer():
     assert_covers(found, stats.norm.sf(0.5 * math.sqrt(550 / 2)))
 
 
+@slow
+def test_an_error_within_a_budget_whose_every_pull_enters_the_weights():
+    gap = 1e-8
+    found = jb.rare.error_probability(
+        jb.Bernoulli([0.5, 0.5 - gap]), jb.Uniform(), budget=LONG, runs=4000
+    )
+    assert_covers(found, stats.norm.sf(gap * math.sqrt(LONG)))
+
+
+@slow
+def test_an_error_at_a_fixed_risk_is_that_of_plain_rounds():
+    arguments = jb.Bernoulli([0.7, 0.4]), jb.UniformSampling()
+    found = jb.rare.error_probability(*arguments, delta=1e-10, max_rounds=LONG, runs=8000)
+    assert_agree(found, jb.rare.error_probability(*arguments, delta=1e-10, runs=8000))
+
+
 def test_a_tilt_begins_and_ends_at_its_checkpoints():
     event = Event("mean_regret", ARMS, jb.UCB(), LONG)
     totals = played(event, [3, -0.5], 10, 14, Roulette()).totals
@@ -60,6 +76,23 @@ def test_a_tilt_begins_and_ends_at_its_checkpoints():
     means = np.zeros((2, 1, CHECKPOINTS))
     means[1, :, 10:15] = 3
     assert np.all(abs(sums - means * pulls) <= 4.5 * np.sqrt(pulls))
+
+
+@pytest.mark.parametrize(
+    ("means", "policy"),
+    [
+        ([0, -0.5, -1], jb.ExploreThenCommit(300)),
+        ([0, -0.5], jb.KnownGap(best_mean=1, gap=0.5)),  # which pulls in pairs for ever
+        pytest.param([0, -0.2], jb.AdaptiveETC(sigma=1), marks=slow),
+        pytest.param([0, -0.5, -1], jb.Uniform(), marks=slow),
+        pytest.param([0, -0.37], jb.MOSS(sigma=1), marks=slow),
+    ],
+)
+def test_a_run_goes_on_from_each_checkpoint_as_plain_rounds_do(means, policy):
+    event = Event("mean_regret", jb.Gaussian(means, 1e-9), policy, 5001)
+    leaping, plain = (played(event, means, 0, 0, Roulette(), leap=x) for x in (True, False))
+    np.testing.assert_array_equal(leaping.totals[..., 0, :], plain.totals[..., 0, :])
+    np.testing.assert_array_equal(leaping.outcome, plain.outcome)
 
 
 def test_a_proposal_that_ties_the_arms_does_not_play_for_ever():
@@ -83,7 +116,7 @@ def test_the_runs_do_not_depend_on_the_engine():
     ("problem", "policy", "above"),
     [
         (jb.Gaussian([0.5, 0], 0.5), jb.UCB(sigma=1), 1200),
-        (jb.Bernoulli([0.7, 0.4]), jb.MOSS(), 100),  # which must be told the whole horizon
+        (jb.Gaussian([0, -0.5]), jb.KnownGap(0, 0.5), 150),
     ],
 )
 def test_a_tail_of_regret_is_that_of_plain_rounds(problem, policy, above):

@@ -134,7 +134,7 @@ class TurnLeaps(_Cycles):
 
 
 class SweepLeaps(_Cycles):
-    """Explore-then-commit decides between sweeps, so each leap starts with the first arm."""
+    """Explore-then-commit decides between sweeps, so a leap starts with the first arm."""
 
     @staticmethod
     def _is_for(policy: Any) -> bool:
@@ -153,9 +153,10 @@ class SweepLeaps(_Cycles):
             )
             more, tuning = jnp.where(is_safe, more, 0), _retuned(tuning, is_safe)
         explores = memory.committed == UNDECIDED
-        rounds = jnp.where(explores, _sweeps(1 + more, arms, left), 1)
-        turn = jnp.where(explores, rounds % arms, 0).astype(COUNT)
-        memory = memory._replace(turn=turn, sweeps=done + jnp.where(explores, rounds // arms, 0))
+        # A sweep that a pause has cut is finished round by round.
+        rounds = jnp.where(explores & (arm == 0), _sweeps(1 + more, arms, left), 1)
+        reached = jnp.where(explores, arm + rounds, 0)
+        memory = memory._replace(turn=(reached % arms).astype(COUNT), sweeps=done + reached // arms)
         run = _played(run, lane, arm, _in_turn(arm, rounds, arms), memory)
         return Leap(run, tuning, _in_turn(arm, room, arms))
 
@@ -182,6 +183,7 @@ class KnownGapLeaps(_Cycles):
         # A mean near the bar crosses it some √N times, and no crossing is final.
         unchecked = smallest(jnp.where(is_pulled, run.stats.pulls, run.stats.t)) >> UNCHECKED_BITS
         decisions = 1 + jnp.maximum(jnp.where(is_safe, more, 0), jnp.minimum(unchecked, left - 1))
+        decisions = jnp.where(run.memory, 1, decisions)  # the rest of a pair that a pause has cut
         rounds = jnp.where(alternates, _sweeps(decisions, 2, left), decisions)
         run = _played(run, lane, arm, pulls_in(rounds), alternates & (rounds % 2 == 1))
         return Leap(run, _retuned(tuning, is_safe), pulls_in(room))
