@@ -20,10 +20,10 @@ from jaxbandit.cli import experiment
 from jaxbandit.cli.flags import flag_name, plain_options
 from jaxbandit.cli.output import Output, plain
 from jaxbandit.cli.values import is_number, number, numbers, whole
-from jaxbandit.core.arguments import count, one_of
+from jaxbandit.core.arguments import one_of, round_count
 from jaxbandit.core.options import Options
 from jaxbandit.results import quantities
-from jaxbandit.results.quantities import AT_RISK, BUDGET, FEW_LOCK_INS, LEAST_STDERR, REGRET
+from jaxbandit.results.quantities import AT_RISK, BUDGET, FEW_LOCK_INS, LEAPT, LEAST_STDERR, REGRET
 from jaxbandit.results.result import LEVEL, summarise
 from jaxbandit.results.text import as_text, counted, figure, label_of, with_error
 from jaxbandit.simulation.api import try_first_choice
@@ -42,7 +42,7 @@ _FIRST = {
     AT_RISK: (*_TIMES, *_ERRORS, "capped_runs", "invalid_runs"),
     BUDGET: (*_ERRORS, "invalid_runs"),
 }
-_LAST = ("median_stopping_time", "q95_stopping_time", FEW_LOCK_INS, "stop_rate")
+_LAST = ("median_stopping_time", "q95_stopping_time", FEW_LOCK_INS, "stop_rate", LEAPT)
 # Of `jb.plots`, by a task's name: the picture along its own axis, and that along any other.
 _PLOTS = {
     REGRET: ("regret_curves", "regret_against_gap"),
@@ -54,6 +54,8 @@ _PLOTS = {
 }
 # JSON states these options even at their defaults. `jb.rare` has another default for the runs.
 _ALWAYS_GIVEN = ("runs", "seed", "first_run", "feedback_every", "tolerance", "max_rounds")
+# The settings of a sweep file that a flag may replace.
+_REPLACED = ("runs", "seed", "engine", "leap", "store")
 
 
 def check(flags: Row) -> int:
@@ -92,6 +94,9 @@ def _compare(noun: str, flags: Row) -> None:
         for label, result in results.items()
         for place, level in enumerate(levels)
     ]
+    if leapt := [label for label, result in results.items() if result.leapt]:
+        cells = [cell | {LEAPT: cell[noun] in leapt} for cell in cells]
+        remark = f"{remark}\nLeapt: {', '.join(leapt)}. --no-leap plays every round.".lstrip()
     times = {"times": np.asarray(first.times)} if task.name == REGRET else {}
     rounds = f"{counted(given['horizon'], 'round')}, " if "horizon" in given else ""
     table = _table(task, cells, [noun, *levels[0]])
@@ -176,7 +181,7 @@ def sweep(flags: Row) -> None:
     output, path = Output(flags), Path(flags["file"]).expanduser()
     with noting(flags["file"]):
         described = experiment.from_file(path)
-    replaced = {name: flags[name] for name in flags.keys() & {"runs", "seed", "engine", "store"}}
+    replaced = {name: flags[name] for name in flags.keys() & {*_REPLACED}}
     given = described.arguments | experiment.read_settings(replaced, Path(), flag_name)
     output.protect("the sweep file", [path])
     output.protect("the data file", described.arms.files.values())
@@ -207,6 +212,7 @@ def sweep(flags: Row) -> None:
     heading = ", ".join([arms, *(f"{name} {_label(x)}" for name, x in fixed.items()), settings])
     ending = f"{data.attrs['simulated_cells']} of {len(cells)} cells simulated now."
     ending += f" Engine: {data.attrs['engine']}." if "engine" in data.attrs else ""
+    ending += f" {counted(int(data[LEAPT].sum()), 'cell')} leapt." if LEAPT in data else ""
     if len(cells) > _ROWS_SHOWN:
         ending += f" The table has the first {_ROWS_SHOWN}; --csv and --json give them all."
     text = f"{heading}\n\n{_table(task, cells[:_ROWS_SHOWN], axes)}\n\n{ending}"
@@ -318,7 +324,7 @@ def bounds(flags: Row) -> None:
     for risk, mean in zip(deltas, found["sample_complexity"]):
         lines.append(("sample_complexity", f"mean stopping time at delta {risk:g}, at least", mean))
     if "budget" in flags:
-        found["budget"] = [count("--budget", x) for x in numbers("--budget", flags["budget"])]
+        found["budget"] = [round_count("--budget", x) for x in numbers("--budget", flags["budget"])]
         spans = np.divide(found["budget"], float(time))
         found["least_risk"] = list(map(_least_risk, spans))
         for length, least in zip(found["budget"], found["least_risk"]):
@@ -452,9 +458,12 @@ def _heading(facts: Row) -> str:
 def _settings(given: Row) -> str:
     """The runs and the seed, and whatever else shapes a run and is not at its default."""
     hidden = {"runs", "seed", "record", "max_rounds", "common_noise", "variances", "engine"}
+    hidden |= {"leap"}  # what did leap is said below the table
     others = [name for name in (*plain_options(), "question") if name in given.keys() - hidden]
     unusual = [name for name in others if given[name] != getattr(Options, name, None)]
     shown = [f"{name.replace('_', ' ')} {given[name]}" for name in ("seed", *unusual)]
+    if "feedback_at" in given:
+        shown.append(f"feedback at {counted(len(given['feedback_at']), 'round')}")
     return ", ".join([counted(given["runs"], "run"), *shown])
 
 

@@ -4,6 +4,7 @@ A description is what a sweep file holds: settings, and the tables grid, problem
 The flags of `regret` and `identify` make one that has no grid.
 """
 
+import itertools
 import re
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -26,6 +27,8 @@ _TABLES = ("grid", "problem", "policies", "strategies")
 _SETTINGS_IN_GRID = ("horizon", "delta", "feedback_every", "tolerance")
 # The settings that are axes when they are lists. Of equally long ones, a plot takes the first.
 AXES = (*_SETTINGS_IN_GRID, "budget", "delay", "above")
+# These may be a list of rounds, or a range.
+_ROUNDS = ("record", "feedback_at")
 # These are refused in [grid]. Never add to them: a file may use any other name as its own axis.
 _NO_AXES: tuple[str, ...] = ("runs", "seed", "first_run", "record", "max_rounds", "engine", "store")
 _NO_AXES += ("common_noise", "keep_runs")
@@ -321,7 +324,7 @@ def from_file(path: Path) -> Experiment:
             text = file.read(_MOST_CHARACTERS + 1)
         if len(text) > _MOST_CHARACTERS:
             raise ValueError(f"the file is past the limit of {_MOST_CHARACTERS} characters")
-        description = tomllib.loads(text)
+        description = tomllib.loads(text, parse_float=values.unrounded)
     except UnicodeDecodeError:
         raise ValueError("the file is not UTF-8 text: save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -339,6 +342,13 @@ def from_flags(flags: dict[str, Any]) -> Experiment:
     description = {name: value for name, value in flags.items() if name in _readers()}
     for name in flags.keys() & {"delta", "budget", "above"}:
         description[name] = list(dict.fromkeys(numbers(flag_name(name), flags[name])))
+    for name in flags.keys() & _ROUNDS:
+        if "=" in flags[name]:
+            description[name] = values.spacing(flag_name(name), flags[name])
+        elif name == "feedback_at":
+            description[name] = rounds = numbers("--feedback-at", flags[name])
+            if any(a >= b for a, b in itertools.pairwise([0, *rounds])):  # as 1,000 would
+                raise ValueError(f"--feedback-at must rise from 1 or more, got {flags[name]!r}")
     if "delay" in flags and ":" not in flags["delay"]:
         with noting("--delay, which may also be drawn, as in poisson:40"):
             description["delay"] = whole("--delay", flags["delay"])
@@ -371,11 +381,11 @@ def read_settings(given: dict[str, Any], folder: Path, title_of: Callable) -> di
     settings, readers = {}, _readers()
     for name, value in given.items():
         read = readers[name]
-        if name in AXES and isinstance(value, dict):
+        if name in (*AXES, *_ROUNDS) and isinstance(value, dict):
             value = values.spaced(name, value, is_count=read is whole)
         if name == "store":
             value = values.as_path(name, value, folder, "a folder, as in 'results/gaps'")
-        elif read and name in (*AXES, "record") and isinstance(value, list):
+        elif read and name in (*AXES, *_ROUNDS) and isinstance(value, list):
             value = values.axis(name, [read(title_of(name), item) for item in value])
         elif read is not None:
             value = read(title_of(name), value)
@@ -401,6 +411,7 @@ def _readers() -> dict[str, Callable[[str, Any], Any] | None]:
     by_kind: dict[type, Callable] = {int: whole, float: number, str: lambda _, x: choice(x)}
     own: dict[str, Any] = {"horizon": whole, "budget": whole, "delta": number, "above": number}
     options = {name: by_kind.get(kind) for name, kind in plain_options().items()}
+    options["feedback_at"] = whole
     return own | options | dict.fromkeys(("question", "rare", "keep_runs", "store"))
 
 

@@ -41,7 +41,12 @@ _PROBLEM = _ARMS | {
     "--columns LIST": "In place of --arm and --reward: its columns that are arms, as in old,new.",
     "--decimal-comma": "Its numbers are written as 1,5.",
 }
-_HORIZON = {"--horizon N": "The number of rounds.  [default: 10000]"}
+_HORIZON = {"--horizon N": "The number of rounds, as in 5000 or 1e18.  [default: 10000]"}
+_RANGE = "a range such as start=100,stop=1e12,count=50,scale=log"
+_FEEDBACK = {
+    "--feedback-at LIST": "Rewards reach the policy once each of these many rounds is played, and "
+    f"at the end. Give a list, or {_RANGE}."
+}
 _QUESTION = {
     "--question TEXT": "best-arm (the default), top-arms:count=2, beats-control:control=ARM, or "
     "above-threshold:level=0.5.",
@@ -74,6 +79,7 @@ _SWEEP = {
     "--runs N": "Replaces the file's runs.",
     "--seed N": "Replaces the file's seed.",
     "--engine NAME": "Replaces the file's engine.",
+    "--leap/--no-leap": "Replaces the file's leap.",
     "--store FOLDER": "Replaces the file's store.",
     "--plot-axis NAME": "The axis to draw along; by default the longest.",
 }
@@ -87,7 +93,10 @@ _QUIET = {"--quiet": "Show no progress bar."}
 # Where an option's own help describes what only Python can pass.
 _OPTION_HELP = {
     "seed": "The seed of the random numbers.",
-    "record": "The number of points on a curve.",
+    "record": f"The number of points on a curve, or their rounds as {_RANGE}.",
+    "leap": "Take many rounds in one step, or play every round. By default a job leaps where it "
+    "can, if its horizon or budget is above 1e7, --max-rounds is above 2**31-1, or it has "
+    "--feedback-at.",
     "variances": "Give the arms' empirical variances in JSON.",
     "delay": "Each reward arrives this many rounds late. To draw the delay, give a family and one "
     "mean or one each, as in poisson:40, or equally likely values, as in empirical:0,20,80.",
@@ -136,7 +145,7 @@ def _option_flags(call: str) -> dict[str, str]:
         off = f"/{flag_name(f'no_{name}')}" if kind is bool and default is not False else ""
         if name != "common_noise":  # which needs several problems
             flags[f"{flag_name(name)}{off} {_PLACEHOLDERS[kind]}".strip()] = help + shown
-    return flags
+    return flags | _FEEDBACK
 
 
 def _parameter(usage: str, help: str) -> inspect.Parameter:

@@ -15,8 +15,10 @@ import numpy as np
 import jaxbandit as jb
 from jaxbandit.core.arguments import count, one_of, suggestion
 from jaxbandit.families.builtin import FAMILIES
+from jaxbandit.sweeps.request import noting
 
 _MOST_VALUES = 100_000
+_POWER = re.compile(r"(\d{1,2})(?:\*\*|\^)(\d{1,2})([-+]\d+)?")  # as in 2**63-1
 # One step of an expression: an operator, and a number or an axis.
 _STEP = re.compile(r"\s*([-+*/])\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[^\W\d]\w*)\s*")
 
@@ -28,10 +30,20 @@ def is_number(value: Any) -> bool:
 def number(name: str, value: Any, kind: str = "a number such as 0.5 or 1e-3") -> int | float:
     """Digits alone stay an integer, so that a long seed keeps them all."""
     text = str(value).strip().replace("−", "-")
+    if power := _POWER.fullmatch(text):
+        return int(power[1]) ** int(power[2]) + int(power[3] or 0)
     try:
-        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+        return int(text) if text.lstrip("+-").isdecimal() else unrounded(text)
     except ValueError:
         raise ValueError(f"{name} must be {kind}, got {value!r}") from None
+
+
+def unrounded(text: str) -> int | float:
+    """A float, unless that would change a count of rounds."""
+    if not 2**53 <= abs(found := float(text)) <= 2**63:
+        return found
+    exact = decimal.Decimal(text)
+    return int(exact) if exact == int(exact) != found else found
 
 
 def whole(name: str, value: Any) -> int:
@@ -55,6 +67,14 @@ def numbers(name: str, text: str) -> list[int | float]:
     if not items:
         raise ValueError(f"{name} is empty: give numbers separated by commas")
     return [number(f"each of {name}", item) for item in items]
+
+
+def spacing(name: str, text: str) -> dict[str, Any]:
+    """The table of a range, from text such as start=1,stop=1e6,count=7,scale=log."""
+    with noting(name):
+        table = _parsed(f":{text.strip().strip('{}')}")
+    del table["name"]
+    return {key: x if key == "scale" else number(f"{key} in {name}", x) for key, x in table.items()}
 
 
 def by_arm(name: str, text: str) -> list[int | float] | dict[str, int | float]:
@@ -118,7 +138,10 @@ def spaced(name: str, spacing: dict[str, Any], is_count: bool = False) -> list[f
     else:
         raise ValueError(f"{name} has a log scale, so its start and stop must be positive")
     # 0.3, not 0.30000000000000004, so that a longer grid finds its cells in the store.
-    return list(dict.fromkeys(float(f"{x:.12g}") for x in (values.round() if is_count else values)))
+    found = [float(f"{x:.12g}") for x in (values.round() if is_count else values)]
+    if is_count:  # the ends keep all their digits
+        found[-1], found[0] = (round(number(name, end)) for end in ends[::-1])
+    return list(dict.fromkeys(found))
 
 
 class Cell:

@@ -22,7 +22,7 @@ from jaxbandit.plots.drawing import Ax, labelled, safe, with_legend
 from jaxbandit.results.datasets import CHANGING, Results, Series, axis_label, sources
 from jaxbandit.results.estimate import average, quantiles
 from jaxbandit.results.result import POOLED
-from jaxbandit.results.text import label_of
+from jaxbandit.results.text import figure, label_of
 from jaxbandit.solvers.allocation import optimal_allocation
 from jaxbandit.user_code.compiled import jit
 
@@ -65,6 +65,8 @@ def pull_shares(
         marks = ax.hlines(weights, x - width / 2, x + width / 2, color="black")
         labelled(marks, "optimal weights w*" if x is places[-1] else "")
     drawing.note_missing(ax, *shares)
+    if drawing.is_crowded(np.concatenate(shares)):
+        ax.set_yscale("log")
     ax.margins(y=0.3)  # room for the legend
     _label_arms(ax, series, "share of pulls")
     has_bars = any(np.isfinite(stderr).any() for stderr in errors)
@@ -116,7 +118,8 @@ def confidence_intervals(
         if arms <= _MOST_COUNTS and one.along("valid") == 1:
             heights = np.where(np.isfinite(upper), upper, one.along("true_means"))
             for point, pulls in zip(zip(x, heights), one.along("pulls")):
-                ax.annotate(f"{int(pulls):,}", point, (0, 3), textcoords="offset points", **look)
+                written = f"{int(pulls):,}" if pulls < 1e10 else figure(float(pulls))
+                ax.annotate(written, point, (0, 3), textcoords="offset points", **look)
     if any(one.along("valid") != 1 for one in series):
         drawing.note(ax, "a run that is not valid is not drawn")
     elif any(one.data.get("stopped", 1) != 1 for one in series):
@@ -169,7 +172,10 @@ def stopping_boxes(
         marks = ax.vlines(least, rows - 0.5, rows + 0.5, "black", "dashed", linewidth=1)
         labelled(marks, "lower bound on the mean")
     ax.set_yticks(rows, labels, **text)
-    ax.locator_params("x", nbins=5)
+    if drawing.is_crowded(np.array([box["med"] for box in boxes])):
+        ax.set_xscale("log")
+    else:
+        ax.locator_params("x", nbins=5)
     # The legend has a strip of its own, above the first box.
     ax.set(xlabel="stopping time (pulls)", ylim=(len(series) - 0.5, -0.5 - 0.35 * len(series)))
     return with_legend(ax, "whiskers: 5% to 95%")

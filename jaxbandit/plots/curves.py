@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from jaxbandit import theory
 from jaxbandit.core.arguments import flag, real_array
+from jaxbandit.core.arrays import MAX_COUNT
 from jaxbandit.families.base import Family
 from jaxbandit.plots import drawing
 from jaxbandit.plots.drawing import ERROR_BARS, Ax, having, labelled, with_legend
@@ -51,6 +52,8 @@ def regret_curves(
 ) -> Axes:
     """The mean regret of `results` against the round, or a sweep's horizons, with error bands.
 
+    The axis is logarithmic if a linear one would crowd half of the points at its start.
+
     Args:
         lai_robbins: draw the asymptotic lower bound, the instance's constant times log t.
         bounds: more lines by label: a number or a function of the rounds.
@@ -79,7 +82,10 @@ def regret_curves(
         rates = [one.constant(theory.lai_robbins, "the Lai–Robbins line") for one in series]
         reference = "Lai–Robbins", rates, lambda t: np.log(np.maximum(t, 1))
     labels = axis_label(axis), series[0].headline.axis_label
-    return with_legend(_plot(ax, curves, labels, math, bounds, reference)[0], f"bands: {meaning}")
+    ax, _ = _plot(ax, curves, labels, math, bounds, reference)
+    if drawing.is_crowded(np.unique(np.concatenate([curve.x for curve in curves]))):
+        ax.set_xscale("log")
+    return with_legend(ax, f"bands: {meaning}")
 
 
 def regret_against_gap(
@@ -388,6 +394,8 @@ def _draw_reference(ax: Axes, lines: list[Line2D], name: str, constants: list, f
 def _bound_values(bounds: Bounds, x: np.ndarray) -> dict[str, np.ndarray]:
     if not isinstance(bounds, Mapping | None):
         raise TypeError(f"bounds must be a dict by label, got {type(bounds).__name__}")
+    if x.size and x.max() > MAX_COUNT:  # JAX would wrap such integers, and so might a product
+        x = x.astype(float)
     found = {}
     for label, bound in (bounds or {}).items():
         y = real_array(f"bound {label!r}", bound(x) if callable(bound) else bound)

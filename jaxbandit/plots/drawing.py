@@ -133,4 +133,10 @@ def note_missing(ax: Axes, *values: np.ndarray) -> None:
 def spans_decades(values: np.ndarray) -> bool:
     """Whether a logarithmic scale suits the values."""
     values = values[np.isfinite(values)]
-    return bool(values.size and values.min() > 0 and values.max() > 12 * values.min())
+    return bool(values.size and values.min() > 0 and values.max() / 12 > values.min())
+
+
+def is_crowded(values: np.ndarray) -> bool:
+    """Whether half of these positive values would be lost in a linear scale's first thousandth."""
+    values = values[np.isfinite(values)]
+    return spans_decades(values) and np.quantile(values, 0.5, method="lower") < values.max() / 1000

@@ -66,7 +66,7 @@ def average(samples: AnyArray, valid: AnyArray | bool, axis: int, instances: int
                 shape = (*x.shape[:axis], instances, -1, *x.shape[axis + 1 :])
                 x = xp.mean(x.reshape(shape), axis + 1, dtype=wide)
             runs, mean = x.shape[axis], xp.mean(x, axis, dtype=wide, keepdims=True)
-            centre = mean if x.dtype == np.float64 else mean.astype(dtype)
+            centre = mean if x.dtype.itemsize == 8 else mean.astype(dtype)
             squares = xp.sum((x - centre) ** 2, axis, dtype=wide)
             stderr = xp.sqrt(squares / (runs * (runs - 1.0) if runs > 1 else np.nan))
         return [xp.where(whole, each, np.nan) for each in (mean.squeeze(axis), stderr)]

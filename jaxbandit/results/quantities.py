@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbandit.core.arrays import float_dtype
+from jaxbandit.core.precision import precise
 from jaxbandit.results.text import figure, with_error, with_interval
 
 # A task says what made a result: `simulate`, `identify` at a risk or within a budget, or one of the
@@ -27,8 +28,10 @@ LEAST_STDERR = "least_stderr"
 FEW_LOCK_INS = "few_lock_ins"
 # The same flag in stores of earlier releases, whose standard error left the lock-ins out.
 FEW_COMMITMENTS = "few_wrong_commitments"
+# True where the runs took leaps.
+LEAPT = "leapt"
 # A sweep's cell that lacks one of these has 0 and not NaN, which as a flag would be true.
-ZERO_IF_ABSENT = ("reliable", FEW_LOCK_INS, FEW_COMMITMENTS, LEAST_STDERR)
+ZERO_IF_ABSENT = ("reliable", FEW_LOCK_INS, FEW_COMMITMENTS, LEAST_STDERR, LEAPT)
 
 _STDERR, _INTERVAL = ("stderr",), ("error_low", "error_high")
 _DIAGNOSTICS = ("relative_error", "reliable", "effective_runs", "tail_shape", "unfinished")
@@ -75,6 +78,7 @@ class Quantity(NamedTuple):
         return with_error(value, *errors) if errors else figure(value, self.digits)
 
 
+@precise
 def _mean_by_arm(out: Any, runs: np.ndarray | None) -> Any:
     """With no standard error, which would take most of a summary's time."""
     if runs is None:

@@ -12,7 +12,7 @@ from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.records import described_fields
 from jaxbandit.results import quantities
-from jaxbandit.results.quantities import LEAST_STDERR, REGRET, SIMULATED, Quantity
+from jaxbandit.results.quantities import LEAPT, LEAST_STDERR, REGRET, SIMULATED, Quantity
 from jaxbandit.results.text import POOL_ADVICE, as_html, counted, figure, with_error
 from jaxbandit.version import __version__
 
@@ -45,6 +45,7 @@ class Result:
 
     problem: Any  # broadcast to the batch
     pooled = False
+    leapt = False
 
     @property
     def task(self) -> str:
@@ -63,6 +64,8 @@ class Result:
             for name, values, by_arm in described_fields(record) if record is not None else ():
                 dims = (POOLED,) * self.pooled + ("arm",) * by_arm
                 found[f"{prefix}_{name}"] = Variable(dims, np.asarray(values))
+        if self.leapt:
+            found[LEAPT] = Variable((), np.ones(self.batch_shape, bool))
         if keep_runs and self.task in SIMULATED:
             found |= _run_variables(self, means)
         return found

@@ -4,24 +4,25 @@ import dataclasses
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import broadcast_named, count
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, is_traced, namespace
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, is_traced, namespace, wide_counts
 from jaxbandit.core.errors import ResultWarning, expecting_nans, warn
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.names import names_of
 from jaxbandit.core.platforms import enable_x64
+from jaxbandit.core.precision import precise
 from jaxbandit.core.records import static
-from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.steppers import Remainder, final_means
 from jaxbandit.families.base import Family, gaps
 from jaxbandit.random.streams import STREAM_VERSION
 from jaxbandit.results import estimate
 from jaxbandit.results.estimate import Estimate, at_least, unseen_share
 from jaxbandit.results.lock_ins import LockIn, Seen, stderr_floor
+from jaxbandit.results.origin import Origin
+from jaxbandit.results.pytrees import result_pytree
 from jaxbandit.results.quantities import AT_RISK, BUDGET, LEAST_STDERR, REGRET, Quantity
 from jaxbandit.results.result import ROWS_SHOWN, Result, Summary, Variable, asked_attributes
 from jaxbandit.results.text import counted
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
     import pandas
     import xarray
 
-_POLICY_BYTES = 512
-
 
 class Trace(NamedTuple):
     """Every pull, in order."""
@@ -39,32 +38,6 @@ class Trace(NamedTuple):
     arms: Array  # [*batch, runs, horizon]
     rewards: Array
     probabilities: Array | None = None  # [*batch, runs, horizon, K], if they were asked for
-
-
-class Origin(NamedTuple):
-    """The seed and the policy, as arrays, so that they are no part of the pytree's structure."""
-
-    streams: AnyArray  # [*batch, 4]: the seed's two halves, the instance's place, the first run
-    policy: AnyArray  # the bytes of its repr
-
-    def attributes(self) -> dict[str, Any]:
-        """Under an outer vmap they are the first call's."""
-        high, low, _, first_run = np.ravel(self.streams)[:4].tolist()
-        text = np.ravel(self.policy)[:_POLICY_BYTES].tobytes().decode(errors="ignore").rstrip("\0")
-        return {"seed": [high, low] if high else low, "first_run": first_run, "policy": text}
-
-    def shares_noise(self) -> AnyArray:
-        """Of a pooled result. If any instances share their noise, the first is among them."""
-        streams = namespace(self.streams).asarray(self.streams)
-        return (streams[..., 1:, :] == streams[..., :1, :]).all(-1).any()
-
-
-def origin(policy: Any, batch: Batch) -> Origin:
-    text = repr(policy).encode(errors="replace")[:_POLICY_BYTES].ljust(_POLICY_BYTES, b"\0")
-    parts = (*batch.seed, batch.places, batch.first_run)
-    xp = namespace(parts)
-    streams = xp.broadcast_arrays(*(xp.asarray(part).astype(np.uint32) for part in parts))
-    return Origin(xp.stack(streams, -1), np.frombuffer(text, np.uint8))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -86,6 +59,7 @@ class SimulatedResult(Result):
     leapt: bool = static(False)
     stream_version: int = static(STREAM_VERSION)
     pooled: bool = static(False)
+    _has_wide_counts: bool = static(default_factory=lambda: wide_counts.value)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -115,6 +89,7 @@ class SimulatedResult(Result):
         """The mean gap of the recommended arm: [*batch]."""
         return self._average(self._recommended_gaps).value
 
+    @precise
     def error_interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """Wilson's interval for `error_rate`."""
         axis, instances = self._run_axis, self._instances
@@ -176,7 +151,11 @@ class SimulatedResult(Result):
             heading += f", pooled from {counted(self._instances, 'instance')}"
         if self.batch_shape:
             heading += f", batch {self.batch_shape}"
-        return f"{heading}, {self.engine} engine"
+        return f"{heading}, {self.engine} engine{', with leaps' * self.leapt}"
+
+    def _needs_float64(self) -> bool:
+        """For `precise`. Even the squares of such counts can overflow a float32."""
+        return self._has_wide_counts
 
     @property
     def _wrong(self) -> AnyArray:
@@ -203,6 +182,7 @@ class SimulatedResult(Result):
         """-1, or -2 with a list of risks or budgets."""
         return len(self.batch_shape) - self.valid.ndim
 
+    @precise
     def _average(self, samples: AnyArray, valid: AnyArray | None = None) -> Estimate:
         """Over the runs. NaN for an instance with a run that is not `valid`."""
         valid = self.valid if valid is None else valid
@@ -247,7 +227,7 @@ class SimulatedResult(Result):
         return super()._attributes() | ran | (self._origin.attributes() if self._origin else {})
 
 
-@jax.tree_util.register_dataclass
+@result_pytree
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RegretResult(SimulatedResult):
     """What `simulate` returns: regret curves, and each run's state at the horizon.
@@ -311,11 +291,13 @@ class RegretResult(SimulatedResult):
             return self
         return dataclasses.replace(self, regret=self._fixed_arm_regret)
 
+    @precise
     def quantiles(self, levels: Any = (0.05, 0.5, 0.95)) -> Array:
         """Quantiles of regret over runs: [*batch, Q, P], or [*batch, P] for one level."""
         valid = namespace(self.valid).asarray(self.valid)[..., None]
         return estimate.quantiles(self.regret, valid, levels, -2)
 
+    @precise
     def difference(self, other: "RegretResult") -> Estimate:
         """This mean regret minus the other's, paired run by run: [*batch, P]."""
         self._require_paired(other, "times")
@@ -333,10 +315,12 @@ class RegretResult(SimulatedResult):
         final = np.asarray(self.regret)[..., -1:]
         return dataclasses.replace(self, times=self._times[-1:], regret=final)
 
+    @precise
     def _mean_regret(self) -> Estimate:
         found = self._average(self.regret)
         return at_least(found, self._stderr_floor(found.value))
 
+    @precise
     def _stderr_floor(self, mean: AnyArray) -> AnyArray:
         if (risk := self._lock_in) is None:
             return np.zeros(mean.shape, mean.dtype)
@@ -363,7 +347,7 @@ class RegretResult(SimulatedResult):
         return {"time": self._times} | rounds | super()._coords()
 
 
-@jax.tree_util.register_dataclass
+@result_pytree
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class IdentificationResult(SimulatedResult):
     """What `identify` returns: stopping times, and each run's state when it stopped.
@@ -407,6 +391,7 @@ class IdentificationResult(SimulatedResult):
         return self._average(self.stopping_time, self.stopped).value
 
     @property
+    @precise
     def stderr(self) -> Array:
         """The standard error of `mean_stopping_time`, or under a budget of `error_rate`."""
         if self.budget is None:
@@ -419,12 +404,14 @@ class IdentificationResult(SimulatedResult):
         """The share of runs that stopped: [*batch]. On equal arms, the false positive rate."""
         return self._average(self.stopped).value
 
+    @precise
     def quantiles(self, levels: Any = (0.05, 0.5, 0.95)) -> Array:
         """Quantiles of the stopping time, in place of the run axis. NaN past a capped run."""
         xp = namespace(self)
         times = xp.where(xp.asarray(self.stopped), xp.asarray(self.stopping_time), np.inf)
         return estimate.quantiles(times, self.valid, levels, self._run_axis)
 
+    @precise
     def difference(self, other: "IdentificationResult") -> Estimate:
         """This mean stopping time minus the other's, paired run by run: [*batch].
 

@@ -9,20 +9,29 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Integral
 from typing import Any
 
 POOL_ADVICE = "One run has no standard error: use more runs, or result.pool() on a batch"
 
-# Below this size a value and its error share a power of ten.
-_TINY = 1e-4
+# Outside these sizes a value and its error share a power of ten.
+_TINY, _HUGE = 1e-4, 1e10
 
 
 def figure(value: Any, digits: int = 4) -> str:
-    """Significant digits, without an exponent for the sizes that counts have."""
+    """Significant digits, without an exponent below 10¹⁰. An integer is never rounded.
+
+    >>> figure(123456.7), figure(10**18), figure(10**18 + 1)
+    ('123457', '1e+18', '1000000000000000001')
+    """
+    if isinstance(value, Integral) and abs(whole := int(value)) >= _HUGE:
+        short = f"{Decimal(whole).normalize():e}"
+        return short if Decimal(short) == whole and len(short) < 10 else str(whole)
     value = float(value)
     if math.isnan(value):
         return "-"
-    return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e10 else f"{value:.{digits}g}"
+    return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < _HUGE else f"{value:.{digits}g}"
 
 
 def with_error(value: Any, stderr: Any) -> str:
@@ -35,9 +44,11 @@ def with_error(value: Any, stderr: Any) -> str:
     if not 1e-6 * abs(value) < stderr < math.inf:
         return figure(value, 6) + " ± 0" * (0 <= stderr < math.inf)
     size = max(abs(value), stderr)
-    if size < _TINY:
+    if abs(value) < _HUGE <= stderr:  # as the floor for lock-ins can be
+        return f"{figure(value)} ± {figure(stderr, 2)}"
+    if size < _TINY or size >= _HUGE:
         power = _power(size)
-        return f"({with_error(value / 10.0**power, stderr / 10.0**power)})e{power:03d}"
+        return f"({with_error(value / 10.0**power, stderr / 10.0**power)})e{power:+03d}"
     places = max(1 - _power(stderr), 0)
     return f"{value:z.{places}f} ± {stderr:.{places}f}"
 
@@ -50,11 +61,12 @@ def with_interval(rate: Any, low: Any, high: Any) -> str:
 
 def label_of(value: Any, digits: int = 4) -> str:
     """A place on an axis."""
-    return figure(value, digits) if isinstance(value, float) else str(value)
+    is_long = isinstance(value, int) and abs(value) >= _HUGE
+    return figure(value, digits) if is_long or isinstance(value, float) else str(value)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{label_of(number)} {noun}{'s' * (number != 1)}"
 
 
 def _power(size: float) -> int:

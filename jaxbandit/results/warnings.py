@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import AnyArray, is_traced
+from jaxbandit.core.arrays import MAX_ROUNDS, AnyArray, is_traced
 from jaxbandit.core.errors import ResultWarning, expecting_nans, warn
 from jaxbandit.core.records import is_built_in
 from jaxbandit.families.base import Family, per_instance
@@ -90,10 +90,11 @@ def result_warnings(result: Any, independent: bool = False) -> Iterator[ResultWa
     yield from _invalid_runs(result.valid)
     if result.task == AT_RISK:
         if (capped := result.valid & ~result.stopped).any():
+            cap = int(result.stopping_time.max())
             yield ResultWarning(
-                f"{np.count_nonzero(capped)} of {capped.size} runs reached max_rounds="
-                f"{result.stopping_time.max()} without stopping, so their instances' mean stopping "
-                "times are NaN: raise max_rounds, or give a tolerance",
+                f"{np.count_nonzero(capped)} of {capped.size} runs reached max_rounds={cap} "
+                "without stopping, so their instances' mean stopping times are NaN: "
+                f"{'raise max_rounds, or ' * (cap < MAX_ROUNDS)}give a tolerance",
                 "capped",
             )
         yield from _excess_errors(levels_first(result._wrong), result.delta.ravel(), independent)

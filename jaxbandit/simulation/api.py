@@ -34,7 +34,8 @@ from jaxbandit.identification.strategy import checked_for, one_trajectory_serves
 from jaxbandit.policies.player import assumed_families, policies_in
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.results.lock_ins import lock_in
-from jaxbandit.results.simulated import IdentificationResult, RegretResult, Trace, fine_gaps, origin
+from jaxbandit.results.origin import origin
+from jaxbandit.results.simulated import IdentificationResult, RegretResult, Trace, fine_gaps
 from jaxbandit.results.warnings import require_varying_arms, warn_of_result, warn_of_ties
 from jaxbandit.solvers.questions import (
     Question,

@@ -3,6 +3,7 @@
 Equal keys mean equal numbers. Users' stores rest on them, so how a key is made never changes.
 """
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -17,8 +18,9 @@ import numpy as np
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, float_dtype
 from jaxbandit.core.errors import name_of
 from jaxbandit.core.lanes import separated
-from jaxbandit.core.precision import in_float64, needs_float64
+from jaxbandit.core.precision import in_float64, needs_float64, using_64_bits
 from jaxbandit.core.records import Record, numeric_fields
+from jaxbandit.engine.leaps.choice import jobs_of, leaps_for, needs_wide_counts
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import checked_any_problem
 from jaxbandit.families.base import checked_problem
@@ -55,7 +57,9 @@ def code_of(problem: Any, policy: Any, arguments: dict[str, Any]) -> Code | None
     usage = Usage.of_call(problem, policy, arguments)
     if not (code := users_code(usage)):
         return None
-    trace, names = usage.trace(), " or ".join(dict.fromkeys(map(name_of, code)))
+    is_wide = needs_wide_counts(problem, policy, arguments)
+    with using_64_bits() if is_wide else contextlib.nullcontext():
+        trace, names = usage.trace(), " or ".join(dict.fromkeys(map(name_of, code)))
     if trace.digest is None or trace.callbacks:
         return Code(names, uuid.uuid4().hex, False, calls_back=trace.digest is not None)
     return Code(names, trace.digest, True, False)
@@ -149,7 +153,11 @@ class Cells:
     Cells are numbered over the policies and then the grid. `problem_of`, `policy_of` and `call_of`
     give each one's entries in `problems`, `policies` and `calls`. `pair_of` numbers the pairs of
     a problem's form and a policy's. Cells of one kind, in `kind_of`, also have one form of call, so
-    they run the same code.
+    they run the same code. `leaps` says which cells leap, and `is_long` which may have to be
+    refused for their length.
+
+    Those that run in float64 take entries that have the given digits. `is_widened` is true where
+    only their 64-bit counts ask for that, and not their problem.
     """
 
     def __init__(self, request: Request) -> None:
@@ -158,24 +166,7 @@ class Cells:
         self.problems = Table(problem_check)
         self.policies = Table(checked_strategy if size == "delta" else checked_policy)
         self._shown: dict[Source, str] = {}  # the first record of each
-        is_wide: list[bool] = []  # of each problem: whether it runs in float64
-
-        def add_problem(record: Any) -> int:
-            is_wide.append(needs_float64(record))
-            return self.problems.add(in_float64(record) if is_wide[-1] else record)
-
-        def add_policy(record: Any) -> int:
-            entry = self.policies.add(record)
-            if has_wide:  # those cells take the next entry, which has the given digits
-                self.policies.add(in_float64(record))
-            return entry
-
-        self.problem_of = self._by_cell(self._build(request.problem, add_problem))
-        wide, has_wide = np.array(is_wide)[self.problem_of], any(is_wide)
-        entries = np.broadcast_arrays(*(self._build(x, add_policy) for x in request.policies))
-        self.policy_of = self._by_cell(np.stack(entries)) + wide
-        self.calls = [*request.calls, *map(in_float64, request.calls if has_wide else [])]
-        self.call_of = self._by_cell(request.call_of) + wide * COUNT(len(request.calls))
+        self._add_entries()
         self.instance_of = self.risk_of = self._by_cell(0)
         if not request.shared.get("common_noise", True) and request.problem.axes:
             self.instance_of = self._by_cell(self._over(request.problem.axes, _instance_number))
@@ -183,13 +174,66 @@ class Cells:
             risks = np.arange(len(request.deltas)).reshape(request.shape_over(["delta"]))
             self.risk_of = self._by_cell(risks)
 
-        self.pair_of = np.take(self.policies.form_of, self.policy_of) * len(self.problems.forms)
-        self.pair_of += np.take(self.problems.form_of, self.problem_of)
+        self.pair_of = self._pairs()
         kinds = self.pair_of * len(self.calls) + _call_forms(self.calls)[self.call_of]
+        kinds = 4 * kinds + 2 * self.leaps + self._has_wide_counts
         _, firsts, self.kind_of = np.unique(kinds, return_index=True, return_inverse=True)
         examples = [self.example(cell) for cell in firsts]
         self.codes = [code_of(*example) for example in examples]
         self._revisions = [cell_revisions(request.task, *example[:2]) for example in examples]
+
+    def _add_entries(self) -> None:
+        request, calls = self.request, self.request.calls
+        are_long = [request.task.is_long(request.shared | call) for call in calls]
+        is_fine: dict[int, bool] = {}  # by a problem's entry: whether it needs float64
+        has_long = any(are_long)
+
+        def add(table: Table, record: Any, twice: bool) -> int:
+            entry = table.add(record)
+            if twice:  # the next entry has the given digits
+                table.add(in_float64(record))
+            return entry
+
+        def add_problem(record: Any) -> int:
+            needs = needs_float64(record)
+            entry = add(self.problems, in_float64(record) if needs else record, has_long)
+            is_fine[entry] = needs
+            return entry
+
+        self.problem_of = self._by_cell(self._build(request.problem, add_problem))
+        fine = np.isin(self.problem_of, [entry for entry, needs in is_fine.items() if needs])
+        may_be_wide = has_long or bool(fine.any())
+        add_policy = functools.partial(add, self.policies, twice=may_be_wide)
+        entries = np.broadcast_arrays(*(self._build(x, add_policy) for x in request.policies))
+        self.policy_of = self._by_cell(np.stack(entries))
+        self.calls = [*calls, *map(in_float64, calls if may_be_wide else [])]
+        self.call_of = self._by_cell(request.call_of)
+        self.is_long = np.take(are_long, self.call_of)
+
+        self.leaps, self._has_wide_counts = self._leaping()
+        self.is_widened = self._has_wide_counts & ~fine
+        wide = self._has_wide_counts | fine
+        self.problem_of += self.is_widened
+        self.policy_of += wide
+        self.call_of += wide * COUNT(len(calls))
+
+    def _leaping(self) -> np.ndarray:
+        """Which cells leap, and which have 64-bit counts. Their forms and calls decide that."""
+        found, long = np.zeros((2, len(self.call_of)), bool), np.flatnonzero(self.is_long)
+        cases = (self._pairs() * len(self.calls) + self.call_of)[long]
+        _, firsts, case_of = np.unique(cases, return_index=True, return_inverse=True)
+
+        def decided(cell: int) -> tuple[bool, bool]:
+            with noting(self.title(cell)):
+                (job,) = jobs_of(*(call := self.example(cell)))
+                return leaps_for(job)[0] is not None, needs_wide_counts(*call)
+
+        found[:, long] = np.reshape([*map(decided, long[firsts])], (-1, 2))[case_of].T
+        return found
+
+    def _pairs(self) -> np.ndarray:
+        of_policy = np.take(self.policies.form_of, self.policy_of) * len(self.problems.forms)
+        return of_policy + np.take(self.problems.form_of, self.problem_of)
 
     def arguments(self, cell: int) -> dict[str, Any]:
         """Those of a cell's call, with all the sweep's risks."""
@@ -216,7 +260,8 @@ class Cells:
         A key is a digest of the problem and the policy (their classes, numbers and data), the
         call's arguments, the cell's risk and its noise, the `numerics`, the trace of the user's own
         code, and the `revisions` that apply. Labels and arms' names are no part of it, except that
-        without common noise the problem's labels choose its noise.
+        without common noise the problem's labels choose its noise. In place of the argument `leap`
+        it has a mark if the cell does leap.
 
         A cell is computed again if any of those has changed; if its code calls back into Python or
         has no digest; if its file is damaged, or lacks the runs that the sweep keeps; or if
@@ -224,6 +269,7 @@ class Cells:
         """
         request, problems, policies = self.request, self.problems, self.policies
         fixed = _keyed({"observe": None, **request.shared}) | numerics()
+        fixed.pop("leap", None)
         fixed |= {"rare": request.task.name} if request.task.is_rare else {}
 
         @functools.cache
@@ -245,6 +291,7 @@ class Cells:
                 policies.form(policy).digest + policies.keyed_numbers[policy],
                 f"{instance} {deltas[risk]}".encode(),
                 ends[self.kind_of[cell]],
+                b" leaps" if self.leaps[cell] else b"",
             )
             keys[cell] = hashlib.sha256(b"".join(parts)).hexdigest()[: KEY.itemsize]
         return keys
@@ -264,6 +311,7 @@ class Cells:
         return {
             **{name: _digest(call.get(name)).hex()[:8] for name in COMPARED_BY_DIGEST},
             "observe": {"code": call["observe"][:8], "numbers": [0] * len(cells), "revisions": []},
+            "leaps": bool(self.leaps[cells[0]]),
             "trace": (code := self.code(cells[0])) and code.digest[:8],
             "problem": source(self.problems, self.problem_of[cells]),
             "policy": source(self.policies, self.policy_of[cells], self._revisions[kind]),
@@ -277,6 +325,10 @@ class Cells:
 
     def policy_title(self, cell: int) -> str:
         return f"policy {self.labels([cell])['policy'][0]!r}"
+
+    def title(self, cell: int) -> str:
+        point = {dim: x for dim, (x,) in self.labels([cell]).items() if dim != "policy"}
+        return self.policy_title(cell) + at_point(point)
 
     def description(self) -> dict[str, Any]:
         """All that a Dataset needs besides its cells, as JSON values."""

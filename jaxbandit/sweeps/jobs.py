@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxbandit.core.arrays import float_dtype
 from jaxbandit.core.errors import ResultWarning, silenced
 from jaxbandit.core.lanes import separated
 from jaxbandit.core.platforms import enable_x64
@@ -39,6 +40,8 @@ _MOST_BYTES = 2**27
 _JOB_WORK = 2**29
 _LANES_PER_CORE, _LANES_PER_ACCELERATOR = 256, 2**17
 _GUESSED_STOPPING_TIME = 1000
+# Whatever its horizon, a run that leaps is taken to cost no more than this many rounds.
+_GUESSED_LEAPING = 10**6
 # Enough to keep a cluster busy, while finished blocks cannot pile up.
 _JOBS_PER_WORKER = 4
 # Data of at most this many numbers travel with each job.
@@ -57,6 +60,7 @@ class Job(NamedTuple):
     keys: np.ndarray
     title: str
     code: Code | None  # as it was when the keys were made, if they are to be stored
+    is_widened: bool  # as in `Cells`
 
 
 # A job's cells, and the warnings of its result.
@@ -81,6 +85,8 @@ def run_job(job: Job, progress: bool = False) -> Outcome:
     variables = {}
     for name, (dims, values) in found.items():  # each instance makes a cell for each risk
         values = values if result.batch_shape else values[None]
+        if job.is_widened and name.startswith(("true_", "question_")) and values.dtype == float:
+            values = values.astype(float_dtype())  # so that it is one problem in all its cells
         if LEVEL in dims:
             values = np.moveaxis(values, 1 + dims.index(LEVEL), 1)
             values = values.reshape(len(values) * risks, *values.shape[2:])
@@ -109,6 +115,10 @@ class Jobs:
         missing = np.flatnonzero(~collector.done)
         missing = np.sort(missing[np.unique(self._keys[missing], return_index=True)[1]])
         self.cell_count = len(missing)
+        # The arguments of the longest call that leaps, and of the longest that does not.
+        _, firsts = np.unique(2 * cells.call_of + cells.leaps, return_index=True)
+        by_length = sorted(firsts, key=lambda x: cells.request.task.rounds(cells.arguments(x)))
+        self._longest = {cells.leaps[cell]: cells.arguments(cell) for cell in by_length}
         self._groups = [(group, self._width(group)) for group in self._alike(missing)]
         self.count = sum(math.ceil(len(group) / width) for group, width in self._groups)
 
@@ -118,13 +128,29 @@ class Jobs:
                 yield self._job(group[first : first + width], width)
 
     def raise_early(self) -> None:
-        """Refuse a policy that does not suit its cells, before other cells have taken hours."""
+        """Refuse unsuited policies and jobs of days, before other cells have taken hours."""
         kinds: dict[int, int] = {}
-        for group, _ in self._groups:
+        for group, width in self._groups:
             kinds.setdefault(self._cells.kind_of[group[0, 0]], group[0, 0])
+            for first in range(0, len(group), width) if self._cells.is_long[group[0, 0]] else ():
+                self._require_playable(group[first : first + width], width)
         for cell in list(kinds.values())[1:]:  # the first job's errors show at once
             with noting(self._cells.policy_title(cell)):
                 try_first_choice(*self._cells.example(cell))
+
+    def _require_playable(self, chunk: np.ndarray, width: int) -> None:
+        """Whether a job would take days depends on its numbers."""
+        job = self._job(chunk, width)
+        try:
+            with noting(job.title if width > 1 else self._cells.title(chunk[0, 0])), silenced():
+                try_first_choice(job.problem, job.policy, job.arguments)
+        except ValueError as refusal:
+            error = refusal
+        else:
+            return
+        for cells in chunk if width > 1 else ():  # to name one that is at fault
+            self._require_playable(cells[None], 1)
+        raise error
 
     def _job(self, chunk: np.ndarray, width: int) -> Job:
         cells, request, padded = self._cells, self._cells.request, np.resize(chunk[:, 0], width)
@@ -135,8 +161,8 @@ class Jobs:
             arguments["_places"] = cells.instance_of[padded].squeeze()  # one may have no batch axis
         own, title = chunk.ravel(), cells.policy_title(padded[0])
         code = cells.code(own[0]) if self._stores else None
-        call = request.task, problem, policy, arguments
-        return Job(*call, request.keep_runs, own, self._keys[own], title, code)
+        call, is_widened = (request.task, problem, policy, arguments), cells.is_widened[own[0]]
+        return Job(*call, request.keep_runs, own, self._keys[own], title, code, is_widened)
 
     def _alike(self, missing: np.ndarray) -> Iterator[np.ndarray]:
         """The cells, as [instances, risks], that one call could compute."""
@@ -152,7 +178,7 @@ class Jobs:
         policy_data = np.take(cells.policies.data_of, cells.policy_of[first])
         problem_data = np.take(cells.problems.data_of, cells.problem_of[first])
         common = cells.pair_of[first], cells.call_of[first], policy_data, problem_data
-        traits = np.column_stack([*common, by_risk >= 0])
+        traits = np.column_stack([*common, cells.is_widened[first], by_risk >= 0])
         _, group_of, sizes = np.unique(traits, axis=0, return_inverse=True, return_counts=True)
         order = np.argsort(group_of.ravel(), kind="stable")
         for group in np.split(by_risk[order], sizes.cumsum()[:-1]):
@@ -165,10 +191,11 @@ class Jobs:
         if request.task.is_rare or not [*described_fields(problem), *described_fields(policy)]:
             return 1
         # The longest call sets the width, so that all the horizons share it.
-        size, arms, runs = request.task.size, problem.arms, arguments["runs"]
-        longest = max(request.calls, key=lambda call: call.get(size, 0))
-        rounds = longest.get(size) or arguments["max_rounds"]
-        likely_rounds = rounds if size in longest else min(rounds, _GUESSED_STOPPING_TIME)
+        arms, runs, leaps = problem.arms, arguments["runs"], self._cells.leaps[group[0, 0]]
+        rounds = request.task.rounds(longest := self._longest[leaps])
+        rounds = min(rounds, _GUESSED_LEAPING) if leaps else rounds
+        may_stop = request.task.size == "delta"
+        likely_rounds = min(rounds, _GUESSED_STOPPING_TIME) if may_stop else rounds
         traced = 2 + arms if arguments.get("probabilities") else 2 * arguments.get("trace", 0)
         numbers = risks * (2 * arms + 4) + len(longest.get("record", ())) + traced * rounds
         most = _most_instances(runs, arms * likely_rounds, 4 * numbers)

@@ -14,13 +14,24 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbandit.core.arguments import count, count_array, flag, one_of, suggestion, unmasked
-from jaxbandit.core.arrays import COUNT, is_traced
+from jaxbandit.core.arguments import (
+    count,
+    count_array,
+    flag,
+    one_of,
+    round_count,
+    suggestion,
+    unmasked,
+)
+from jaxbandit.core.arrays import COUNT, MAX_COUNT, is_traced
 from jaxbandit.core.errors import warn
 from jaxbandit.core.options import Options
 from jaxbandit.core.records import Record
+from jaxbandit.engine.leaps.base import Job
+from jaxbandit.engine.leaps.choice import is_meant_to_leap
 from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.plan import ENGINES
+from jaxbandit.environments.feedback import checked_looks
 from jaxbandit.families.base import Family
 from jaxbandit.random.streams import seed_key
 from jaxbandit.results import quantities
@@ -57,6 +68,16 @@ class Task(NamedTuple):
             return False
         options = Options.fields("simulate" if self.size == "horizon" else "identify")
         return argument in (*self.varying, *options, "keep_runs")
+
+    def rounds(self, arguments: dict[str, Any]) -> int:
+        """The horizon, the budget or the cap."""
+        return arguments["max_rounds" if self.size == "delta" else self.size]
+
+    def is_long(self, arguments: dict[str, Any]) -> bool:
+        """Whether a call may have 64-bit counts, for some problem and policy."""
+        rounds, stops = self.rounds(arguments), self.size == "delta"
+        job = Job(None, None, Options.among(arguments), rounds, stops)
+        return rounds > MAX_COUNT or is_meant_to_leap(job)
 
     def run(self, problem: Any, policy: Any, /, **arguments: Any) -> Any:
         if self.is_rare:
@@ -113,7 +134,7 @@ def _changed(given: Mapping[str, Any]) -> dict[str, Any]:
     defaults, changed = _defaults(), {}
     for name, value in given.items():
         default = defaults.get(name)
-        if value is not None and isinstance(default, bool):
+        if value is not None and (isinstance(default, bool) or name == "leap"):
             value = flag(name, value)
         if value is not None and not (np.isscalar(value) and value == default):
             changed[name] = value
@@ -127,7 +148,8 @@ class Axis(NamedTuple):
     labels: np.ndarray
 
 
-def _axis(name: str, given: Any) -> Axis:
+def _axis(name: str, given: Any, least: int | None = None) -> Axis:
+    """`least` is given for an axis of counts, whose labels no float may round."""
     if isinstance(given, Set | Mapping):
         raise TypeError(f"axis {name!r} must be a list, got a {type(given).__name__}")
     if isinstance(given, range):  # the one kind of axis that can be long before it takes any room
@@ -139,6 +161,8 @@ def _axis(name: str, given: Any) -> Axis:
     values = [_plain(name, value) for value in (given if is_list else [given])]
     if not values:
         raise ValueError(f"axis {name!r} is empty")
+    if least is not None:
+        values, is_float32 = [round_count(name, value, least) for value in values], False
     are_small = all(isinstance(value, int | float) and abs(value) < 2**63 for value in values)
     if are_small or all(isinstance(value, float) for value in values):
         labels = np.array(values, np.float32 if is_float32 else None)
@@ -290,7 +314,7 @@ class Request:
         varying = [name for name in self.task.varying if name in given or name not in theirs]
         summaries = quantities.quantities_of(self.task.name)
         reserved = {name for x in summaries for name in (x.name, *x.errors)} - {"mean_variances"}
-        reserved |= {*_DATASET_NAMES, *(RUN_NAMES if self.keep_runs else ())}
+        reserved |= {*_DATASET_NAMES, quantities.LEAPT, *(RUN_NAMES if self.keep_runs else ())}
         reserved |= {"time"} if self.task.name == quantities.REGRET else set()
         reserved |= {"variances", "mean_variances"} if given.get("variances") else set()
         for name in grid:
@@ -301,12 +325,9 @@ class Request:
             if name in varying and (name in given or name in self.sources):
                 raise ValueError(f"{name} is both an argument and an axis of grid: keep one")
         values = grid | {name: given[name] for name in varying if name in given}
-        self.axes = {name: _axis(name, listed) for name, listed in values.items()}
+        least = {n: x for n, x in _COUNTS.items() if n in varying and n not in self.sources}
+        self.axes = {name: _axis(name, listed, least.get(name)) for name, listed in values.items()}
         self._own = [name for name in grid if name not in varying]  # only functions receive these
-        for name, axis in self.axes.items():
-            if name in varying and name in _COUNTS and name not in self.sources:
-                counts = [count(name, value, _COUNTS[name]) for value in axis.values]
-                self.axes[name] = Axis(counts, np.reshape(counts, axis.labels.shape))
         if "delay" in self._own and "delay" not in self.sources and not is_named:
             message = (
                 "the axis 'delay' of grid goes to a function's **axes, so no reward is delayed: "
@@ -384,10 +405,12 @@ def _shared_arguments(task: Task, given: dict[str, Any]) -> dict[str, Any]:
         "seed": np.array(jax.device_get(seed), np.uint32),
         "first_run": count("first_run", values["first_run"], minimum=0),
         **{name: values[name] for name in ("common_noise", "engine", "trace")},
-        "max_rounds": count("max_rounds", values["max_rounds"]),
+        "max_rounds": round_count("max_rounds", values["max_rounds"]),
     }
     apart = (*shared, *task.varying, "record", "max_delay")
     shared |= {n: changed[n] for n in Options.fields() if n in changed and n not in apart}
+    if "feedback_at" in shared:
+        shared["feedback_at"] = checked_looks(shared["feedback_at"])
     return {name: value for name, value in shared.items() if task.takes(name)}
 
 
@@ -414,7 +437,7 @@ def _recorded(given: dict[str, Any], longest: int) -> np.ndarray:
     record, horizon = unmasked("record", given["record"]), given["horizon"]
     if np.ndim(record) == 1:
         # A round may lie past a short horizon, but not past them all.
-        rounds = count_array("record", record)
+        rounds = count_array("record", record, np.int64)
         record = rounds[(rounds <= horizon) | (rounds > longest)]
     return recorded_rounds(record, horizon)
 

@@ -11,6 +11,7 @@ import io
 import json
 import os
 import re
+import reprlib
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -285,11 +286,19 @@ def _differences(old: dict, row: int, new: dict, label: Any, code: Code | None) 
     then, now = old["sources"] or {}, new["sources"]
     if code and then and "trace" not in then:
         return [f"jaxbandit, which now knows {code.names} by its trace"]
+
+    def shown(value: Any) -> Any:
+        return reprlib.repr(value) if isinstance(value, list) else value
+
     found = [
-        f"{name.removesuffix('_requested')}, from {old.get(name)} to {new.get(name)}"
-        for name in sorted({*old, *new} - {"family", "problem", "policies", "sources"})
+        f"{name.removesuffix('_requested')}, from {shown(old.get(name))} to {shown(new.get(name))}"
+        for name in sorted({*old, *new} - {"family", "problem", "policies", "sources", "leap"})
         if old.get(name) != new.get(name)
     ]
+    if then.get("leaps", False) != now["leaps"]:  # and with that the precision of every part
+        advice = "" if found else " (leap=False plays every round, as before)"
+        change = f"now leaps{advice}" if now["leaps"] else "no longer leaps"
+        return [*found, f"policy {label!r} {change}"]
     found = found or [x for x in COMPARED_BY_DIGEST if then.get(x, now[x]) != now[x]]
     policies = [json.loads(sweep["policies"]).get(str(label)) for sweep in (old, new)]
     for part, title, (before, after) in (

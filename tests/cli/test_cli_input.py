@@ -200,7 +200,7 @@ def test_bad_input_is_refused_in_one_line_before_any_simulation(command, monkeyp
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (f"{REGRET} --policy uniform --horizon 1e12", "limit"),
+        (f"{REGRET} --policy uniform --horizon 1e19", "limit"),
         (f"{REGRET} --policy uniform --runs 1e9 --record 1e4", "memory"),
         (f"{REGRET} --policy uniform --engine fuse", "did you mean 'fused'"),
         ("identify --means 0.5,0.4 --strategy uniform --delta 1", "between 0 and 1"),

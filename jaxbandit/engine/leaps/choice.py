@@ -40,8 +40,7 @@ _SMALLEST_BATCH = 32
 
 def leaps_for(job: Job) -> tuple[Leaps | None, str | None]:
     """The stepper, or else why the job cannot leap. Neither, if it is not meant to."""
-    leap = None if job.options.leap is None else flag("leap", job.options.leap)
-    if not (_is_worth_leaping(job) if leap is None else leap):
+    if not is_meant_to_leap(job):
         return None, None
     kinds = [kind for kind in STEPPERS if kind.serves(job)]
     obstacle = job.obstacle or _obstacle(job, kinds)
@@ -49,12 +48,15 @@ def leaps_for(job: Job) -> tuple[Leaps | None, str | None]:
         if (own := _own_obstacle(job, kind)) is None:
             return kind(), None
         obstacle = obstacle or own
-    if leap:
+    if job.options.leap:
         raise ValueError(f"this job cannot leap, because {obstacle}")
     return None, obstacle
 
 
-def _is_worth_leaping(job: Job) -> bool:
+def is_meant_to_leap(job: Job) -> bool:
+    """If it can. The problem and the policy have no say."""
+    if job.options.leap is not None:
+        return flag("leap", job.options.leap)
     if job.options.feedback_at is not None or job.horizon > MAX_COUNT:
         return True
     every = round_count("feedback_every", job.options.feedback_every)
