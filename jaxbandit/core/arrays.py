@@ -179,8 +179,11 @@ def at_arm(values: Array, arm: ArrayLike) -> Array:
 
 def first_best(scores: Array) -> Array:
     """The first arm of largest score, where a tie does not matter."""
-    if len(scores) > FEW_ARMS:
+    if len(scores) > FEW_ARMS and scores.dtype.itemsize < 8:
         return jnp.argmax(scores).astype(COUNT)
+    if len(scores) > FEW_ARMS:  # a program traced in 32-bit mode cannot lower a 64-bit argmax
+        arms = jnp.arange(len(scores), dtype=COUNT)
+        return smallest(jnp.where(scores < largest(scores), len(scores), arms))
     arm, best = jnp.zeros((), COUNT), scores[0]
     for other in range(1, len(scores)):
         arm = jnp.where(scores[other] > best, other, arm)

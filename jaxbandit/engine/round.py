@@ -156,8 +156,13 @@ def draw_sum(
 
 def pulled(run: Run, lane: Lane, arm: Array, count: Array) -> Run:
     """After so many pulls of one arm, of which the policy is told only through the stats."""
+    earlier = at_arm(run.stats.pulls, arm)
+    found = draw_sum(one_arm(lane.problem, arm), lane.raw_key, arm, earlier, count)
+    return with_pulls(run, arm, count, found)
+
+
+def with_pulls(run: Run, arm: Array, count: Array, found: Array) -> Run:
     stats, own = run.stats, one_hot(arm, len(run.stats.pulls))
-    found = draw_sum(one_arm(lane.problem, arm), lane.raw_key, arm, at_arm(stats.pulls, arm), count)
     valid = run.valid & is_arm(arm, stats) & jnp.isfinite(found)
     stats = with_sums(stats, jnp.where(own, count, 0), jnp.where(own, found, 0))
     return run._replace(stats=stats._replace(t=run.stats.t + count), valid=valid)

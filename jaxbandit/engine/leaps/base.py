@@ -194,7 +194,7 @@ def whole_rounds(rounds: Array, most: Array) -> Array:
 def exploring_pulls(job: Job) -> AnyArray:
     """About how often a good policy pulls each arm but the best, or T at a tie: [*batch, K]."""
     xp, by_arm = namespace(job.problem), gaps(job.problem)
-    is_best = np.arange(job.problem.arms) == xp.argmin(by_arm, -1, keepdims=True)
+    is_best = (by_arm == 0) & (xp.cumsum(by_arm == 0, -1) == 1)
     variances = reward_variances(job.problem)
     variances = variances + xp.sum(variances * is_best, -1, keepdims=True)
     needed = variances * math.log(job.horizon) / xp.where(by_arm > 0, by_arm, 1) ** 2

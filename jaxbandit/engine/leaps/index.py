@@ -1,12 +1,14 @@
 """Leaps for a monotone index: an arm that leads even in the worst case gets the whole block."""
 
+import functools
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.arrays import AnyArray, as_float, at_arm, namespace, one_hot
+from jaxbandit.core.arrays import COUNT, AnyArray, as_float, at_arm, choose_tree, namespace, one_hot
 from jaxbandit.engine.leaps.base import (
     UNCHECKED_BITS,
     Job,
@@ -16,7 +18,7 @@ from jaxbandit.engine.leaps.base import (
     mean_bound,
     whole_rounds,
 )
-from jaxbandit.engine.round import Lane, Run, pulled
+from jaxbandit.engine.round import Lane, Run, draw_sum, with_pulls
 from jaxbandit.engine.steppers import has_monotone_index, lead, lead_after
 from jaxbandit.families.base import one_arm
 from jaxbandit.policies.policy import opening_or
@@ -26,17 +28,38 @@ from jaxbandit.random.streams import SELECTION, stream_key
 
 # A block is chosen so that its worst case would use up this share of the lead.
 _USED = 0.9
+# Once its room above the lowest mean has shrunk by this factor, a block is better checked afresh.
+_SHRUNK = 0.3
+_MOST_PIECES = 16
+_HUGE = 1e300
 
 
 class _Tried(NamedTuple):
-    """Each arm's last block, and the lead that its worst case lost: [K]."""
+    """The length of a block, and how much of a lead its worst case lost."""
 
     length: Array
     loss: Array
 
+    def length_for(self, lead: Array) -> Array:
+        """The loss grows between the length's root and the length itself: take the shorter."""
+        ratio = _USED * lead / self.loss
+        return jnp.maximum(self.length * jnp.where(ratio < 1, ratio**2, ratio), 1)
+
+
+class _Drawn(NamedTuple):
+    count: Array
+    total: Array
+    certain: Array  # the pulls that will follow the next one
+    tried: _Tried
+    pieces_left: Array
+
 
 class IndexLeaps(Leaps):
-    """The worst case is the arm's lowest running mean, with its count at the block's end."""
+    """The worst case is the arm's lowest running mean, with its count at the block's end.
+
+    Indices cost more than draws. So a block is drawn in pieces, for as long as the mean stays above
+    that lowest one, and only the pieces need a bound on their noise.
+    """
 
     @classmethod
     def serves(cls, job: Job) -> bool:
@@ -59,25 +82,54 @@ class IndexLeaps(Leaps):
         opened = all_seen(stats) if policy.has_opening_round(player.setting) else True
         scores = opening_or(opened, stats, policy.argmax_scores(player.setting, stats, key))
         arm = argmax(scores, key)
-        now, pulls = jnp.minimum(lead(scores, arm), 1e300), at_arm(stats.pulls, arm)
+        now, own = jnp.minimum(lead(scores, arm), _HUGE), one_hot(arm, len(scores))
 
-        # The loss grows with the block, between its root and itself: take the shorter answer.
-        ratio = _USED * now / at_arm(tuning.loss, arm)
-        wanted = at_arm(tuning.length, arm) * jnp.where(ratio < 1, ratio**2, ratio)
-        left = lane.horizon - stats.t - 1
-        more = whole_rounds(jnp.maximum(wanted, 1), jnp.minimum(pulls, left))
-        mean = at_arm(stats.means, arm)
-        lowest = mean_bound(one_arm(lane.problem, arm), mean, pulls, more, self.level)
+        pulls, mean = at_arm(stats.pulls, arm), at_arm(stats.means, arm)
+        wanted = _Tried(*(at_arm(x, arm) for x in tuning)).length_for(now)
+        more = whole_rounds(wanted, jnp.minimum(pulls, lane.horizon - stats.t - 1))
+        piece = whole_rounds(jnp.ceil(as_float(more) / _pieces(run)), more)
+        lowest = mean_bound(one_arm(lane.problem, arm), mean, pulls, piece, self.level)
         worst = lead_after(player, stats, arm, lowest, more)
         is_safe = opened & (now > 0) & (worst > 0)
+        run = self._pulled_above(run, lane, arm, lowest, more * is_safe, piece * is_safe)
 
         # Where the scores give no measure of the loss, the block doubles or halves.
         loss = now - worst
-        is_measured = (loss > 0) & (now < 1e300) & (loss < 1e300)
+        is_measured = (loss > 0) & (now < _HUGE) & (loss < _HUGE)
         loss = jnp.where(is_measured, loss, now * jnp.where(is_safe, 0.25, 2))
-        own = one_hot(arm, len(scores))
-        tuning = _Tried(*(jnp.where(own, as_float(x), old) for x, old in zip((more, loss), tuning)))
+        tuning = choose_tree(own, _Tried(as_float(more), loss), tuning)
+        return Leap(run, tuning, jnp.where(own, room, 0))
 
-        unchecked = jnp.minimum(pulls >> UNCHECKED_BITS, left)
-        count = 1 + jnp.where(is_safe, jnp.maximum(more, unchecked), unchecked)
-        return Leap(pulled(run, lane, arm, count), tuning, jnp.where(own, room, 0))
+    def _pulled_above(
+        self, run: Run, lane: Lane, arm: Array, lowest: Array, more: Array, piece: Array
+    ) -> Run:
+        """A pull, and up to `more` while the mean stays above `lowest`. It does for a `piece`."""
+        single_arm, stats = one_arm(lane.problem, arm), run.stats
+        pulls, mean, earlier = (at_arm(x, arm) for x in (stats.pulls, stats.means, stats.sums))
+        sum_of = functools.partial(draw_sum, single_arm, lane.raw_key, arm)
+
+        def draw(so_far: _Drawn) -> _Drawn:
+            count, total, certain, tried, pieces_left = so_far
+            taken = 1 + jnp.maximum(certain, (pulls + count) >> UNCHECKED_BITS)
+            taken = jnp.minimum(taken, lane.horizon - stats.t - count)
+            count, total = count + taken, total + sum_of(pulls + count, taken)
+            latest = (earlier + total) / as_float(pulls + count)
+            goes_on = (count <= more) & (latest - lowest > _SHRUNK * (mean - lowest))
+            length = whole_rounds(tried.length_for(latest - lowest), more - count)
+            bound = mean_bound(single_arm, latest, pulls + count, length, self.level)
+            certain, tried = length * (bound >= lowest), _Tried(as_float(length), latest - bound)
+            return _Drawn(count, total, certain, tried, (pieces_left - 1) * goes_on)
+
+        nothing = jnp.zeros_like(jax.eval_shape(sum_of, pulls, pulls))
+        tried, pieces = _Tried(as_float(piece), mean - lowest), _pieces(run)
+        drawn = _Drawn(0 * pulls, nothing, piece, tried, jnp.asarray(pieces, COUNT))
+        if pieces == 1:
+            drawn = draw(drawn)
+        else:
+            drawn = jax.lax.while_loop(lambda drawn: drawn.pieces_left > 0, draw, drawn)
+        return with_pulls(run, arm, drawn.count, drawn.total)
+
+
+def _pieces(run: Run) -> int:
+    """So many draws cost about as much as the indices."""
+    return min(max(len(run.stats.pulls) // 2, 1), _MOST_PIECES)
