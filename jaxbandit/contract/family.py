@@ -19,16 +19,22 @@ from jaxbandit.contract.promises import (
 from jaxbandit.core.arguments import count
 from jaxbandit.core.arrays import COUNT, as_float, float_dtype
 from jaxbandit.core.platforms import full_precision
-from jaxbandit.core.precision import precise
+from jaxbandit.core.precision import in_float64, precise, using_64_bits
 from jaxbandit.core.records import declares
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, one_arm
 from jaxbandit.random.streams import run_key, seed_key, stream_key
 from jaxbandit.user_code.compiled import jit
+from jaxbandit.user_code.overrides import overridden
 
 EXPONENTIAL = "exponential_family"
 _STANDARD_ERRORS = 5
 # The textbook formulas cancel to about this in float32.
 _KL_ROUNDING = 1e-5
+SUMS = "sample_sum"
+# Sums of the first counts are compared with sums of rewards, and all with their moments.
+_FEW_REWARDS, _MANY_REWARDS = (2, 10), (1000, 10**12)
+# The bound that leaps put on a sum is tried where it may fail with probability exp(−this).
+_LEVEL = 5.0
 
 
 @precise
@@ -36,7 +42,8 @@ _KL_ROUNDING = 1e-5
 def check_family(problem: Any, *, draws: int = 100_000, seed: Any = 0) -> None:
     """Raise `ContractError`, naming the promise, unless each arm of `problem` keeps the contract.
 
-    It takes `draws` rewards of each from `seed`, and checks `kl` and `variance` where defined.
+    It takes `draws` rewards of each from `seed`, and checks `kl`, `variance` and `sample_sum`
+    where defined.
 
     >>> class Biased(jb.Family):
     ...     def sample(self, key): return self.means + 1
@@ -47,7 +54,8 @@ def check_family(problem: Any, *, draws: int = 100_000, seed: Any = 0) -> None:
     expect_subclass(problem, Family)
     problem, draws = checked_problem(problem), count("draws", draws, minimum=1000)
     require_one_instance("problem", problem)
-    problem = jax.tree.map(jnp.asarray, broadcast_fields(problem, (), problem.arms))
+    given = broadcast_fields(problem, (), problem.arms)
+    problem = jax.tree.map(jnp.asarray, given)
     raw_key = run_key(seed_key(seed), 0, 0)
     keys_of = jax.jit(jax.vmap(lambda arm, n: stream_key(raw_key, arm, n), (None, 0)))
     sample = jit(jax.vmap(type(problem).sample, (None, 0)))
@@ -61,6 +69,9 @@ def check_family(problem: Any, *, draws: int = 100_000, seed: Any = 0) -> None:
         _check_rewards(arm, rewards)
         if _defines(arm, "kl"):
             _check_divergence(arm, problem.means, rewards)
+        if SUMS in overridden(type(arm)) and _defines(arm, SUMS):
+            keys = keys_of(number, jnp.arange(draws, draws + draws // 10, dtype=COUNT))
+            _check_sums(arm, rewards, *_sums(given, number, keys))
 
 
 def _check_rewards(arm: Family, rewards: np.ndarray) -> None:
@@ -116,6 +127,62 @@ def _excess(arm: Family, rewards: Any, power: int, expected: float) -> tuple[flo
     unseen = 10 * reach**power / len(terms)
     rounding = np.finfo(float_dtype()).eps * (abs(mean) + reach) * power * reach ** (power - 1)
     return terms.mean() - expected, noise + unseen + rounding
+
+
+def _sums(problem: Family, number: int, keys: Array) -> tuple[dict, dict]:
+    """By count: an arm's sums, drawn as a leap draws them, and its deviations down and up."""
+    kind, counts = type(problem), _FEW_REWARDS + _MANY_REWARDS
+    with using_64_bits(), reporting(RUNS, "sample_sum must draw one sum, for a traced count"):
+        arm = one_arm(jax.tree.map(jnp.asarray, in_float64(problem)), number)
+        draw = jit(jax.vmap(kind.sample_sum, (None, 0, None)))
+        sums = {n: np.asarray(draw(arm, keys, np.int64(n)), float) for n in counts}
+        shape = sums[counts[0]].shape[1:]
+        expect(not shape, RUNS, f"sample_sum must draw one sum, not {shape}")
+        if number == 0:
+            expect_pure(SUMS, kind.sample_sum, [(arm, keys[0], jnp.asarray(n)) for n in counts])
+        obstacle = arm._sum_obstacle()
+        expect(obstacle is None, SUMS, f"it cannot leap, because {obstacle}")
+        bounds = (arm._deviation(as_float(counts), _LEVEL, upper) for upper in (False, True))
+        return sums, dict(zip(counts, np.transpose([*bounds])))
+
+
+def _check_sums(arm: Family, rewards: np.ndarray, sums: dict, deviations: dict) -> None:
+    (low, high), mean = map(float, arm.reward_range), float(arm.means)
+    rounding = 4 * np.finfo(float_dtype()).eps * np.abs(rewards).max()
+    for n, found in sums.items():
+        averages, of = found / n, f"for {arm!r}, the average of {n} rewards by sample_sum"
+        wrong = ~(np.isfinite(found) & (averages >= low - rounding) & (averages <= high + rounding))
+        expect(~wrong, SUMS, f"{of} was {averages[wrong.argmax()]:g}, outside the reward_range")
+        excess, allowed = _excess(arm, averages, 1, 0.0)
+        expect(abs(excess) <= allowed, SUMS, f"{of} is off their mean by {excess:.4g}")
+        squares = n * (averages - averages.mean()) ** 2
+        excess, allowed = _excess(arm, rewards, 2, variance := squares.mean())
+        allowed += _STANDARD_ERRORS * squares.std() / np.sqrt(len(found))
+        allowed += 10 * np.ptp(rewards) ** 2 / (n * len(found))  # as `unseen` is
+        detail = f"has the variance {variance / n:.4g}, and by sample {(variance + excess) / n:.4g}"
+        expect(abs(excess) <= allowed, SUMS, f"{of} {detail}")
+        if n in _FEW_REWARDS:
+            plain = rewards[: n * len(found)].reshape(-1, n).mean(-1)
+            _expect_same_law(averages, plain, rounding, of)
+        for sign, deviation in zip((-1, 1), deviations[n]):
+            strays = np.sum(~(sign * (averages - mean) <= deviation / n + rounding))
+            most = len(found) * np.exp(-_LEVEL)
+            expect(
+                strays <= most + _STANDARD_ERRORS * (most**0.5 + 1),
+                SUMS,
+                f"{of} strays further than its scale, its reward_range or else its kl allows",
+            )
+
+
+def _expect_same_law(found: np.ndarray, plain: np.ndarray, rounding: float, of: str) -> None:
+    """Kolmogorov and Smirnov's test, in which values that differ by rounding are equal."""
+    found, plain = np.sort(found), np.sort(plain)
+    allowed = (_STANDARD_ERRORS + 1) / 2 * np.sqrt(1 / len(found) + 1 / len(plain))
+    for one, other, side in ((found, plain, "more"), (plain, found, "less")):
+        shares = np.arange(1, len(one) + 1) / len(one)
+        ahead = shares - np.searchsorted(other, one + rounding, "right") / len(other)
+        detail = f"is at most {one[ahead.argmax()]:g} {side} often than by sample"
+        expect(ahead <= allowed, SUMS, f"{of} {detail}")
 
 
 def _check_divergence(arm: Family, means: Array, rewards: np.ndarray) -> None:

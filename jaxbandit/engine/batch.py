@@ -65,8 +65,6 @@ class Batch:
         feedback = _feedback(options, policy, horizon, self.arms)
         job = like or Job(problem, policy, options, horizon, risks is not None, question)
         self.leaps, obstacle = leaps_for(job)
-        if self.leaps is not None and like is None:
-            problem = problem._for_sums()
 
         own = problem.batch_shape
         others = {type(policy).__name__: policy, "the delay": feedback, "the question": question}
@@ -98,9 +96,10 @@ class Batch:
         places = np.zeros_like(places) if options.common_noise else places
         self.places = np.broadcast_to(places if options._places is None else options._places, inner)
         self.seed, self._risks, self._tolerance = seed_key(options.seed), risks, tolerance
+        played = problem if self.leaps is None else problem._for_sums()
         self._records = [
             None if x is None else broadcast_fields(without_names(x), inner, self.arms)
-            for x in (problem, within_horizon(policy, horizon), feedback, question)
+            for x in (played, within_horizon(policy, horizon), feedback, question)
         ]
         self.is_traced = is_traced(self.seed, self._records, self.first_run, risks, tolerance)
         if not self.is_traced:  # once, and not again for every chunk

@@ -1,14 +1,16 @@
 """Arms that resample data."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import not_negative, real_array, require, suggestion
 from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, is_traced, last_not_above, namespace
+from jaxbandit.core.errors import silenced
 from jaxbandit.core.names import (
     as_names,
     in_order,
@@ -19,28 +21,12 @@ from jaxbandit.core.names import (
 )
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import parameters, per_arm, with_fields
+from jaxbandit.environments.data_sums import SumTables, Support
 from jaxbandit.families.base import Family
+from jaxbandit.families.tails import Tail, bounded_tail
 from jaxbandit.random.streams import RARE, random_bits
 
 _UINT32_MAX = 2**32 - 1
-
-
-class Support(NamedTuple):
-    """The values that arms can draw, end to end. An arm is its index in `means.ravel()`."""
-
-    values: AnyArray  # [N]; an arm may have one several times
-    probabilities: AnyArray  # [N]; some may be 0
-    arm: AnyArray  # [N]: whose each entry is
-    source: AnyArray  # [*batch, K]: whose entries each arm reads; copies in a batch share them
-
-    def by_arm(self, ufunc: str, x: AnyArray) -> AnyArray:
-        """Combine `x`, [N], within each arm, by "add" or "maximum" from 0: [*batch, K]."""
-        if is_traced(self, x):
-            zeros = jnp.zeros(self.source.size, x.dtype)
-            return getattr(jnp, ufunc).at(zeros, self.arm, x, inplace=False)[self.source]
-        found = np.zeros(self.source.size, x.dtype)
-        getattr(np, ufunc).at(found, self.arm, x)
-        return found[self.source]
 
 
 class Empirical(Family):
@@ -49,7 +35,7 @@ class Empirical(Family):
     `samples` has a list of rewards for each arm, and their lengths may differ. A dict or a frame's
     columns name the arms. A policy never sees the data: one that needs a divergence or a scale
     takes `family=Bounded(*problem.data_range)`. The other fields follow from the data: `means`,
-    and the tables `values`, `first`, `size`, `cutoffs` and `fine_cutoffs`.
+    and the tables `values`, `first`, `size`, `cutoffs`, `fine_cutoffs` and `sum_tables`.
 
     >>> jb.Empirical({"old": [0, 0, 3], "new": [1, 2]}).means.tolist()
     [1.0, 1.5]
@@ -65,6 +51,8 @@ class Empirical(Family):
     fine_cutoffs: Array = parameters(default=None, kw_only=True, repr=False)
     first: int = per_arm(default=None, kw_only=True, repr=False)
     size: int = per_arm(default=None, kw_only=True, repr=False)
+    # Only inside a simulation that leaps.
+    sum_tables: Any = dataclasses.field(default=None, kw_only=True, repr=False)
 
     range_is_unknown = True
 
@@ -152,6 +140,37 @@ class Empirical(Family):
             place = last_not_above(tables, first, len(self.values), draw) - first
         return jnp.asarray(self.values).at[place].get(mode="clip")
 
+    def sample_sum(self, key: Array, count: ArrayLike) -> Array:
+        """The sum of `count` rewards. It is exact for up to 32 rewards, or 32 distinct values.
+
+        Past both, it has the exact mean, variance and skewness, and about 32 of its rewards, those
+        furthest out in the tails, are drawn one by one.
+
+        >>> jb.Empirical([[2, 2], [5]]).sample_sum(jax.random.key(0), 1000).tolist()
+        [2000.0, 5000.0]
+        """
+        counts = self._counts(count)
+        return self._tables().sums(key, counts)
+
+    def _tables(self) -> SumTables:
+        width = None if self.cutoffs is None else len(self.values)
+        return self.sum_tables or SumTables.of(self.support(), self.means, self.first, width)  # type: ignore[arg-type]
+
+    def _for_sums(self) -> Self:
+        with silenced():
+            return super().replace(sum_tables=self._tables())
+
+    def _tail(self, upper: bool) -> Tail:
+        if (tables := self.sum_tables) is None:
+            variance, *reaches = self.support().spread(self.means)
+        else:
+            variance, *reaches = tables.variance, tables.below, tables.above
+        return bounded_tail(variance, reaches[upper])
+
+    def _deviation(self, count: Array, level: ArrayLike, upper: bool) -> Array:
+        drift = abs(self._tables().drift)
+        return super()._deviation(count, level, upper) + count * drift
+
     def support(self) -> Support:
         """Each arm's values and their probabilities."""
         xp = namespace(self)
@@ -161,8 +180,8 @@ class Empirical(Family):
         def arm_at(places: Any) -> AnyArray:
             return order[xp.searchsorted(first[order], places, side="right") - 1]
 
-        def widths(cutoffs: Array) -> AnyArray:
-            return xp.diff(xp.asarray(cutoffs) * 2.0**-32, append=1 - 2.0**-32).ravel()
+        def widths(cutoffs: AnyArray) -> AnyArray:
+            return xp.diff(cutoffs, append=np.array(_UINT32_MAX, cutoffs.dtype)).ravel() * 2.0**-32
 
         places = np.arange(len(values) if self.cutoffs is None else self.cutoffs.size)
         arm = arm_at(places)
@@ -170,9 +189,9 @@ class Empirical(Family):
             size = xp.ravel(self.size)[arm]
             weights = 1 / size
         else:
-            size, weights = len(values), widths(self.cutoffs)
+            size, weights = len(values), widths(xp.asarray(self.cutoffs))
             if self.fine_cutoffs is not None:
-                weights = weights + widths(self.fine_cutoffs) * 2.0**-32
+                weights = weights + widths(xp.asarray(self.fine_cutoffs, float)) * 2.0**-32
         # A slice of a batch keeps all the data, and some are then no arm's.
         is_drawn = (places >= first[arm]) & (places - first[arm] < size) & (weights > 0)
         return Support(values[places % len(values)], weights * is_drawn, arm, arm_at(self.first))
@@ -189,7 +208,7 @@ class Empirical(Family):
 
     @property
     def family(self) -> Self:
-        data = dict.fromkeys(("values", "cutoffs", "fine_cutoffs", "first", "size"))
+        data = dict.fromkeys(("values", "cutoffs", "fine_cutoffs", "first", "size", "sum_tables"))
         return with_fields(super().family, **data)
 
     @property

@@ -71,7 +71,7 @@ class Family(Record):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         mark_shortcuts(cls, "kl", "invert_kl", "upper_scores", "pair_cost", "_kl_step")
-        mark_shortcuts(cls, "sample", "sample_sum", "_tail", "_for_sums")
+        mark_shortcuts(cls, "sample", "sample_sum", "_tail", "_deviation")
 
     def sample(self, key: Array) -> Array:
         """One reward. Here every field holds the number of a single arm."""
@@ -157,7 +157,8 @@ class Family(Record):
     def _sum_obstacle(self) -> str | None:
         """Why these arms cannot leap, if they cannot. It reads no numbers."""
         kind, name = type(self), type(self).__name__
-        if kind.sample_sum is Family.sample_sum:
+        latest = next(vars(x) for x in kind.__mro__ if {"sample", "sample_sum"} & vars(x).keys())
+        if "sample_sum" not in latest or kind.sample_sum is Family.sample_sum:
             return f"{name} does not define sample_sum(self, key, count) beside its sample"
         if kind._tail is Family._tail and self._tail(True) is None and "kl" not in overridden(kind):
             return f"{name} has no scale, finite reward_range or kl of its own to bound its sums"

@@ -9,7 +9,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import require, unmasked
-from jaxbandit.core.arrays import AnyArray, as_float, float_dtype, is_traced, polynomial
+from jaxbandit.core.arrays import (
+    AnyArray,
+    as_float,
+    choose_tree,
+    float_dtype,
+    is_traced,
+    polynomial,
+)
 from jaxbandit.core.platforms import never_whole, not_unrolled
 from jaxbandit.random.binomials import binomial_quantile
 from jaxbandit.random.streams import RARE, random_bits, to_uniform
@@ -196,7 +203,7 @@ def _chances(name: str, value: ArrayLike, most: float) -> AnyArray:
 @jax.jit
 def _binomial(key: Array, count: Array, p: Array, q: Array) -> Array:
     count, p, q = jnp.broadcast_arrays(count, p, q)
-    return _successes(random_bits(key, p.shape), count, p, q)
+    return _both_counts(random_bits(key, p.shape), count, p, q)[0]
 
 
 @jax.jit
@@ -205,9 +212,7 @@ def _multinomial(key: Array, count: Array, weights: Array) -> Array:
 
     def take(left: Array, outcome: tuple) -> tuple[Array, Array]:
         bits, own, later = outcome
-        both = jnp.where(own + later == 0, 1, own + later)
-        taken = _successes(bits, left, own / both, later / both)
-        return left - taken, taken
+        return split_count(bits, left, own, later)[::-1]
 
     if len(weights) == 1:
         return count[None]
@@ -216,12 +221,21 @@ def _multinomial(key: Array, count: Array, weights: Array) -> Array:
     return jnp.append(taken, left)
 
 
-def _successes(bits: tuple[Array, Array], count: Array, p: Array, q: Array) -> Array:
-    """The rarer of the two outcomes is counted. One bit picks a tail, and 63 the place in it."""
+def split_count(bits: tuple, count: Array, weight: Array, other: Array) -> tuple[Array, Array]:
+    """How many of `count` trials give each of two outcomes that have these weights."""
+    both = jnp.where(weight + other == 0, 1, weight + other)
+    return _both_counts(bits, count, weight / both, other / both)
+
+
+def _both_counts(bits: tuple, count: Array, p: Array, q: Array) -> tuple[Array, Array]:
+    """The rarer outcome is counted, as a float count could lose it in a difference.
+
+    One bit picks a tail, and 63 the place in it.
+    """
     is_flipped = q < p
     is_upper = (bits[1] & 1 == 0) != is_flipped
     rarer = binomial_quantile(_position(bits, True) * 2.0**-33, is_upper, count, jnp.minimum(p, q))
-    return jnp.where(is_flipped, count - rarer, rarer)
+    return choose_tree(is_flipped, (count - rarer, rarer), (rarer, count - rarer))
 
 
 def _parameter(name: str, value: ArrayLike) -> Array:

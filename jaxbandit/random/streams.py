@@ -62,7 +62,12 @@ def from_raw_key(key: RawKey) -> Array:
 def random_bits(key: Array, shape: tuple[int, ...] = (), draw: int = 0) -> tuple[Array, Array]:
     """Two arrays of 32 random bits. Each `draw` number gives fresh ones from the same key."""
     counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return threefry(to_raw_key(key), (counters, np.uint32(draw + 1)))
+    return bits_at(to_raw_key(key), counters, draw)
+
+
+def bits_at(key: RawKey, places: Array, draw: int = 0) -> tuple[Array, Array]:
+    """Those of `random_bits` at these places, which a loop may count."""
+    return threefry(key, (places.astype(jnp.uint32), np.uint32(draw + 1)))
 
 
 def scramble(bits: Array) -> Array:

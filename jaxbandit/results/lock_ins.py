@@ -19,15 +19,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.core.arrays import AnyArray, float_dtype, namespace
+from jaxbandit.core.arrays import MAX_COUNT, AnyArray, float_dtype, is_traced, namespace
 from jaxbandit.core.errors import expecting_nans
+from jaxbandit.core.lanes import Shared, map_own
 from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.batch import Batch
 from jaxbandit.environments.changing import arms_in_round, last_arms
 from jaxbandit.environments.empirical import Empirical
+from jaxbandit.environments.feedback import batch_ends
 from jaxbandit.families.base import Family, gaps, per_instance
 from jaxbandit.families.builtin import FAMILIES, Gaussian
-from jaxbandit.families.tails import Tail, bounded_tail
+from jaxbandit.families.tails import Tail
 from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
@@ -50,7 +52,7 @@ _ENOUGH_EXPLORATION = 0.05
 # A discounted count falls to 1e-9, where its arm is unseen again, in 21 / (1 − discount) rounds.
 _FORGETTING = 21
 # The numbers of pulls that part the spans, each about 1.4 times the last.
-_PULLS = np.unique(np.round(2 ** np.arange(0, 32, 0.5)))[:, None]
+_PULLS = np.unique(np.round(2 ** np.arange(0, 64, 0.5)))[:, None]
 
 
 class Arms(NamedTuple):
@@ -93,6 +95,26 @@ class Wrapping(NamedTuple):
     floor: Numbers = 0.0  # each arm's least probability in a round
     remembered: Numbers = math.inf  # rewards
     longest: Numbers = math.inf  # rounds for which an arm can go without a pull
+    looks: Shared | None = None  # in place of `every`: the rounds at which batches end, from 0
+
+    def surely_arrived(self, rounds: AnyArray) -> AnyArray:
+        """The fewest rewards that a policy has after at least so many rounds."""
+        if self.looks is None:
+            return rounds - self.delay - self.every + 1
+        return self._look(rounds) - self.delay
+
+    def first_arrived(self, rounds: AnyArray) -> AnyArray:
+        """Those that it has after so many rounds, or else those that come first."""
+        xp = namespace(self, rounds)
+        if self.looks is None:
+            return xp.maximum((rounds - self.delay) // self.every, 1) * self.every
+        return xp.maximum(self._look(rounds), self._look(self.delay, later=1)) - self.delay
+
+    def _look(self, rounds: Numbers, later: int = 0) -> AnyArray:
+        """The last one by then, or so many `later`."""
+        xp, looks = namespace(self, rounds), self.looks.value  # type: ignore[union-attr]
+        looks = xp.reshape(looks, (-1, looks.shape[-1]))[0]  # an outer vmap may add axes
+        return xp.take(looks, xp.searchsorted(looks, rounds, side="right") - 1 + later, mode="clip")
 
 
 # The probabilities [*batch, L, K] that a run spends each span on each arm; its start; its length.
@@ -109,7 +131,7 @@ class GreedyLockIn(NamedTuple):
     def spans(self, arms: Arms, wrapping: Wrapping, pulls: AnyArray, horizon: AnyArray) -> Spans:
         """For each count of `pulls`, the probability that an arm gets more."""
         xp, m = namespace(self, arms, horizon), pulls[:-1]
-        known = xp.maximum(m - wrapping.delay - wrapping.every + 1, 1)
+        known = xp.maximum(wrapping.surely_arrived(m), 1)
         enough = np.where(m < _FEW_PULLS, *_ENOUGH_OPTIMISM) * arms.noise
         is_greedy = xp.maximum(self.sigma, 2 * self.temperature) < enough
         bonus = self.sigma * xp.sqrt(2 * np.log(m)) * (1 - known**-0.5)
@@ -129,9 +151,8 @@ class FixedCommitment(NamedTuple):
 
     def spans(self, arms: Arms, wrapping: Wrapping, pulls: AnyArray, horizon: AnyArray) -> Spans:
         xp, count = namespace(self, arms, wrapping), arms.gaps.shape[-1]
-        start, every = count * self.pulls_per_arm, wrapping.every
-        arrived = xp.maximum((start - wrapping.delay) // every, 1) * every
-        known = xp.minimum(arrived, wrapping.remembered) // count
+        start = count * self.pulls_per_arm
+        known = xp.minimum(wrapping.first_arrived(start), wrapping.remembered) // count
         z = arms.overtaking(0, xp.maximum(known, 1), xp.maximum(known, 1))
         return _gaussian_tail(xp.where(known > 0, z, 0)), start, np.full((1, 1), np.inf)
 
@@ -195,6 +216,8 @@ def lock_in(policy: Any, batch: Batch) -> LockIn | None:
     if isinstance(delay, Family):  # most rewards have arrived by then
         delay = 2 * delay.means.max(-1)
     wrapping = Wrapping(0 if delay is None else delay, batch.options.feedback_every)
+    if (looks := batch_ends(batch.options, batch.horizon)) is not None:
+        wrapping = wrapping._replace(looks=Shared(looks.astype(float_dtype())))
 
     def broadcast(x: Numbers) -> AnyArray:
         return namespace(x).broadcast_to(namespace(x).asarray(x, float_dtype()), batch.shape)
@@ -203,7 +226,7 @@ def lock_in(policy: Any, batch: Batch) -> LockIn | None:
         policy, assumed, wrapping = _unwrapped(policy, None, wrapping, batch.arms)
         if (model := _model(policy, assumed, batch)) is None:
             return None
-    model, wrapping = jax.tree.map(broadcast, (model, wrapping))
+    model, wrapping = map_own(broadcast, (model, wrapping))
     return LockIn(model, wrapping, last_arms(batch.problem, 1))
 
 
@@ -325,9 +348,13 @@ def _error_on(
     arms: Arms, lock_in: LockIn, times: AnyArray, mean: AnyArray, runs: int, pooled: bool
 ) -> AnyArray:
     xp = namespace(lock_in, arms, times, mean)
-    model, wrapping = jax.tree.map(lambda x: x[..., None, None], lock_in[:2])
+    model, wrapping = map_own(lambda x: x[..., None, None], lock_in[:2])
+    most = (MAX_COUNT if times.dtype == np.int32 else math.inf) if is_traced(times) else times[-1]
+    pulls = _PULLS[: np.searchsorted(_PULLS[:, 0], float(most)) + 2]
+    times = times.astype(
+        float if namespace(times) is np else float_dtype()
+    )  # JAX could wrap a count
     horizon, count = times[-1].astype(mean.dtype), arms.gaps.shape[-1]
-    pulls = _PULLS if xp is not np else _PULLS[: np.searchsorted(_PULLS[:, 0], horizon) + 2]
 
     def together(x: AnyArray, combine: Any) -> AnyArray:
         """Pooled instances share their spans: [..., L]."""
@@ -397,15 +424,10 @@ def _ranked(family: Family, by_arm: AnyArray) -> Arms:
 
 def _known_tails(family: Any) -> tuple[tuple, tuple] | None:
     """The fields of the tails below the mean and above it; None for a user's family."""
-    if type(family) in FAMILIES.values():
+    is_data = type(family) is Empirical and family.values.ndim == 1  # an outer vmap may add axes
+    if is_data or type(family) in FAMILIES.values():
         return family._tail(False), family._tail(True)
-    if type(family) is not Empirical or family.values.ndim > 1:  # an outer vmap may add axes
-        return None
-    law = family.support()
-    offsets = (law.values - family.means.ravel()[law.arm]) * (law.probabilities > 0)
-    variance = law.by_arm("add", law.probabilities * offsets**2)
-    below, above = law.by_arm("maximum", -offsets), law.by_arm("maximum", offsets)
-    return bounded_tail(variance, below), bounded_tail(variance, above)
+    return None
 
 
 def _declared_tails(family: Family) -> tuple[tuple, tuple]:
