@@ -191,6 +191,13 @@ def first_best(scores: Array) -> Array:
     return arm
 
 
+def is_first_largest(values: AnyArray) -> AnyArray:
+    """Along the last axis. JAX cannot compile an `argmax` of float64 into a 32-bit computation."""
+    xp, places = namespace(values), np.arange(values.shape[-1], dtype=COUNT)
+    is_largest = values == values.max(axis=-1, keepdims=True)
+    return places == xp.where(is_largest, places, len(places)).min(axis=-1, keepdims=True)
+
+
 def _extreme(pair: Callable, whole: Callable, values: Array) -> Array:
     if in_kernel.value:
         return whole(values)

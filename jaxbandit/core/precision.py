@@ -103,6 +103,13 @@ def using_64_bits() -> Iterator[None]:
         yield
 
 
+def present_precision() -> Callable[[], contextlib.AbstractContextManager]:
+    """What restores it for code that runs after the call has returned, as a derivative rule may."""
+    if wide_counts.value:
+        return using_64_bits
+    return using_float64 if float_dtype() == np.float64 else contextlib.nullcontext
+
+
 def precise(function: Callable[P, T], is_long: Callable[..., bool] | None = None) -> Callable[P, T]:
     """Run a function in float64, on the given digits, where its arguments need that.
 

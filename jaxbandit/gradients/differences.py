@@ -22,7 +22,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arrays import COUNT, AnyArray, choose_tree, float_dtype, is_traced, map_rows
+from jaxbandit.core.arrays import (
+    AnyArray,
+    choose_tree,
+    count_dtype,
+    float_dtype,
+    is_traced,
+    map_rows,
+)
 from jaxbandit.core.errors import silenced, warn
 from jaxbandit.core.records import with_fields
 from jaxbandit.environments.changing import Environment, Problem, means_at
@@ -47,6 +54,7 @@ class Status(enum.IntEnum):
     INVALID = 2
     UNFELT = 3
     JUMPS = 4
+    DROWNED = 5
 
 
 _REASONS = {
@@ -58,6 +66,8 @@ _REASONS = {
     "raise runs, or compare simulations at values further apart",
     Status.JUMPS: "it acts through a jump, such as a comparison or a floor. Only a numeric field "
     "whose jumps lie close together on both sides has a trend",
+    Status.DROWNED: "that arm gets nearly all the pulls, so its score is only their noise: use "
+    'method="differences"',
 }
 
 
@@ -316,7 +326,9 @@ def _after_trial(
         Status.JUMPS: is_safe & is_abrupt,
         Status.SOUND: settled.any(axis=-1) | is_flat | is_natural | is_probe & ~has_mattered,
     }
-    status = jnp.select(list(cases.values()), list(cases), Status.UNFELT).astype(jnp.int8)
+    status = jnp.full_like(search.status, Status.UNFELT)
+    for case in reversed(cases):  # `jnp.select` does not compile in 64 bits under a 32-bit `jit`
+        status = jnp.where(cases[case], np.int8(case), status)
     status = jnp.where(is_open, status, search.status)
     wanted = jnp.where(is_open & ~ends, wanted, jnp.inf)
     width, slopes = jnp.broadcast_to(width, felt.shape), jnp.where(takes, slopes, search.slopes)
@@ -333,7 +345,8 @@ def is_location(name: str) -> bool:
 
 def sampled_rounds(horizon: int) -> np.ndarray:
     """Where arms that change are looked at. Golden-ratio steps fall in with no period."""
-    return (np.arange(_SAMPLED_ROUNDS) * (5**0.5 - 1) / 2 % 1 * float(horizon)).astype(COUNT)
+    span = float(min(horizon, np.iinfo(count_dtype()).max))
+    return (np.arange(_SAMPLED_ROUNDS) * (5**0.5 - 1) / 2 % 1 * span).astype(count_dtype())
 
 
 def means_in(problem: Problem, rounds: AnyArray) -> Array:

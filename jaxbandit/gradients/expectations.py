@@ -19,8 +19,8 @@ from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import lists_options
 from jaxbandit.core.platforms import is_tracing
-from jaxbandit.core.precision import precise
 from jaxbandit.core.records import declares
+from jaxbandit.engine.leaps.choice import sized
 from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Environment, Problem
@@ -38,8 +38,8 @@ from jaxbandit.gradients.fields import (
     with_leaves,
 )
 from jaxbandit.gradients.objectives import NOT_AVERAGED, Objective, Runs, change_along
-from jaxbandit.gradients.replay import replayed_change
-from jaxbandit.gradients.scores import changes_by_rare_rewards, scored_runs
+from jaxbandit.gradients.replay import replayable, replayed_change
+from jaxbandit.gradients.scores import changes_by_rare_rewards, scored_runs, suits_score
 from jaxbandit.gradients.standard_errors import intercepted
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.policy import Policy, RandomisedPolicy
@@ -56,14 +56,14 @@ _differentiable_once = refusing_derivatives(
 
 
 @lists_options("simulate", without=NOT_AVERAGED)
-@precise
+@sized
 def expected_regret(
     problem: Problem,
     policy: Policy,
     *,
     horizon: int,
     statistic: Callable[[Array], Array] | None = None,
-    method: str = "score",
+    method: str | None = None,
     policy_method: str = "differences",
     step: float = 0.1,
     **options: Any,
@@ -76,7 +76,8 @@ def expected_regret(
     Args:
         statistic: a function of one run's regret, to average in its place.
         method: for the means, and the fields that move an environment's: "score", which is
-            unbiased, or "differences", which are central and on common random numbers.
+            unbiased, or "differences", which are central and on common random numbers. By default
+            the score, unless the runs leap and the policy does not commit: it is then too noisy.
         policy_method: the same choice for the policy's arguments. Only a `RandomisedPolicy` has a
             score. Everything else takes differences, as does a field that acts through a jump.
         step: of the differences, as a share of each number's scale, such as an arm's gap. It is
@@ -93,7 +94,7 @@ def expected_regret(
 
 
 @lists_options("identify", without=NOT_AVERAGED)
-@precise
+@sized
 def expected_stopping_time(
     problem: Family,
     strategy: Strategy,
@@ -101,7 +102,7 @@ def expected_stopping_time(
     delta: Any,
     question: Question | None = None,
     statistic: Callable[[Array], Array] | None = None,
-    method: str = "score",
+    method: str | None = None,
     policy_method: str = "differences",
     step: float = 0.1,
     **options: Any,
@@ -147,8 +148,9 @@ def _mean_jvp(objective: Objective, primals: tuple, tangents: tuple) -> tuple[Ar
                 "they share their noise, and take differences"
             )
     given = objective.with_inputs(primals[0])
+    usage = Usage.of_call(*given.records, given.arguments)
     # One trace of the user's code serves all of a gradient's passes.
-    with Usage.of_call(*given.records, given.arguments).followed(), expecting_nans():
+    with objective.precision(), usage.followed(), expecting_nans():
         objective = objective.with_inputs(_differentiable_once(primals[0]))
         return _estimate(objective, _moves(of_records), _moves(of_statistic))
 
@@ -161,9 +163,10 @@ def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[
     """The mean outcome, and its change along the moves."""
     records, fields = objective.records, fields_of(objective.records)
     served: dict[_Estimator, Moves] = {estimator: {} for estimator in _Estimator}
-    lanes = functools.cache(lambda: objective.batch(1).chunk(0, 1))
+    lanes = functools.cache(lambda: replayable(objective).batch(1).chunk(0, 1))
     for place, move in moves.items():
         method = objective.method if fields[place].in_problem else objective.policy_method
+        method = method or ("score" if suits_score(objective) else "differences")
         served[_estimator_for(records, place, method, lanes)][place] = move
 
     slopes = {}
@@ -176,10 +179,12 @@ def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[
     value = runs.mean
     changes = [change_along(value, x, fields[p].flat(moves[p])) for p, x in slopes.items()]
     if replayed := served[_Estimator.REPLAY]:
-        replayed = {p: _where_scored(objective, runs, p, move) for p, move in replayed.items()}
-        changes.append(replayed_change(objective, runs, replayed))
+        plain = replayable(objective)
+        first_pass = runs if plain is objective else plain.simulated()
+        replayed = {p: _where_scored(plain, first_pass, p, move) for p, move in replayed.items()}
+        changes.append(replayed_change(plain, first_pass, replayed))
         of_problem = {p: move for p, move in replayed.items() if fields[p].in_problem}
-        changes += changes_by_rare_rewards(objective, runs, of_problem)
+        changes += changes_by_rare_rewards(plain, first_pass, of_problem)
     for place, move in served[_Estimator.NONE].items():
         report(objective, [fields[place].name], np.array([Status.JUMPS]))
         changes.append(change_along(value, jnp.full(move.size, jnp.nan), move.reshape(-1)))

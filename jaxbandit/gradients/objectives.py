@@ -11,12 +11,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arguments import count, one_of, real_array, require, risks
+from jaxbandit.core.arguments import one_of, real_array, require, risks, round_count
 from jaxbandit.core.arrays import along, as_float, float_dtype, is_traced, linear_along, namespace
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.options import Options
 from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.precision import present_precision
 from jaxbandit.engine.batch import Batch
+from jaxbandit.engine.leaps.base import Job
+from jaxbandit.engine.leaps.choice import leaps_for
 from jaxbandit.environments.changing import checked_any_problem
 from jaxbandit.families.base import Family, checked_problem, gaps
 from jaxbandit.gradients.fields import Moves, Records, paths_through, with_leaves
@@ -54,12 +57,13 @@ class Objective:
     policy: Any
     arguments: dict[str, Any]  # the keywords of `simulate` or `identify`
     statistic: Any = None  # a function of a run's regret or stopping time
-    method: str = "score"
+    method: str | None = None
     policy_method: str = "differences"
     step: float = 0.1
     closed_over: tuple = ()  # further arguments of the statistic
     # An optimiser averages over its steps, so it can use a slope that is mostly noise.
     for_descent: bool = False
+    precision: Callable = dataclasses.field(default_factory=present_precision)
 
     @classmethod
     def of(cls, problem: Any, policy: Any, **arguments: Any) -> Self:
@@ -73,7 +77,8 @@ class Objective:
         given = cls(problem, policy, arguments, **own)
         if given.statistic is not None and not callable(given.statistic):
             raise TypeError(f"statistic must be a function of one number, got {given.statistic!r}")
-        one_of("method", given.method, ("score", "differences"))
+        if given.method is not None:
+            one_of("method", given.method, ("score", "differences"))
         one_of("policy_method", given.policy_method, ("score", "differences"))
         step = real_array("step", given.step)
         if is_traced(step) or step.ndim:
@@ -111,8 +116,19 @@ class Objective:
     def rounds(self) -> int:
         """The most that a run may play."""
         if self.is_regret:
-            return count("horizon", self.arguments["horizon"])
-        return count("max_rounds", self.options.max_rounds)
+            return round_count("horizon", self.arguments["horizon"])
+        return round_count("max_rounds", self.options.max_rounds)
+
+    @property
+    def leaps(self) -> bool:
+        job = Job(*self.records, self.options, self.rounds, stops=not self.is_regret)
+        return leaps_for(job)[0] is not None
+
+    def round_by_round(self, obstacle: str) -> Self:
+        """With plain runs. If `leap=True`, or they would take days, its batch is refused."""
+        if not self.leaps:
+            return self
+        return self.replace(arguments=self.arguments | {"_obstacle": obstacle})
 
     def batch(self, runs: int, kind: type[Batch] = Batch) -> Any:
         """That of the call, with another number of runs."""

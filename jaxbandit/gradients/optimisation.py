@@ -13,13 +13,22 @@ import optax
 from jax import Array
 from tqdm import tqdm
 
-from jaxbandit.core.arguments import broadcast_named, count, flag, one_of, real_array, require
+from jaxbandit.core.arguments import (
+    broadcast_named,
+    count,
+    flag,
+    one_of,
+    real_array,
+    require,
+    round_count,
+)
 from jaxbandit.core.arrays import choose_tree, strongly_typed
 from jaxbandit.core.errors import warn
 from jaxbandit.core.lanes import is_array_part
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import Record, numeric_fields, parameter_fields
+from jaxbandit.engine.leaps.choice import sized
 from jaxbandit.environments.changing import Environment, Problem, checked_any_problem
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, checked_problem
@@ -41,13 +50,15 @@ Point = dict[str, Any]
 _RATE, _PARAMETERS_RATE, _MEANS_RATE = 0.1, 0.02, 0.05  # Adam's first; `_RATE` is for arguments
 # Of fresh batches for the final figure: enough for its standard error, and few enough to be quick.
 _LEAST_DRAWS, _MOST_DRAWS = 32, 256
+_STEEPEST = 2.0**60  # a slope whose square overflowed float32 would stop Adam for good
 _LEAST_SHARE = 2.0**-10  # of a step that would leave the range
 _MARGIN = 1e-3  # the share of its interval by which a mean stays clear of an end with no gradient
 
 
 def _adam(rate: float, steps: Any) -> optax.GradientTransformation:
     """Adam ignores the scale of regret, and the decay averages the noise away."""
-    return optax.adam(optax.cosine_decay_schedule(rate, count("steps", steps)), b2=0.95)
+    adam = optax.adam(optax.cosine_decay_schedule(rate, count("steps", steps)), b2=0.95)
+    return optax.chain(optax.clip(_STEEPEST), adam)
 
 
 @full_precision()
@@ -97,8 +108,8 @@ def descend(
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient)):
                 raise ValueError(
                     f"there is no gradient at step {number}: an argument is at the edge of its "
-                    "range, the weights have a NaN slope, or an arm is constant, which needs "
-                    'method="differences"'
+                    "range, the weights have a NaN slope, or an arm is constant or gets nearly all "
+                    'the pulls of a leaping run, which needs method="differences"'
                 )
             history.append(noted(visited, gradient, value))
             bar.set_postfix(value=f"{abs(value.min()):.4g}", refresh=False)
@@ -117,20 +128,28 @@ def _goal(horizon: Any, delta: Any, options: dict[str, Any]) -> dict[str, Any]:
     return options | ({"horizon": horizon} if delta is None else {"delta": delta})
 
 
-@precise
+@sized
 def _loss(problem: Problem, policy: Policy, **goal: Any) -> Array:
     return jnp.mean(expectation(Objective.of(problem, policy, **goal).replace(for_descent=True)))
 
 
-def _measure(records: tuple, trial: int, seed: Any, **goal: Any) -> tuple[Estimate, Callable]:
+@sized
+def _measure(
+    problem: Problem, policy: Policy, trial: int, seed: Any, **goal: Any
+) -> tuple[Estimate, Callable]:
     """The mean over the batch, on a seed that no step and no other trial has used.
 
     Also gives the least error that lock-ins allow, as a function of the runs on each instance.
     """
-    objective = Objective.of(*records, seed=derived_seed(seed, -1 - trial), **goal)
+    objective = Objective.of(problem, policy, seed=derived_seed(seed, -1 - trial), **goal)
     outcomes = objective.simulated().outcomes
     found = average(outcomes.reshape(-1, outcomes.shape[-1]).mean(axis=0), True, 0)
-    return found, functools.partial(lock_in_error, objective, found.value, pooled=True)
+
+    def least_error(runs: float) -> Any:
+        with objective.precision():
+            return lock_in_error(objective, found.value, runs, pooled=True)
+
+    return found, least_error
 
 
 class TunedPolicy(NamedTuple):
@@ -188,12 +207,12 @@ def tune(
         return checked(draw(derived_seed(key, 0))) if draw else fixed
 
     first = instances(derived_seed(seed, 0))
-    rounds = sampled_rounds(1 if horizon is None else count("horizon", horizon))
+    rounds = sampled_rounds(1 if horizon is None else round_count("horizon", horizon))
     variables = _Variables(first, policy, arguments, smallest_gap(means_in(first, rounds)).mean())
 
     def measure(policy: Policy, runs: int, trial: int) -> Estimate:
         if not draw:
-            found, least = _measure((first, policy), trial, seed, runs=runs, **goal)
+            found, least = _measure(first, policy, trial, seed, runs=runs, **goal)
             return at_least(found, least(runs))
         # The error is that among whole draws, since the instances of one need not be independent.
         size, values, errors = math.prod(first.batch_shape), [], []
@@ -201,7 +220,7 @@ def tune(
         each = math.ceil(runs / (draws * size))
         for i in range(draws):
             records = instances(derived_seed(seed, -1 - i)), policy
-            found, least = _measure(records, trial + i, seed, runs=each, **goal)
+            found, least = _measure(*records, trial + i, seed, runs=each, **goal)
             values.append(found.value)
             errors.append(least(each * draws))
         return at_least(average(np.array(values), True, 0), np.mean(errors))
@@ -388,7 +407,7 @@ def hardest_instance(
         return -_loss(*experiment(means_at(shares)), runs=runs, seed=key, **goal)
 
     def measure(means: Array, trial: int) -> tuple[Estimate, Callable]:
-        return _measure(experiment(means), trial, seed, runs=final_runs, **goal)
+        return _measure(*experiment(means), trial, seed, runs=final_runs, **goal)
 
     experiment((lower + upper) / 2)  # bad arguments raise here: traced, they would only give NaN
     # A Latin hypercube: along each mean, one start in the middle of each of as many slices.

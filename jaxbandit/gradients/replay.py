@@ -19,7 +19,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxbandit.core.arrays import COUNT, along, as_float, compensated_sum, one_hot
+from jaxbandit.core.arrays import (
+    COUNT,
+    MAX_COUNT,
+    along,
+    as_float,
+    compensated_sum,
+    count_dtype,
+    one_hot,
+)
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine import machine
 from jaxbandit.engine.drivers import BLOCK_ROUNDS, LANE_GROUP, masked_by
@@ -52,6 +60,17 @@ class _Layout(NamedTuple):
     group: int  # lanes that serve as each other's baselines
     is_causal: bool
     on_cpu: bool
+
+
+def replayable(objective: Objective) -> Objective:
+    """The call with plain runs, whose rounds can be played again."""
+    obstacle = "this gradient takes the score of each round, in a replay"
+    if objective.is_regret and objective.rounds > MAX_COUNT:  # it skips not even a commitment
+        raise ValueError(
+            f"the horizon must be at most {MAX_COUNT}, because {obstacle}, which cannot leap. A "
+            'numeric field has a gradient at any horizon, with "differences" as its method'
+        )
+    return objective.round_by_round(obstacle)
 
 
 def replayed_change(objective: Objective, runs: Runs, moves: Moves) -> Array:
@@ -174,7 +193,7 @@ class _Replay:
             def guarded() -> Moves:
                 # In the opening round the weights may be NaN, and 0 × NaN would spoil a sum over
                 # the lanes. So each lane that does not count takes the inputs of one that does.
-                i = jnp.argmax(term.counts)
+                i = jax.lax.argmax(term.counts, 0, COUNT)
                 inputs = map_own(lambda x: jnp.where(term.counts, x, x[..., i, None]), term.inputs)
                 return pulled_back(term._replace(inputs=inputs))
 
@@ -215,11 +234,11 @@ class _Replay:
             return jax.lax.fori_loop(0, BLOCK_ROUNDS, masked, loop)
 
         start = self._each(start_run, self.lanes), zero, zero
-        rounds = self.known.rounds.max().astype(COUNT)
+        first, rounds = count_dtype()(0), self.known.rounds.max().astype(count_dtype())
         if self.layout.on_cpu:
-            return jax.lax.fori_loop(COUNT(0), rounds, step, start)[1]
+            return jax.lax.fori_loop(first, rounds, step, start)[1]
         # The host then waits once a block, and not in each round.
-        return jax.lax.fori_loop(COUNT(0), -(-rounds // BLOCK_ROUNDS), block, start)[1]
+        return jax.lax.fori_loop(first, -(-rounds // BLOCK_ROUNDS), block, start)[1]
 
     def _advantage(self, runs: Run) -> Array:
         """[lanes]: X_t − b. Padding and invalid runs are in no baseline."""

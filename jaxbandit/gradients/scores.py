@@ -4,6 +4,10 @@
 
 The score S_a sums over the rewards x of arm a that the outcome X can depend on. The baseline b is
 the mean of X in other runs. The last term is the direct effect of the gaps on regret.
+
+An arm's score has noise of order √N. For the leader of a long run that drowns the gradient, and its
+late rewards cannot be left out: each matters little, but together they set the mean that the other
+arms must beat. So such runs take differences.
 """
 
 import copy
@@ -19,17 +23,27 @@ from jax.typing import ArrayLike
 
 from jaxbandit.core import arrays
 from jaxbandit.core.arguments import count
-from jaxbandit.core.arrays import COUNT, as_float, float_dtype, is_traced, namespace, one_hot
+from jaxbandit.core.arrays import (
+    COUNT,
+    as_float,
+    count_dtype,
+    float_dtype,
+    is_traced,
+    namespace,
+    one_hot,
+)
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.records import declares, map_fields, with_fields
 from jaxbandit.engine.batch import Batch
 from jaxbandit.engine.drivers import LANE_GROUP
 from jaxbandit.engine.execute import run
 from jaxbandit.engine.round import Lane, Run, pseudo_regret
+from jaxbandit.engine.steppers import can_commit
 from jaxbandit.engine.tasks import RegretTask, StoppingTask
 from jaxbandit.environments.changing import Piecewise, Problem, arms_at, means_at
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, per_instance
 from jaxbandit.families.builtin import Gaussian
+from jaxbandit.gradients.differences import Status, report
 from jaxbandit.gradients.fields import Moves, with_leaves
 from jaxbandit.gradients.objectives import Objective, Runs, change_along, difference
 from jaxbandit.policies.policy import checked_policy
@@ -39,6 +53,16 @@ from jaxbandit.results.warnings import warn_of_invalid_runs
 from jaxbandit.user_code.compiled import jit
 
 _CHECKPOINTS = 24
+# In runs that leap, an arm has no score once it has this many times the pulls of all the others.
+_DROWNING_RATIO = 10**4
+
+
+def suits_score(objective: Objective) -> bool:
+    """Whether it is the default for the means. A stop or a commitment ends the sum early."""
+    if not objective.leaps:
+        return True
+    would_alter = _can_alter(objective) and _may_have_rare_rewards(objective)
+    return (not objective.is_regret or can_commit(objective.policy)) and not would_alter
 
 
 def scored_runs(objective: Objective) -> tuple[Runs, Array]:
@@ -49,11 +73,26 @@ def scored_runs(objective: Objective) -> tuple[Runs, Array]:
     else:
         runs = objective.simulated()
         gradient = _plus_direct_effect(objective, runs, _terminal_score(problem, runs))
+    is_drowned = _is_drowned(runs.draws) if objective.leaps and problem.arms > 1 else None
+    if is_drowned is not None:
+        gradient = jnp.where(is_drowned, jnp.nan, gradient)
     assumed = problem if policy.family is None else policy.family
     is_gaussian = type(problem) is type(assumed) is Gaussian
     if objective.is_regret and is_gaussian and declares(policy, "shift_invariant"):
         gradient = _best_arm_by_shift(problem.means, gradient)
-    return runs, _with_rare_means(objective, runs, gradient)
+    gradient = _with_rare_means(objective, runs, gradient)
+    if is_drowned is not None:
+        statuses = jnp.where(is_drowned & jnp.isnan(gradient), Status.DROWNED, Status.SOUND)
+        names = [f"means[{arm}]" for arm in range(problem.arms)]
+        report(objective, names, jnp.moveaxis(statuses, -1, 0))
+    return runs, gradient
+
+
+@jax.jit
+def _is_drowned(draws: Array) -> Array:
+    """[*batch, K], from the runs' pulls."""
+    of_others = as_float(draws.sum(axis=-1) - draws.max(axis=-1)).mean(axis=-1, keepdims=True)
+    return as_float(draws).mean(axis=-2) > _DROWNING_RATIO * of_others
 
 
 def score(arms: Family, pulls: Array, means: Array) -> Array:
@@ -105,7 +144,7 @@ def _gap_effect(problem: Family, pulls: Array, weights: ArrayLike) -> Array:
 @jax.jit
 def _best_arm_by_shift(means: Array, gradient: Array) -> Array:
     """The components add up to 0, so the noisiest follows from the others."""
-    best = one_hot(jnp.argmax(means, axis=-1, keepdims=True), gradient.shape[-1])
+    best = arrays.is_first_largest(means)
     inferred = -jnp.sum(jnp.where(best, 0, gradient), axis=-1, keepdims=True)
     return jnp.where(best & ~jnp.isnan(inferred), inferred, gradient)
 
@@ -122,8 +161,9 @@ def _causal_score(objective: Objective) -> tuple[Runs, Array]:
     batch = objective.replace(problem=problem, policy=policy).batch(runs + -runs % group)
     # A geometric progression, since a score's variance grows with its number of pulls.
     points = min(batch.horizon, _CHECKPOINTS)
-    rounds = np.round(np.geomspace(batch.horizon, 1, points)[::-1])
-    checkpoints = np.maximum(rounds, np.arange(1, points + 1)).astype(COUNT)
+    rounds = np.round(np.geomspace(float(batch.horizon), 1, points)[:0:-1])
+    earlier = np.maximum(rounds, np.arange(1, points)).astype(np.int64)
+    checkpoints = np.append(earlier, batch.horizon)  # which a float may not hold
     (*found, gradients), _ = run(_CausalScoreTask(lanes_together=group), batch, checkpoints)
     asked = (slice(None),) * len(batch.shape) + (slice(runs),)
     regret, valid, pulls, draws, means = (x[asked] for x in found)
@@ -211,20 +251,29 @@ def _may_have_rare_rewards(objective: Objective) -> bool:
     return any(is_traced(end) or arms.admits(end) is not False for end in arms.reward_range)
 
 
+def _can_alter(objective: Objective) -> bool:
+    """Compiling the altered runs would double the first call of every gradient under `jit`."""
+    return objective.for_descent or not is_traced(objective.problem)
+
+
 def _with_rare_means(objective: Objective, runs: Runs, gradient: Array) -> Array:
     """The scores' gradient, replaced for the arms whose score rests on a rare reward."""
     if not _may_have_rare_rewards(objective):
         return gradient
     problem, least = objective.problem, least_odds(objective)
-    if is_traced(problem) and not objective.for_descent:
-        # Compiling the altered runs would double the first call of every such gradient.
+    if not _can_alter(objective):
         least = min(least, _FEWEST_REWARDS / runs.outcomes.shape[-1])
         return jnp.where(has_rare_reward(problem, least), jnp.nan, gradient)
     is_rare = has_rare_reward(problem, least)
 
     def replaced(gradient: Array) -> Array:
-        found = _altered_slopes(objective, runs, *_picks(objective, runs)[:2]).sum(axis=-2)
-        return jnp.where(is_rare, _plus_direct_effect(objective, runs, found), gradient)
+        plain = objective.round_by_round(
+            "the score of a mean beside an end of its range alters single rewards, which "
+            'method="differences" does not'
+        )
+        before = runs if plain is objective else plain.simulated()
+        found = _altered_slopes(plain, before, *_picks(plain, before)[:2]).sum(axis=-2)
+        return jnp.where(is_rare, _plus_direct_effect(plain, before, found), gradient)
 
     return _only_if(is_rare.any(), replaced, gradient)
 
@@ -281,7 +330,8 @@ class _AlteredBatch(Batch):
 
     def concrete(self) -> Batch:
         other: Any = super().concrete()
-        return other.altered((COUNT(0), COUNT(0), np.ones((), self.alteration.change.dtype)))
+        change = np.ones((), self.alteration.change.dtype)
+        return other.altered((COUNT(0), count_dtype()(0), change))
 
     def chunk(self, first: Array, size: int) -> Lane:
         lanes = np.arange(size, dtype=COUNT) + first
@@ -317,7 +367,7 @@ def _picked(
     def position_among(count: Array) -> tuple[Array, Array]:
         """Log-uniform, since early pulls matter most. With one over its probability."""
         span = jnp.log1p(as_float(count))
-        position = jnp.clip(jnp.expm1(for_position * span).astype(COUNT), 0, count - 1)
+        position = jnp.clip(jnp.expm1(for_position * span).astype(count_dtype()), 0, count - 1)
         return position, span / jnp.log1p(1 / as_float(jnp.maximum(position, 0) + 1))
 
     def of_round(instance: Problem, t: Array) -> tuple[Array, Array]:
@@ -328,14 +378,14 @@ def _picked(
         weight = (arms.means - end) / arms.variance(arms.means)
         return change, jnp.where(has_rare_reward(arms, least), weight, 0)
 
-    position, inverse = position_among(horizon)
+    position, inverse = position_among(jnp.asarray(horizon, count_dtype()))
     change, weight = per_instance(lambda x: jax.vmap(lambda t: of_round(x, t))(position), problem)
     is_rare = (weight != 0) & jnp.isfinite(weight)
     count = is_rare.sum(axis=-1, keepdims=True)
     arm = jnp.sum(is_rare.cumsum(axis=-1) <= for_arm[:, None] * count, axis=-1, dtype=COUNT)
     chosen, rounds = one_hot(arm[..., None], problem.arms), position
     if isinstance(problem, Family):
-        position, inverse = position_among(jnp.sum(pulls * chosen, axis=-1, dtype=COUNT))
+        position, inverse = position_among(jnp.sum(pulls * chosen, axis=-1, dtype=count_dtype()))
     change = jnp.sum(change, axis=-1, where=chosen)
     alteration = _Alteration(jnp.where(count[..., 0] > 0, arm, -1), position, change)
     return alteration, jnp.where(chosen, weight * count * inverse[..., None], 0), rounds

@@ -27,12 +27,12 @@ from jaxbandit.families.base import Family, broadcast_fields, gaps
 from jaxbandit.gradients.fields import with_leaves
 from jaxbandit.gradients.objectives import Objective, change_along
 from jaxbandit.random.streams import derived_seed, seed_key
-from jaxbandit.results.estimate import at_least, average
+from jaxbandit.results.estimate import Estimate, at_least, average
 from jaxbandit.results.lock_ins import LockIn, Seen, lock_in, stderr_floor
 from jaxbandit.user_code.compiled import jit
 
 _NO_RUNS = 0.5  # so few runs show nothing, and the error is then the whole cost of the lock-ins
-_STEP = 2.0**-8
+_STEP, _LARGE = 2.0**-8, 2.0**48
 
 
 class GradientEstimate(NamedTuple):
@@ -76,9 +76,9 @@ def estimate_gradient(
     # Each warning once, however many repeats gave it.
     for message in {str(warning.message): warning.message for warning in caught}.values():
         warn(message)  # type: ignore[arg-type]
-    means = jax.tree.map(lambda x: average(x, True, 0).value, found)
+    means = jax.tree.map(lambda x: _over_repeats(x).value, found)
     errors = jax.tree.map(
-        lambda x, *least: at_least(average(x, True, 0), *least).stderr, found, *least
+        lambda x, *least: at_least(_over_repeats(x), *least).stderr, found, *least
     )
     if not is_traced(found, errors) and all(jnp.all(x == x[0]) for x in jax.tree.leaves(found)):
         has_errors = any(map(np.any, jax.tree.leaves(errors)))
@@ -89,6 +89,13 @@ def estimate_gradient(
             )
             warn(RuntimeWarning(message))
     return GradientEstimate(means[1], errors[1], means[0], errors[0])
+
+
+def _over_repeats(x: Array) -> Estimate:
+    """In a larger unit where need be: at a horizon of 10¹⁸, squares would overflow float32."""
+    xp = namespace(x)
+    unit = xp.where(abs(xp.asarray(x)).max(axis=0) > _LARGE, _LARGE, 1).astype(x.dtype)
+    return Estimate(*(each * unit for each in average(xp.asarray(x) / unit, True, 0)))
 
 
 def _differentiated(function: Callable[[Any], Array], point: Any) -> tuple[Any, Array]:
@@ -192,7 +199,7 @@ class _LockIns(NamedTuple):
         if (how := lock_in(objective.policy, batch)) is None:
             return None
         arms = arms_in_round(batch.problem, batch.horizon - 1)
-        return cls(how, arms, np.array([batch.horizon], arrays.COUNT))
+        return cls(how, arms, np.array([batch.horizon], arrays.count_dtype()))
 
     def stderr_floor(self, mean: AnyArray, runs: float, pooled: bool = False) -> Array:
         """That of `simulate`, for so many runs on each instance."""

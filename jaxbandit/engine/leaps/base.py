@@ -18,6 +18,7 @@ from jaxbandit.core.arrays import (
     AnyArray,
     as_float,
     choose_tree,
+    is_first_largest,
     is_traced,
     namespace,
     one_hot,
@@ -194,7 +195,7 @@ def whole_rounds(rounds: Array, most: Array) -> Array:
 def exploring_pulls(job: Job) -> AnyArray:
     """About how often a good policy pulls each arm but the best, or T at a tie: [*batch, K]."""
     xp, by_arm = namespace(job.problem), gaps(job.problem)
-    is_best = (by_arm == 0) & (xp.cumsum(by_arm == 0, -1) == 1)
+    is_best = is_first_largest(-by_arm)
     variances = reward_variances(job.problem)
     variances = variances + xp.sum(variances * is_best, -1, keepdims=True)
     needed = variances * math.log(job.horizon) / xp.where(by_arm > 0, by_arm, 1) ** 2

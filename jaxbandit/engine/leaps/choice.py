@@ -66,6 +66,8 @@ def is_meant_to_leap(job: Job) -> bool:
 def _obstacle(job: Job, kinds: list) -> str | None:
     """To every way of leaping."""
     options, name = job.options, type(job.policy).__name__
+    if options._obstacle:
+        return options._obstacle
     if not isinstance(job.problem, Family):
         return f"the arms of a {type(job.problem).__name__} change"
     if options.trace or options.probabilities:
