@@ -69,8 +69,8 @@ class Options:
     progress: bool = option(True, "Show a bar once the call has taken two seconds.", neutral=True)
     # For a call that is a part of a larger batch: each instance's place there, and so its noise.
     _places: Any = None
-    # For a call that is a part of a gradient: why it needs every round, and so cannot leap.
-    _obstacle: str | None = None
+    # For a call that is a part of a gradient: why it needs every round up to a commitment.
+    _needs_rounds: str | None = None
 
     @classmethod
     def fields(cls, call: str | None = None) -> dict[str, dataclasses.Field]:
@@ -101,7 +101,7 @@ def lists_options(call: str | None = None, *, without: Collection[str] = ()) -> 
 
         @functools.wraps(function)
         def checked(*args: Any, **given: Any) -> Any:
-            for name in sorted(given.keys() - {*named, *added, "_places", "_obstacle"}):
+            for name in sorted(given.keys() - {*named, *added, "_places", "_needs_rounds"}):
                 raise TypeError(f"{checked.__name__}() got an unexpected keyword argument {name!r}")
             return function(*args, **given)
 

@@ -121,14 +121,15 @@ class Objective:
 
     @property
     def leaps(self) -> bool:
-        job = Job(*self.records, self.options, self.rounds, stops=not self.is_regret)
+        question = self.arguments.get("question")
+        job = Job(*self.records, self.options, self.rounds, not self.is_regret, question)
         return leaps_for(job)[0] is not None
 
     def round_by_round(self, obstacle: str) -> Self:
-        """With plain runs. If `leap=True`, or they would take days, its batch is refused."""
+        """With no leap before a commitment. Its batch refuses `leap=True`, and a job of days."""
         if not self.leaps:
             return self
-        return self.replace(arguments=self.arguments | {"_obstacle": obstacle})
+        return self.replace(arguments=self.arguments | {"_needs_rounds": obstacle})
 
     def batch(self, runs: int, kind: type[Batch] = Batch) -> Any:
         """That of the call, with another number of runs."""

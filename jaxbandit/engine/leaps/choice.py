@@ -66,8 +66,6 @@ def is_meant_to_leap(job: Job) -> bool:
 def _obstacle(job: Job, kinds: list) -> str | None:
     """To every way of leaping."""
     options, name = job.options, type(job.policy).__name__
-    if options._obstacle:
-        return options._obstacle
     if not isinstance(job.problem, Family):
         return f"the arms of a {type(job.problem).__name__} change"
     if options.trace or options.probabilities:
@@ -92,6 +90,8 @@ def _obstacle(job: Job, kinds: list) -> str | None:
 
 
 def _own_obstacle(job: Job, kind: type[Leaps]) -> str | None:
+    if kind is not Leaps and job.options._needs_rounds:
+        return job.options._needs_rounds
     if kind is not Leaps and traits(job.policy, job.problem).reads_variances:
         return f"{type(job.policy).__name__} reads variances, which a sum of rewards does not give"
     return kind.obstacle(job)
