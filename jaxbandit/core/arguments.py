@@ -41,6 +41,8 @@ def count_array(name: str, value: Any, dtype: Any = COUNT) -> AnyArray:
     # A float cannot hold the limit of 64 bits.
     fits = (array >= -limit) & (array <= limit) if array.dtype.kind in "iu" else size < limit + 1.0
     require(fits, f"{name} is past the counters' limit of {limit}", array)
+    if array.dtype.kind == "f" and isinstance(value, list | tuple):
+        array = np.array(value, object)  # an integer beside a float keeps its digits
     return array.astype(dtype)
 
 

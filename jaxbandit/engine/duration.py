@@ -24,6 +24,8 @@ from jaxbandit.user_code.compiled import jit
 _DAY = 86_400
 # A quick policy's round on one core, for each arm, in a run that shares its vector with others.
 _SECONDS_AN_ARM = 4e-9
+# In rounds. A plain run that has committed still passes through every launch.
+_SKIPPED_ROUND = 2.0**-18
 
 
 class Search(NamedTuple):
@@ -45,8 +47,9 @@ def require_playable(
     is_plain_by_choice = leaps is None and obstacle is None and job.horizon <= MAX_COUNT
     if is_plain_by_choice or _days(job, lanes, np.array(float(job.horizon))).max() <= 1:
         return True
-    rounds = _decided_rounds(job, leaps, search)
-    days = _days(job, lanes, rounds if leaps is None else leaps.steps(job, rounds))
+    with jax.ensure_compile_time_eval():  # under jit too, concrete numbers get a refusal
+        rounds = _decided_rounds(job, leaps, search)
+        days = _days(job, lanes, rounds if leaps is None else leaps.steps(job, rounds))
     if is_traced(days) or not np.any(days > 1):
         return ~(days > 1)
     if leaps is None:
@@ -79,9 +82,12 @@ def _days(job: Job, lanes: int, steps: AnyArray) -> AnyArray:
 def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:
     """Before a run stops or commits: [*batch]. It is 0 where only a user's code knows."""
     problem, policy, horizon = job.problem, job.policy, float(job.horizon)
-    skips = leaps is not None or (job.options.observe is None and Commitment.suits(job))
+    options = job.options
+    sees_all = options.observe or options.variances or options.trace or options.probabilities
+    skips = leaps is not None or (not sees_all and Commitment.suits(job))
     if not (job.stops or (skips and can_commit(policy))):
         return np.full(problem.batch_shape, horizon)
+    least = 0.0 if leaps or job.stops else horizon * _SKIPPED_ROUND
     if isinstance(policy, IdentifyThenCommit):
         delta = 1 / horizon if policy.delta is None else policy.delta
         policy, search = policy.strategy, Search(delta, None, None)
@@ -95,7 +101,7 @@ def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:
     else:
         rounds = exploring_pulls(job).sum(-1) if is_built_in(policy) else 0.0
     xp = namespace(rounds)
-    return xp.broadcast_to(xp.minimum(rounds, horizon), problem.batch_shape)
+    return xp.broadcast_to(xp.clip(rounds, least, horizon), problem.batch_shape)
 
 
 def _stopping_time(problem: Family, search: Search) -> AnyArray:

@@ -203,7 +203,7 @@ def lead_after(player: Player, stats: Stats, arm: Array, mean: Array, pulls: Arr
     own, count = one_hot(arm, len(stats.pulls)), at_arm(stats.pulls, arm) + pulls
     sums = jnp.where(own, mean * as_float(count), stats.sums)
     later = Stats(stats.t + pulls, jnp.where(own, count, stats.pulls), sums, None)
-    return lead(player.policy.argmax_scores(player.setting, later, jax.random.key(0)), arm)
+    return lead(player.policy.argmax_scores(player.setting, later, jax.random.key(COUNT(0))), arm)
 
 
 def lead(scores: Array, arm: Array) -> Array:

@@ -167,7 +167,7 @@ def in_same_form(before: Any, after: Any, name: str) -> Any:
 def by_trials(choose: Callable[[Array], Array], arms: int) -> Array:
     """The probability that `choose(key)` gives each arm. NaN if some trial gives no arm."""
     if not uses_key(choose):
-        return normalised(one_hot(choose(jax.random.key(0)), arms))
+        return normalised(one_hot(choose(jax.random.key(COUNT(0))), arms))
     raw_key = run_key(seed_key(0), 0, 0)
 
     def count(batch: Array, counts: Array) -> Array:

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import Condition
-from jaxbandit.core.arrays import as_float, at_arm, is_traced, largest, total
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, is_traced, largest, total
 from jaxbandit.core.errors import explained
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.records import Record, declares, is_built_in, is_ours, with_fields
@@ -267,7 +267,7 @@ class IndexPolicy(StatsPolicy):
         """In proportion to each arm's probability of having the largest index."""
         if uses_key(lambda key: self.argmax_scores(setting, stats, key)):
             return StatsPolicy.arm_probabilities(self, setting, stats, memory)
-        scores = self.argmax_scores(setting, stats, jax.random.key(0))
+        scores = self.argmax_scores(setting, stats, jax.random.key(COUNT(0)))
         return _per_arm(self, "index", scores, setting) == largest(scores)
 
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:

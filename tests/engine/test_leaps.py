@@ -62,6 +62,10 @@ def test_counts_are_exact(horizon):
     np.testing.assert_array_equal(out.regret[:, 0], out.pulls[:, 1] / 2)
 
 
+def test_an_integer_beside_a_float_keeps_its_digits():
+    assert long_run(record=[1e3, 10**18 - 1]).times.tolist() == [1000, 10**18 - 1, 10**18]
+
+
 @pytest.mark.parametrize("horizon", [2**63, 1e19, 10**30])
 def test_a_longer_horizon_is_refused(horizon):
     with pytest.raises(ValueError, match=f"horizon is past the counters' limit of {LONGEST}"):
@@ -154,6 +158,7 @@ def test_an_obstacle_is_named(problem, policy, options, cause):
         (jb.Gaussian([[0, -1], [0, 0]]), jb.UCB(), {}, "best arms tie"),
         (jb.Bernoulli([1, 1]), jb.Thompson(), {}, "best arms tie"),
         (NORMAL, jb.UCB(), {"leap": False}, "leap=False plays every round"),
+        (NORMAL, jb.ExploreThenCommit(9), {"leap": False}, "leap=False plays every round"),
         (NORMAL, jb.UCB(), {"feedback_every": 1000}, "let feedback_at grow"),
     ],
 )
@@ -168,11 +173,13 @@ def test_so_is_a_search_of_days(means):
         jb.identify(jb.Gaussian(means), jb.TrackAndStop(), delta=0.05, max_rounds=10**18)
 
 
-def test_traced_ties_clear_valid():
+def test_ties_under_jit_are_refused_or_clear_valid():
     def valid(means):
         return long_run(jb.Gaussian(means), record=1).valid
 
     assert not jax.jit(valid)(jnp.zeros(2)).any()
+    with pytest.raises(ValueError, match="best arms tie"):
+        jax.jit(lambda: valid([0, 0]))()
 
 
 def test_leap_is_a_flag():
