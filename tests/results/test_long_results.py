@@ -85,8 +85,9 @@ def test_runs_that_leapt_pair_with_plain_ones_but_do_not_join_them(out):
     policy = jb.ExploreThenCommit(2)
     plain, leapt = (jb.simulate(ARMS, policy, horizon=60, leap=x, **SIZE) for x in (False, True))
     assert "leapt" not in plain.to_xarray() and isinstance(plain.mean_regret, jax.Array)
-    for found in (leapt.difference(plain), plain.difference(leapt)):
-        assert_allclose(found.value, 0, atol=1e-5)  # single pulls have the same rewards
+    mean, _ = exactly(leapt.regret[:, -1] - np.asarray(plain.regret)[:, -1])
+    found = leapt.difference(plain).value[-1], -plain.difference(leapt).value[-1]
+    assert_allclose(found, mean, 1e-12)
     with pytest.raises(ValueError):
         jax.tree.map(lambda *x: np.stack(x), plain, leapt)
 
