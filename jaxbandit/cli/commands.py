@@ -119,7 +119,7 @@ def _run_each(task: Task, problem: Any, policies: Row, given: Row) -> Row:
     arguments = {name: value for name, value in given.items() if task.takes(name)}
     for label, policy in policies.items():
         with noting(f"policy {label!r}"):
-            try_first_choice(problem, policy, arguments)
+            try_first_choice(problem, policy, arguments | task.obstacle(policy))
     results, show = {}, warnings.showwarning
     with warnings.catch_warnings():
         warnings.showwarning = lambda text, *place, **more: show(f"{label}: {text}", *place, **more)

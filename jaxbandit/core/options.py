@@ -71,6 +71,8 @@ class Options:
     _places: Any = None
     # For a call that is a part of a gradient: why it needs every round up to a commitment.
     _needs_rounds: str | None = None
+    # Why the job cannot leap, where only its caller knows.
+    _obstacle: str | None = None
 
     @classmethod
     def fields(cls, call: str | None = None) -> dict[str, dataclasses.Field]:

@@ -3,12 +3,13 @@
 import dataclasses
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxbandit.core.arguments import broadcast_named, count, flag, real_array, require, round_count
-from jaxbandit.core.arrays import is_traced
+from jaxbandit.core.arrays import P, T, is_traced
 from jaxbandit.core.errors import ResultWarning, silenced, warn
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import Options, lists_options
@@ -21,6 +22,7 @@ from jaxbandit.identification.strategy import checked_for
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.random.streams import seed_key
 from jaxbandit.rare import likelihood
+from jaxbandit.rare.draws import obstacle_to_leaps
 from jaxbandit.rare.estimator import estimated
 from jaxbandit.rare.events import Event
 from jaxbandit.rare.likelihood import checked_exponential
@@ -137,8 +139,12 @@ class RareEstimate(Result):
         return f"{place}{reading}, from {self.effective_runs[at]:.0f} effective runs"
 
 
+def _sized(function: Callable[P, T]) -> Callable[P, T]:
+    return sized(function, obstacle_to_leaps)
+
+
 @lists_options("identify", without=_NOT_TAKEN)
-@sized
+@_sized
 def error_probability(
     problem: Family,
     strategy: Policy,
@@ -179,7 +185,7 @@ def error_probability(
 
 
 @lists_options("simulate", without=_NOT_TAKEN)
-@sized
+@_sized
 def regret_tail(
     problem: Family,
     policy: Policy,
@@ -211,7 +217,7 @@ def regret_tail(
 
 
 @lists_options("simulate", without=_NOT_TAKEN)
-@sized
+@_sized
 def mean_regret(
     problem: Family,
     policy: Policy,

@@ -27,6 +27,7 @@ from jaxbandit.engine.round import Lane, start_run
 from jaxbandit.identification.fixed_confidence import TopTwo
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.player import Player, policies_in
+from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.randomised import Exp3
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, Sum
@@ -175,6 +176,12 @@ def has_known_probabilities(policy: Any) -> bool:
     if _chooses_as(policy, TopTwo):
         return not isinstance(policy.beta, str)
     return _chooses_as(policy, Floor) or _only_draws(policy)
+
+
+def obstacle_to_leaps(policy: Any) -> str | None:
+    if isinstance(policy, Policy) and has_known_probabilities(policy):
+        return f"jaxbandit.rare tilts {type(policy).__name__}'s own draws round by round"
+    return None
 
 
 def _only_draws(policy: Any) -> bool:

@@ -32,7 +32,7 @@ from jaxbandit.families.base import Family
 from jaxbandit.policies.policy import Policy
 from jaxbandit.random.samplers import uniform
 from jaxbandit.random.streams import stream_key
-from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_probabilities
+from jaxbandit.rare.draws import Draws, TiltedDraws, has_known_probabilities, obstacle_to_leaps
 from jaxbandit.rare.likelihood import Proposals, means_of
 from jaxbandit.solvers.pairs import LEVEL
 from jaxbandit.solvers.questions import asks_best_arm, is_correct, true_pairs
@@ -149,10 +149,8 @@ class Event:
         risks = None if self.delta is None else np.full(1, self.delta, float_dtype())
         asked = {"risks": risks, "tolerance": self.tolerance, "question": self.question}
         stops = self.delta is not None
+        options = options.replace(_obstacle=obstacle_to_leaps(self.policy))
         job = Job(self.problem, self.policy, options, self.horizon, stops, self.question)
-        if has_known_probabilities(self.policy):
-            name = type(self.policy).__name__
-            job = job._replace(obstacle=f"jaxbandit.rare tilts {name}'s own draws round by round")
         return Batch(problem, policy, options, horizon=self.horizon, like=job, **asked)
 
     @property

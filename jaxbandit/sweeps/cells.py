@@ -3,7 +3,6 @@
 Equal keys mean equal numbers. Users' stores rest on them, so how a key is made never changes.
 """
 
-import contextlib
 import functools
 import hashlib
 import json
@@ -57,9 +56,12 @@ def code_of(problem: Any, policy: Any, arguments: dict[str, Any]) -> Code | None
     usage = Usage.of_call(problem, policy, arguments)
     if not (code := users_code(usage)):
         return None
-    is_wide = needs_wide_counts(problem, policy, arguments)
-    with using_64_bits() if is_wide else contextlib.nullcontext():
-        trace, names = usage.trace(), " or ".join(dict.fromkeys(map(name_of, code)))
+    if needs_wide_counts(problem, policy, arguments):
+        with using_64_bits():
+            trace = in_float64(usage).trace()
+    else:
+        trace = usage.trace()
+    names = " or ".join(dict.fromkeys(map(name_of, code)))
     if trace.digest is None or trace.callbacks:
         return Code(names, uuid.uuid4().hex, False, calls_back=trace.digest is not None)
     return Code(names, trace.digest, True, False)
@@ -238,7 +240,8 @@ class Cells:
     def arguments(self, cell: int) -> dict[str, Any]:
         """Those of a cell's call, with all the sweep's risks."""
         risks = {} if self.request.deltas is None else {"delta": self.request.deltas}
-        return self.request.shared | self.calls[self.call_of[cell]] | risks
+        obstacle = self.request.task.obstacle(self.policies.form(self.policy_of[cell]).example)
+        return self.request.shared | self.calls[self.call_of[cell]] | risks | obstacle
 
     def code(self, cell: int) -> Code | None:
         return self.codes[self.kind_of[cell]]

@@ -79,10 +79,19 @@ class Task(NamedTuple):
         job = Job(None, None, Options.among(arguments), rounds, stops)
         return rounds > MAX_COUNT or is_meant_to_leap(job)
 
+    def obstacle(self, policy: Any) -> dict[str, Any]:
+        """What the task itself adds to its arguments, for checks that come before it runs."""
+        if not self.is_rare:
+            return {}
+        from jaxbandit.rare.draws import obstacle_to_leaps  # it loads SciPy
+
+        return {"_obstacle": obstacle_to_leaps(policy)}
+
     def run(self, problem: Any, policy: Any, /, **arguments: Any) -> Any:
         if self.is_rare:
             from jaxbandit import rare  # it loads SciPy
 
+            arguments.pop("_obstacle", None)
             return getattr(rare, self.name)(problem, policy, **arguments)
         return (simulate if self.size == "horizon" else identify)(problem, policy, **arguments)
 

@@ -80,6 +80,25 @@ def test_a_cell_that_would_take_days_is_refused_before_any_runs(calls, options, 
     assert not calls and place in refusal.value.__notes__[0]
 
 
+def test_a_rare_cell_that_cannot_leap_is_a_plain_one(monkeypatch):
+    def precision(event, *_):
+        raise EOFError(event.problem.means.dtype)
+
+    monkeypatch.setattr("jaxbandit.rare.api.estimated", precision)
+    given = {"policy": jb.Potential(best_mean=0, epsilon=0.1), "rare": True, "record": None}
+    with pytest.raises(EOFError, match="float32"):
+        swept(10**8, **given)
+    with pytest.raises(ValueError, match=r"days or more.*tilts Potential's own draws"):
+        swept([1000, LONG], **given)
+
+
+@pytest.mark.slow
+def test_a_rare_cell_leaps():
+    given = {"horizon": LONG, "runs": 400}
+    data = jb.sweep(two_arms(0.3), COMMITS, rare=True, **given)
+    assert data.leapt and data.value == jb.rare.mean_regret(two_arms(0.3), COMMITS, **given).value
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

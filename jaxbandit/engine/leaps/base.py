@@ -47,7 +47,6 @@ class Job(NamedTuple):
     horizon: int  # or the budget, or the cap
     stops: bool  # at a fixed risk
     question: Any = None
-    obstacle: str | None = None  # one that only the caller knows of
 
     @property
     def family(self) -> Family:

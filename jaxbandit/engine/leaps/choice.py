@@ -43,7 +43,7 @@ def leaps_for(job: Job) -> tuple[Leaps | None, str | None]:
     if not is_meant_to_leap(job):
         return None, None
     kinds = [kind for kind in STEPPERS if kind.serves(job)]
-    obstacle = job.obstacle or _obstacle(job, kinds)
+    obstacle = job.options._obstacle or _obstacle(job, kinds)
     for kind in () if obstacle else kinds:
         if (own := _own_obstacle(job, kind)) is None:
             return kind(), None
@@ -111,12 +111,16 @@ def _observes_inside_leaps(job: Job) -> bool:
     return any(operand is value for value in jaxpr.invars[2:] for operand in used)
 
 
-def sized(function: Callable[P, T]) -> Callable[P, T]:
-    """`precise`, for a call that takes a problem, a policy, and the keywords of a simulation."""
+def sized(function: Callable[P, T], obstacle: Callable | None = None) -> Callable[P, T]:
+    """`precise`, for a call that takes a problem, a policy, and the keywords of a simulation.
+
+    `obstacle` gives the call's `Options._obstacle` for a policy.
+    """
     names = list(inspect.signature(function).parameters)[:2]
 
     def is_long(*args: Any, **given: Any) -> bool:
         given = dict(zip(names, args)) | given
+        given |= {"_obstacle": obstacle(given.get(names[1]))} if obstacle else {}
         return needs_wide_counts(*map(given.get, names), given)
 
     return precise(function, is_long)
