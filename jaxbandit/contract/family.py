@@ -72,6 +72,9 @@ def check_family(problem: Any, *, draws: int = 100_000, seed: Any = 0) -> None:
         if SUMS in overridden(type(arm)) and _defines(arm, SUMS):
             keys = keys_of(number, jnp.arange(draws, draws + draws // 10, dtype=COUNT))
             _check_sums(arm, rewards, *_sums(given, number, keys))
+            if number == 0:
+                trials = [(arm, keys[n], jnp.asarray(2 + n, COUNT)) for n in range(8)]
+                expect_pure(SUMS, type(problem).sample_sum, trials)
 
 
 def _check_rewards(arm: Family, rewards: np.ndarray) -> None:
@@ -138,12 +141,14 @@ def _sums(problem: Family, number: int, keys: Array) -> tuple[dict, dict]:
         sums = {n: np.asarray(draw(arm, keys, np.int64(n)), float) for n in counts}
         shape = sums[counts[0]].shape[1:]
         expect(not shape, RUNS, f"sample_sum must draw one sum, not {shape}")
-        if number == 0:
-            expect_pure(SUMS, kind.sample_sum, [(arm, keys[0], jnp.asarray(n)) for n in counts])
         obstacle = arm._sum_obstacle()
         expect(obstacle is None, SUMS, f"it cannot leap, because {obstacle}")
-        bounds = (arm._deviation(as_float(counts), _LEVEL, upper) for upper in (False, True))
-        return sums, dict(zip(counts, np.transpose([*bounds])))
+        return sums, dict(zip(counts, np.transpose(_deviations(arm, np.array(counts, float)))))
+
+
+@jit
+def _deviations(arm: Family, counts: Array) -> list[Array]:
+    return [arm._deviation(counts, _LEVEL, upper) for upper in (False, True)]
 
 
 def _check_sums(arm: Family, rewards: np.ndarray, sums: dict, deviations: dict) -> None:

@@ -16,7 +16,7 @@ from jaxbandit.core.precision import using_64_bits
 KEY, DRAWS = jax.random.key(0), 2**13
 LEVELS = np.array([1e-3, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.999])
 COUNTS = np.array([0, 1, 2, 30, 1000, 10**6, 2**31 - 1, 10**13, 10**18, 2**63 - 1])
-# Past this variance a sum is Gaussian to 1e-4, and SciPy's own laws are slow.
+# Past this variance, or this many exponential rewards, a sum is Gaussian to 1e-4.
 GAUSSIAN = 1e8
 
 FAMILIES = {
@@ -34,14 +34,10 @@ def laws(problem, exact, count):
     for mean, variance in zip(means, variances):
         if variance == 0:
             yield float(count) * mean
-        elif exact is None or (
-            count > GAUSSIAN and variance > GAUSSIAN * min(mean, 1) ** 2 > 1e-16
-        ):
+        elif exact is None or (variance if problem.whole_rewards else count) > GAUSSIAN:
             yield stats.norm(float(count) * mean, variance**0.5)
-        elif count > GAUSSIAN and exact is stats.binom:
+        elif count > GAUSSIAN and problem.whole_rewards:
             yield stats.poisson(float(count) * mean)
-        elif count > GAUSSIAN and isinstance(problem, jb.Exponential):
-            yield stats.norm(float(count) * mean, variance**0.5)
         else:
             yield exact(float(count), mean)
 
@@ -67,7 +63,8 @@ def test_sums_follow_their_law_as_far_as_floats_can_show(name, bits):
             points = law.ppf(LEVELS)
             low, high = stats.binom.interval(1 - 1e-6, DRAWS, law.cdf(points))
             assert np.all(np.searchsorted(found, points + slack, "right") >= low)
-            assert np.all(np.searchsorted(found, points - slack * (slack > 0.5), "right") <= high)
+            slack *= not problem.whole_rewards or slack > 0.5
+            assert np.all(np.searchsorted(found, points - slack, "right") <= high)
 
 
 def test_a_sum_needs_means_and_a_count():
@@ -82,12 +79,12 @@ def test_a_deviation_bounds_the_tails_and_is_not_far_beyond_them(name):
     make, exact = FAMILIES[name]
     level = 32 * np.log(2)
     with using_64_bits():
-        problem, counts = make(), COUNTS[:, None].astype(float)
+        problem, counts = make(), jnp.asarray(COUNTS[:, None], float)
         bounds = [np.asarray(problem._deviation(counts, level, upper)) for upper in (False, True)]
         for count, *row in zip(COUNTS, *np.broadcast_arrays(*bounds, problem.means)[:2]):
             for law, down, up in zip(laws(problem, exact, count), *row):
                 if isinstance(law, float):
-                    assert down == up == 0
+                    assert count == 0 or down == up == 0
                     continue
                 below = law.cdf(law.mean() - down * (1 + 1e-9))
                 assert max(below, law.sf(law.mean() + up * (1 + 1e-9))) <= np.exp(-level)

@@ -13,8 +13,9 @@ from scipy import stats
 import jaxbandit as jb
 from jaxbandit.cli import main
 from jaxbandit.core.options import Options
+from jaxbandit.core.precision import using_64_bits
 from jaxbandit.engine.batch import Batch
-from jaxbandit.results.lock_ins import lock_in
+from jaxbandit.results.lock_ins import Seen, lock_in, stderr_floor
 
 PULLS = np.array([10, 60, 100, 150, 200, 400])
 ROUNDS = np.array([150, 1000, 10**7])
@@ -239,3 +240,40 @@ def test_a_sweep_and_the_command_give_the_same_errors(out, capsys):
     line = "regret --family gaussian --means 0,-0.5 --horizon 10000000 --record 3"
     assert main([*line.split(), "--policy=etc:pulls_per_arm=100"]) == 0
     assert f"50 ± {out.stderr[2, -1]:.0f}" in capsys.readouterr().out
+
+
+def floor_of(policy, horizon, traced=False, problem=ARMS, **options):
+    """For 1,000 runs that each had a regret of 1."""
+    with using_64_bits():
+        batch = Batch(problem, policy, Options(**options), horizon=horizon)
+        risk, seen = lock_in(policy, batch), Seen(np.ones(1), np.zeros(()), np.zeros(()))
+
+    def floor(risk, seen):
+        return stderr_floor(risk, batch.problem, np.array([horizon]), seen, 1000)
+
+    return float((jax.jit(floor) if traced else floor)(risk, seen)[0])
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("policy", [jb.ExploreThenCommit(200), jb.Greedy()])
+def test_a_lock_in_costs_every_round_of_any_horizon(policy, traced):
+    problem = jb.Gaussian([0.0, -5.0]) if isinstance(policy, jb.Greedy) else ARMS
+    short = floor_of(policy, 10**7, problem=problem)
+    assert short > 0
+    long = floor_of(policy, 2**63 - 1, traced, problem)
+    assert long / 2.0**63 == pytest.approx(short / 1e7, rel=0.01)
+
+
+def test_a_commitment_knows_what_has_arrived_by_the_last_look():
+    def floor(pulls, **options):
+        return floor_of(jb.ExploreThenCommit(pulls), 10**7, **options)
+
+    assert floor(200, feedback_at=[100, 300, 5000]) == pytest.approx(floor(150), rel=1e-3)
+    assert floor(200, feedback_at=[400], delay=100) == pytest.approx(floor(150), rel=1e-3)
+    assert floor(20, feedback_at=[300]) == pytest.approx(floor(150), rel=1e-3)
+
+
+def test_looks_survive_pooling():
+    arms, policy = jb.Gaussian(np.tile([0.0, -5.0], (3, 1))), jb.Greedy()
+    late, prompt = (without_lock_ins(arms, policy, feedback_at=x) for x in ([10**5], None))
+    assert late.pool().stderr > prompt.pool().stderr > 0
