@@ -11,7 +11,15 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, not_negative
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, MAX_COUNT, choose_tree, smallest, total
+from jaxbandit.core.arrays import (
+    COUNT,
+    FEW_ARMS,
+    MAX_COUNT,
+    choose_tree,
+    count_dtype,
+    smallest,
+    total,
+)
 from jaxbandit.core.platforms import in_kernel
 from jaxbandit.identification.strategy import Strategy, check_budget
 from jaxbandit.policies.policy import IndexPolicy
@@ -79,12 +87,12 @@ class _Elimination(_FixedBudget):
     def start(self, setting: Setting) -> _Phase:
         super().start(setting)
         check_budget(self, setting.arms, self._budget(setting))
-        quota = self._quota(setting, jnp.zeros((), COUNT), jnp.asarray(setting.arms, COUNT))
+        quota = self._quota(setting, *(jnp.asarray(x, count_dtype()) for x in (0, setting.arms)))
         return _Phase(jnp.ones(setting.arms, bool), quota, None, jnp.zeros((), jnp.uint32))
 
     def choose(self, setting: Setting, stats: Stats, memory: _Phase, key: Array) -> tuple:
         phase = self._current(setting, stats, memory)._replace(tie_bits=tie_bits(key, draw=1))
-        arm = argmax(jnp.where(phase.active, -stats.pulls, -MAX_COUNT), key)
+        arm = argmax(jnp.where(phase.active, -stats.pulls, -_most_pulls()), key)
         # A traced budget cannot be refused.
         is_enough = self._budget(setting) >= self._least_budget(setting.arms)
         return jnp.where(is_enough, arm, setting.arms), phase
@@ -93,17 +101,24 @@ class _Elimination(_FixedBudget):
         active = self._current(setting, state.stats, state.memory).active
         return argmax(jnp.where(active, seen_means(state.stats), -jnp.inf), key)
 
+    def _budget(self, setting: Setting) -> Any:
+        budget = super()._budget(setting)
+        if not jnp.issubdtype(budget.dtype, jnp.integer):
+            name = type(self).__name__
+            raise ValueError(f"outside a simulation, {name}'s budget must not exceed {MAX_COUNT}")
+        return budget.astype(count_dtype())
+
     def _current(self, setting: Setting, stats: Stats, phase: _Phase) -> _Phase:
         """The next phase, if this one is done."""
-        pulls = smallest(jnp.where(phase.active, stats.pulls, MAX_COUNT)).astype(COUNT)
+        pulls = smallest(jnp.where(phase.active, stats.pulls, _most_pulls())).astype(count_dtype())
         is_done = pulls >= phase.quota
 
         def advanced() -> _Phase:
-            left = self._survivors(setting, pulls, total(phase.active.astype(COUNT)))
+            left = self._survivors(setting, pulls, total(phase.active.astype(pulls.dtype)))
             scores = stats.means if phase.earlier is None else stats.sums - phase.earlier
             following = _Phase(
                 best_few(scores, phase.active, left, phase.tie_bits),
-                jnp.where(left > 1, self._quota(setting, pulls, left), MAX_COUNT),
+                jnp.where(left > 1, self._quota(setting, pulls, left), _most_pulls()),
                 None if phase.earlier is None else stats.sums,
                 phase.tie_bits,
             )
@@ -175,6 +190,10 @@ class SequentialHalving(_Elimination):
         return (arms + 1) >> 1
 
 
+def _most_pulls() -> int:
+    return int(np.iinfo(count_dtype()).max)
+
+
 def _halvings(arms: int) -> int:
     return max((arms - 1).bit_length(), 1)
 
@@ -183,12 +202,12 @@ def _pulls_in_a_phase(budget: Array, arms: int) -> Array:
     """⌈(T − K)/L⌉, by long multiplication: float32 would round a large budget's across a pull."""
     harmonic = math.fsum([0.5, *(1 / i for i in range(2, arms + 1))])
     inverse = int(Fraction(2**60) / Fraction(max(harmonic, 1))) - 2**10  # just below 1/L
-    rounds = jnp.maximum(budget - arms, 0).astype(jnp.uint32)
+    rounds = jnp.maximum(budget - arms, 0).astype(f"u{budget.dtype}")
     high, low, product = rounds >> 15, rounds & 0x7FFF, jnp.zeros_like(rounds)
     for shift in (0, 15, 30, 45):
         digit = np.uint32(inverse >> shift & 0x7FFF)
         product = high * digit + ((low * digit + product) >> 15)
-    return product.astype(COUNT) + 1
+    return product.astype(budget.dtype) + 1
 
 
 def _divided_up(number: Array, divisor: Array) -> Array:

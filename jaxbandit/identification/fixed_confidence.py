@@ -36,12 +36,18 @@ from jaxbandit.policies.stats import PolicyState, Stats, after_opening, all_seen
 from jaxbandit.policies.thompson import Thompson
 from jaxbandit.random.choice import argmax
 from jaxbandit.random.streams import random_bits, to_uniform
-from jaxbandit.solvers.pairs import LEVEL, against_the_rest, require_challengers, without_leader
+from jaxbandit.solvers.pairs import (
+    LEVEL,
+    Pairs,
+    against_the_rest,
+    require_challengers,
+    without_leader,
+)
 from jaxbandit.solvers.questions import claims, leader_scores
 from jaxbandit.user_code.overrides import unless_overridden
 
 # The index that picks each variant's leader, if the means do not.
-_LEADERS = {"eb-tci": None, "eb-tc": None, "t3c": Thompson, "ttucb": KLUCB}
+LEADERS = {"eb-tci": None, "eb-tc": None, "t3c": Thompson, "ttucb": KLUCB}
 
 
 class UniformSampling(Strategy):
@@ -82,7 +88,7 @@ class TopTwo(Strategy):
     shift_invariant = True
 
     def __post_init__(self) -> None:
-        one_of("variant", self.variant, _LEADERS)
+        one_of("variant", self.variant, LEADERS)
         if isinstance(self.beta, str | bool | None) and self.beta != "adaptive":
             raise TypeError(f"TopTwo's beta must be a number or 'adaptive', got {self.beta!r}")
 
@@ -97,7 +103,7 @@ class TopTwo(Strategy):
 
     def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple:
         coin, indices = to_uniform(random_bits(key, draw=2)[0]), None
-        if policy := _LEADERS[self.variant]:
+        if policy := LEADERS[self.variant]:
             fitted = with_fields(setting, family=setting.family._fitted(stats))
             indices = policy().index(fitted, stats, key)
         if isinstance(self.beta, str):
@@ -105,29 +111,40 @@ class TopTwo(Strategy):
             scores = self._adaptive_scores(setting, stats, means, coin, key)
         else:
             leader = leading_arm(stats, key) if indices is None else argmax(indices, key, draw=1)
-            costs = costs_against(setting, stats, leader)
-            if self.variant == "eb-tci":
-                costs = costs + jnp.log(stats.divisors)
+            costs = self._challenger_costs(setting, stats, leader)
             scores = jnp.where(coin < self.beta, one_hot(leader, setting.arms), -costs)
         scores = starved_first(setting, stats, stats.pulls, scores)
         return argmax(after_opening(stats, scores), key), memory
+
+    def _challenger_costs(self, setting: Setting, stats: Stats, leader: Array) -> Array:
+        costs = costs_against(setting, stats, leader)
+        return costs + jnp.log(stats.divisors) if self.variant == "eb-tci" else costs
+
+    def _pair_costs(self, setting: Setting, stats: Stats, pairs: Pairs) -> tuple:
+        """As a list, and then the terms of each pair's two arms."""
+        costs, own, other = costs_of(setting, stats, pairs)
+        if self.variant == "eb-tci":  # of the less pulled arm, which is the one that may be stuck
+            costs = costs + jnp.minimum(*pairs.sides(jnp.log(stats.divisors), jnp.inf))
+        return pairs.listed(costs), own, other
 
     def _adaptive_scores(
         self, setting: Setting, stats: Stats, means: Array, coin: Array, key: Array
     ) -> Array:
         pairs = claims(setting.question, means, stats.pulls)
-        costs, own, other = costs_of(setting, stats, pairs)
-        if self.variant == "eb-tci":  # of the less pulled arm, which is the one that may be stuck
-            costs = costs + jnp.minimum(*pairs.sides(jnp.log(stats.divisors), jnp.inf))
-        place = cheapest(costs := pairs.listed(costs), key)
+        costs, own, other = self._pair_costs(setting, stats, pairs)
+        place = cheapest(costs, key)
         pair, (own, other) = pairs.at(place), (at_arm(pairs.listed(x), place) for x in (own, other))
-        # Level means have no cost to share. This is the limit as they meet.
-        own_pulls, other_pulls = pair.sides(stats.divisors, 1.0)
-        own, other = choose_tree(own + other > 0, (own, other), (other_pulls, own_pulls))
+        own, other = cost_shares(stats, pair, own, other)
         arm = pair.arm
         if pair.other is not None:
             arm = jnp.where((pair.other == LEVEL) | (coin * (own + other) <= own), arm, pair.other)
         return jnp.where(place < len(costs), one_hot(arm, setting.arms), jnp.nan)
+
+
+def cost_shares(stats: Stats, pairs: Pairs, own: Array, other: Array) -> tuple[Array, Array]:
+    """In proportion. Level means have no cost to share, and get the limit as they meet."""
+    own_pulls, other_pulls = pairs.sides(stats.divisors, 1.0)
+    return choose_tree(own + other > 0, (own, other), (other_pulls, own_pulls))
 
 
 class KLLUCB(Strategy):
@@ -150,15 +167,18 @@ class KLLUCB(Strategy):
         return jnp.asarray(UNDECIDED, COUNT)
 
     def choose(self, setting: Setting, stats: Stats, memory: Array, key: Array) -> tuple:
-        leader, delta = leading_arm(stats, key), _known_delta(self, setting)
-        upper = ConfidenceStopping(self.threshold).bounds(setting, stats, delta, upper=True)
-        rivals = jnp.where(one_hot(leader, setting.arms), -jnp.inf, upper)
-        rivals = starved_first(setting, stats, stats.pulls, rivals)
+        leader = leading_arm(stats, key)
+        rivals = starved_first(setting, stats, stats.pulls, self._rivals(setting, stats, leader))
         # While an arm has no reward, that is the one found here.
         rival = argmax(after_opening(stats, rivals), key)
         starts_pair = all_seen(stats) & (memory == UNDECIDED)
         arm = jnp.where(starts_pair, leader, jnp.where(memory == UNDECIDED, rival, memory))
         return arm, jnp.where(starts_pair, rival, UNDECIDED)
+
+    def _rivals(self, setting: Setting, stats: Stats, leader: Array) -> Array:
+        delta = _known_delta(self, setting)
+        upper = ConfidenceStopping(self.threshold).bounds(setting, stats, delta, upper=True)
+        return jnp.where(one_hot(leader, setting.arms), -jnp.inf, upper)
 
 
 class _Race(NamedTuple):
@@ -183,16 +203,19 @@ class Racing(Strategy):
 
     def start(self, setting: Setting) -> _Race:
         super().start(setting)
-        return _Race(jnp.ones(setting.arms, bool), jnp.zeros(setting.arms, COUNT))
+        return _Race(jnp.ones(setting.arms, bool), jnp.zeros(setting.arms, count_dtype()))
 
     def choose(self, setting: Setting, stats: Stats, memory: _Race, key: Array) -> tuple:
+        active, asked = self._current(setting, stats, memory)
+        arm = argmax(jnp.where(active, -asked, jnp.iinfo(asked.dtype).min), key)
+        return arm, _Race(active, asked + one_hot(arm, setting.arms))
+
+    def _current(self, setting: Setting, stats: Stats, memory: _Race) -> _Race:
         # The tolerance counts only for stopping. Used to drop arms, it would add up along a chain
         # of leaders, each dropped by the next.
         exact = with_fields(setting, tolerance=None)
         active = self._survivors(exact, stats, memory.active, _known_delta(self, setting))
-        asked = jnp.maximum(memory.asked, stats.pulls)
-        arm = argmax(jnp.where(active, -asked, jnp.iinfo(asked.dtype).min), key)
-        return arm, _Race(active, asked + one_hot(arm, setting.arms).astype(COUNT))
+        return _Race(active, jnp.maximum(memory.asked, stats.pulls))
 
     def _survivors(self, setting: Setting, stats: Stats, active: Array, delta: Array) -> Array:
         leader = first_best(_standing(stats, active))
@@ -266,9 +289,7 @@ class IdentifyThenCommit(StatsPolicy):
 
     def choose(self, setting: Setting, stats: Stats, memory: _Search, key: Array) -> tuple:
         player = self._player(setting)
-        stops = player.policy.should_stop(player.setting, player.state(stats, memory.strategy))
-        due = (memory.committed == UNDECIDED) & stops
-        committed = jnp.where(due, player.recommend(stats, memory.strategy, key), memory.committed)
+        committed = self._commitment(player, stats, memory, key)
         arm, searching = player.choose(stats, memory.strategy, key)
         return choose_tree(
             committed == UNDECIDED,
@@ -287,6 +308,13 @@ class IdentifyThenCommit(StatsPolicy):
 
     def committed_arm(self, memory: _Search) -> Array:
         return memory.committed
+
+    def _stops(self, player: Player, stats: Stats, memory: _Search) -> Array:
+        return player.policy.should_stop(player.setting, player.state(stats, memory.strategy))
+
+    def _commitment(self, player: Player, stats: Stats, memory: _Search, key: Array) -> Array:
+        due = (memory.committed == UNDECIDED) & self._stops(player, stats, memory)
+        return jnp.where(due, player.recommend(stats, memory.strategy, key), memory.committed)
 
     def _player(self, setting: Setting) -> Player:
         delta: Any = self.delta

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, as_float, at_arm, one_hot, smallest, total
+from jaxbandit.core.arrays import FEW_ARMS, as_float, at_arm, count_dtype, one_hot, smallest, total
 from jaxbandit.identification.stopping import empirical_claims, likelihood_ratio
 from jaxbandit.identification.strategy import Strategy, starved_first
 from jaxbandit.policies.live import on_live_stats
@@ -76,12 +76,11 @@ class TrackAndStop(Strategy):
         pulls = jnp.maximum(memory.asked, stats.pulls)  # live use may report rewards unasked
         t = as_float(total(pulls))
         if self.tracking == "D":
-            least = _forced_pulls(self.exploration, t, setting.arms)
+            least = forced_pulls(self.exploration, t, setting.arms)
             memory = _with_optimal_weights(setting, stats, memory._replace(asked=pulls), least)
             return _track(setting, stats, memory, t * memory.weights - as_float(pulls), least, key)
         memory = _with_optimal_weights(setting, stats, memory._replace(asked=pulls), None)
-        clipped = jnp.maximum(memory.weights, 0.5 / jnp.sqrt(setting.arms**2 + t))
-        owed = memory.owed + clipped / total(clipped)
+        owed = memory.owed + clipped_weights(memory.weights, t)
         arm, memory = _track(setting, stats, memory, owed, None, key)
         return arm, memory._replace(owed=owed - as_float(one_hot(arm, setting.arms)))
 
@@ -110,7 +109,7 @@ class BestChallenger(Strategy):
 
     def choose(self, setting: Setting, stats: Stats, memory: Tracker, key: Array) -> tuple:
         pulls = jnp.maximum(memory.asked, stats.pulls)
-        least = _forced_pulls(self.exploration, as_float(total(pulls)), setting.arms)
+        least = forced_pulls(self.exploration, as_float(total(pulls)), setting.arms)
         memory = _with_optimal_weights(setting, stats, memory._replace(asked=pulls), least)
         _, leader, challenger, _ = likelihood_ratio(setting, stats, key)
         progress = as_float(pulls) / memory.weights
@@ -141,9 +140,19 @@ def weights_step(setting: Setting, stats: Stats, weights: Array) -> Array:
     return jnp.where(all_seen(stats), improved, 1 / setting.arms)
 
 
-def _forced_pulls(exploration: str | None, t: Array, arms: int) -> Array:
+def forced_pulls(exploration: str | None, t: Array, arms: int) -> Array:
     """The fewest pulls that every arm must have."""
     return jnp.ceil(jnp.sqrt(t) if exploration == "sqrt" else jnp.sqrt(t) - arms / 2)
+
+
+def least_weight(t: Array, arms: int) -> Array:
+    return 0.5 / jnp.sqrt(arms**2 + t)
+
+
+def clipped_weights(weights: Array, t: Array) -> Array:
+    """What C-tracking owes each arm for round t."""
+    clipped = jnp.maximum(weights, least_weight(t, len(weights)))
+    return clipped / total(clipped)
 
 
 def _track(
@@ -153,36 +162,40 @@ def _track(
     is_forced = least is not None and as_float(smallest(memory.asked)) < least
     scores = starved_first(setting, stats, memory.asked, scores)
     arm = argmax(jnp.where(is_forced | ~all_seen(stats), -as_float(memory.asked), scores), key)
-    return arm, memory._replace(asked=memory.asked + one_hot(arm, setting.arms).astype(COUNT))
+    return arm, memory._replace(asked=memory.asked + one_hot(arm, setting.arms))
 
 
 def _new_tracker(setting: Setting) -> Tracker:
-    tracker = Tracker(jnp.zeros(setting.arms, COUNT), jnp.ones(setting.arms) / setting.arms)
+    tracker = Tracker(jnp.zeros(setting.arms, count_dtype()), jnp.ones(setting.arms) / setting.arms)
     if setting.question is None or asks_best_arm(checked_question(setting.question, setting.arms)):
         return tracker
     pairs = empirical_claims(setting, Stats.empty(setting.arms))
     return tracker._replace(multipliers=uniform_iterate(pairs, setting.arms).multipliers)
 
 
+def solver_step(setting: Setting, stats: Stats, memory: Tracker) -> tuple:
+    """The next weights and multipliers."""
+    if memory.multipliers is None:
+        return weights_step(setting, stats, memory.weights), None
+    pairs, family = empirical_claims(setting, stats), setting.family._fitted(stats)
+    iterate = Iterate(memory.weights, memory.multipliers)
+    return tuple(improve_iterate(family, stats.means, pairs, iterate, setting.tolerance))
+
+
 def _with_optimal_weights(
     setting: Setting, stats: Stats, memory: Tracker, least: Array | None
 ) -> Tracker:
     """The means move little in a round, so one step of the solver keeps up with w*."""
-
-    def stepped() -> tuple:
-        if memory.multipliers is None:
-            return weights_step(setting, stats, memory.weights), None
-        pairs, family = empirical_claims(setting, stats), setting.family._fitted(stats)
-        return tuple(improve_iterate(family, stats.means, pairs, Iterate(*kept), setting.tolerance))
-
     kept = memory.weights, memory.multipliers
     if setting.arms <= FEW_ARMS and memory.multipliers is None:
-        return memory._replace(weights=stepped()[0])
+        return memory._replace(weights=solver_step(setting, stats, memory)[0])
     is_due = all_seen(stats)
     if memory.multipliers is not None:  # with many pairs a step is costly: take every other one
         is_due &= total(memory.asked) & 1 == 0
     if least is not None and setting.arms > FEW_ARMS:  # fewer arms are never forced for long
         is_due &= total(jnp.maximum(least - as_float(memory.asked), 0)) <= _STEPS_TO_SETTLE
     # Both engines must skip the same steps, since the solver remembers them.
-    weights, multipliers = jax.lax.cond(is_due, stepped, lambda: kept)
+    weights, multipliers = jax.lax.cond(
+        is_due, lambda: solver_step(setting, stats, memory), lambda: kept
+    )
     return memory._replace(weights=weights, multipliers=multipliers)

@@ -12,6 +12,7 @@ from jaxbandit.core.arrays import MAX_COUNT, P, T, is_traced
 from jaxbandit.core.options import Options
 from jaxbandit.core.precision import precise, using_64_bits
 from jaxbandit.engine.leaps.base import Job, Leaps
+from jaxbandit.engine.leaps.batches import Batches, Phases
 from jaxbandit.engine.leaps.cycles import KnownGapLeaps, SweepLeaps, TurnLeaps
 from jaxbandit.engine.leaps.index import IndexLeaps
 from jaxbandit.engine.leaps.thinning import PotentialLeaps, ThompsonLeaps
@@ -24,6 +25,8 @@ from jaxbandit.policies.policy import Policy
 
 # The first that serves a job and meets no obstacle is taken.
 STEPPERS: tuple[type[Leaps], ...] = (
+    Batches,
+    Phases,
     IndexLeaps,
     TurnLeaps,
     SweepLeaps,

@@ -1,0 +1,203 @@
+"""A batch of each built-in sampling rule. None has a starved arm, since none reads variances."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit.core.arrays import COUNT, as_float, choose_tree, one_hot, smallest, total
+from jaxbandit.engine.leaps.shares import (
+    at_random,
+    lowest_first,
+    proportional_targets,
+    summed_over_arms,
+    tied_for_first,
+)
+from jaxbandit.identification.fixed_confidence import LEADERS, cost_shares
+from jaxbandit.identification.stopping import costs_of, empirical_claims
+from jaxbandit.identification.track_and_stop import (
+    Tracker,
+    clipped_weights,
+    forced_pulls,
+    least_weight,
+    solver_step,
+)
+from jaxbandit.policies.commit import UNDECIDED
+from jaxbandit.policies.player import Player, normalised
+from jaxbandit.policies.stats import Stats, after_opening, all_seen, seen_means
+from jaxbandit.policies.thompson import Thompson
+from jaxbandit.random.choice import tie_bits
+from jaxbandit.solvers.pairs import Pairs, against_the_rest
+from jaxbandit.solvers.questions import claims, leader_scores
+
+# The solver stops once a step raises nothing by more than this many pulls in t, or this share.
+_SETTLED_PULLS, _SETTLED_SHARE = 1 / 16, 2.0**-24
+# Only a nearly slack pair takes so many. The next batch goes on from there.
+_MOST_SOLVER_STEPS = 1024
+
+
+def track_and_stop(
+    player: Player, stats: Stats, memory: Tracker, key: Array, rounds: Array
+) -> tuple:
+    memory = _with_settled_weights(player, stats, memory, rounds)
+    if player.policy.tracking == "D":
+        targets = _last_round(memory, rounds) * memory.weights
+        return _tracked(player, stats, memory, key, rounds, lambda *_: (targets, True))
+    owed = memory.owed + _owed_for(memory.weights, total(memory.asked), rounds)
+    counts, targets = jnp.where(all_seen(stats), 0, memory.asked), owed * all_seen(stats)
+    pulls = lowest_first(counts, rounds, key, targets)
+    return pulls, memory._replace(asked=memory.asked + pulls, owed=owed - as_float(pulls))
+
+
+def best_challenger(
+    player: Player, stats: Stats, memory: Tracker, key: Array, rounds: Array
+) -> tuple:
+    """Tied pairs are drawn at random. If one's choice turns, all their arms stay in proportion."""
+    memory = _with_settled_weights(player, stats, memory, rounds)
+    pairs, arms = empirical_claims(player.setting, stats), len(stats.pulls)
+    costs = pairs.listed(costs_of(player.setting, stats, pairs)[0])
+    tied = tied_for_first(-costs).reshape(pairs.shape)
+    among = pairs.summed_by_arm(as_float(tied), as_float(tied), arms) > 0
+
+    def own_is_pulled(counts: Array) -> Array:
+        progress = pairs.sides(as_float(counts) / memory.weights, jnp.inf)
+        is_ahead_pulled = jnp.less(*pairs.ordered(*progress))
+        return tied & pairs.by_kind(lambda: is_ahead_pulled == pairs.ahead, lambda: True)
+
+    def aim(counts: Array, rounds: Array) -> tuple:
+        own = own_is_pulled(counts)
+        chances = pairs.summed_by_arm(as_float(own), as_float(tied & ~own), arms)
+        drawn = counts + at_random(chances, rounds, key)
+        holds = jnp.all(own_is_pulled(drawn) == own)
+        targets = proportional_targets(counts, memory.weights, rounds, among)
+        return jnp.where(holds, as_float(drawn), targets), among
+
+    return _tracked(player, stats, memory, key, rounds, aim)
+
+
+def _tracked(
+    player: Player, stats: Stats, memory: Tracker, key: Array, rounds: Array, aim: Callable
+) -> tuple:
+    """The forced pulls, and then those towards the targets of `aim(counts, rounds)`."""
+    least = forced_pulls(player.policy.exploration, _last_round(memory, rounds), len(stats.pulls))
+    lacking = jnp.maximum(least.astype(rounds.dtype) - memory.asked, 0)
+    all_forced = ~all_seen(stats) | (total(lacking) >= rounds)
+    lacking = jnp.where(all_forced, 0, lacking)
+    counts, rest = memory.asked + lacking, rounds - total(lacking)
+    targets, among = choose_tree(all_forced, (0.0, True), aim(counts, rest))
+    pulls = lacking + lowest_first(counts, rest, key, targets, among)
+    return pulls, memory._replace(asked=memory.asked + pulls)
+
+
+def _last_round(memory: Tracker, rounds: Array) -> Array:
+    return as_float(jnp.maximum(total(memory.asked) + (rounds - 1), 0))
+
+
+def _with_settled_weights(player: Player, stats: Stats, memory: Tracker, rounds: Array) -> Tracker:
+    """The solver's steps of all these rounds, as far as they change anything."""
+    memory = memory._replace(asked=jnp.maximum(memory.asked, stats.pulls))
+    steps = rounds if memory.multipliers is None else rounds - (rounds >> 1)
+    steps = jnp.where(all_seen(stats), jnp.minimum(steps, _MOST_SOLVER_STEPS), 0).astype(COUNT)
+    growth = 1 + jnp.maximum(_SETTLED_PULLS / _last_round(memory, rounds), _SETTLED_SHARE)
+
+    def step(loop: tuple) -> tuple:
+        left, old = loop
+        new = solver_step(
+            player.setting, stats, memory._replace(weights=old[0], multipliers=old[1])
+        )
+        grown = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.any(a > growth * b), new, old))
+        return jnp.where(grown[0] | grown[-1], left - 1, 0), new
+
+    start = steps, (memory.weights, memory.multipliers)
+    _, (weights, multipliers) = jax.lax.while_loop(lambda loop: loop[0] > 0, step, start)
+    return memory._replace(weights=weights, multipliers=multipliers)
+
+
+def _owed_for(weights: Array, first: Array, rounds: Array) -> Array:
+    """Σ `clipped_weights`, by the midpoint rule. Pieces of t^(3/4) rounds err by under a pull."""
+
+    def add(loop: tuple) -> tuple:
+        done, owed = loop
+        t, left = as_float(first + done), rounds - done
+        is_clipped = smallest(weights) < least_weight(t, len(weights))
+        piece = jnp.sqrt((t + 1) * jnp.sqrt(t + 1)).astype(rounds.dtype)
+        piece = jnp.where(is_clipped, jnp.minimum(piece, left), left)
+        middle = t + (as_float(piece) - 1) / 2
+        return done + piece, owed + as_float(piece) * clipped_weights(weights, middle)
+
+    return jax.lax.while_loop(lambda x: x[0] < rounds, add, (0 * rounds, 0 * weights))[1]
+
+
+def top_two(player: Player, stats: Stats, memory: Any, key: Array, rounds: Array) -> tuple:
+    return at_random(after_opening(stats, _top_two_chances(player, stats)), rounds, key), memory
+
+
+def _top_two_chances(player: Player, stats: Stats) -> Array:
+    strategy, setting, leading = player.policy, player.setting, LEADERS[player.policy.variant]
+    is_adaptive = isinstance(strategy.beta, str)
+    if leading is Thompson:
+        leaders = Player(Thompson(), setting).probabilities(stats, ())
+    else:
+        indices = seen_means(stats) if leading is None else leading().index(setting, stats, None)
+        if is_adaptive:
+            return _pair_chances(player, stats, claims(setting.question, indices, stats.pulls))
+        leaders = _empirical_leaders(stats) if leading is None else tied_for_first(indices)
+
+    def given(leader: Array, chance: Array) -> Array:
+        if is_adaptive:
+            return chance * _pair_chances(player, stats, against_the_rest(leader, setting.arms))
+        challengers = tied_for_first(-strategy._challenger_costs(setting, stats, leader))
+        own = strategy.beta * one_hot(leader, setting.arms)
+        return chance * (own + (1 - strategy.beta) * normalised(challengers))
+
+    return summed_over_arms(normalised(leaders), given)
+
+
+def _pair_chances(player: Player, stats: Stats, pairs: Pairs) -> Array:
+    """Each arm's, if one of the cheapest pairs is drawn, and then an arm by its share."""
+    costs, own, other = player.policy._pair_costs(player.setting, stats, pairs)
+    drawn = normalised(tied_for_first(-costs)).reshape(pairs.shape)
+    own, other = cost_shares(stats, pairs, own, other)
+    share = pairs.by_kind(lambda: jnp.where(own < jnp.inf, own / (own + other), 1), lambda: 1.0)
+    own, other = (jnp.where(drawn == 0, 0, drawn * part) for part in (share, 1 - share))
+    return pairs.summed_by_arm(own, other, len(stats.pulls))
+
+
+def kl_lucb(player: Player, stats: Stats, memory: Array, key: Array, rounds: Array) -> tuple:
+    """The rival that is due, then whole pairs, and then perhaps the leader of one more."""
+    arms, is_open = len(stats.pulls), all_seen(stats)
+    is_due = (memory != UNDECIDED) & (rounds > 0)
+    rest = rounds - is_due
+    whole_pairs = jnp.where(is_open, rest >> 1, 0)
+
+    def rivals_of(leader: Array, count: Array) -> Array:
+        rivals = tied_for_first(player.policy._rivals(player.setting, stats, leader))
+        return at_random(rivals, count, jax.random.fold_in(key, arms + leader))
+
+    # In the opening round each pull is a leader's, with no rival.
+    leaders = after_opening(stats, _empirical_leaders(stats))
+    leaders = at_random(leaders, jnp.where(is_open, whole_pairs, rest), jax.random.fold_in(key, 0))
+    pulls = leaders + summed_over_arms(leaders * is_open, rivals_of)
+    last, rival = player.choose(stats, jnp.full_like(memory, UNDECIDED), jax.random.fold_in(key, 1))
+    is_odd = is_open & (rest & 1 == 1)
+    pulls = pulls + (is_due & one_hot(memory, arms)) + (is_odd & one_hot(last, arms))
+    return pulls, jnp.where(is_odd, rival, UNDECIDED)
+
+
+def racing(player: Player, stats: Stats, memory: Any, key: Array, rounds: Array) -> tuple:
+    race = player.policy._current(player.setting, stats, memory)
+    pulls = lowest_first(race.asked, rounds, key, among=race.active)
+    return pulls, race._replace(asked=race.asked + pulls)
+
+
+def within_a_phase(player: Player, stats: Stats, memory: Any, key: Array, rounds: Array) -> tuple:
+    """Unlike the others, it stands for rounds whose rewards arrive at once."""
+    phase = player.policy._current(player.setting, stats, memory)
+    pulls = lowest_first(stats.pulls, rounds, key, among=phase.active)
+    return pulls, phase._replace(tie_bits=tie_bits(key, draw=1))
+
+
+def _empirical_leaders(stats: Stats) -> Array:
+    return tied_for_first(leader_scores(seen_means(stats), stats.pulls))
