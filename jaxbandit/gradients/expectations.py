@@ -169,7 +169,8 @@ def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[
         method = method or ("score" if suits_score(objective) else "differences")
         served[_estimator_for(records, place, method, lanes)][place] = move
 
-    slopes = {}
+    # Before any run is played, since it may be refused.
+    plain, slopes = replayable(objective) if served[_Estimator.REPLAY] else objective, {}
     if served[_Estimator.TOTALS]:
         runs, slopes[MEANS] = scored_runs(objective)
     else:
@@ -179,7 +180,6 @@ def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[
     value = runs.mean
     changes = [change_along(value, x, fields[p].flat(moves[p])) for p, x in slopes.items()]
     if replayed := served[_Estimator.REPLAY]:
-        plain = replayable(objective)
         first_pass = runs if plain is objective else plain.simulated()
         replayed = {p: _where_scored(plain, first_pass, p, move) for p, move in replayed.items()}
         changes.append(replayed_change(plain, first_pass, replayed))

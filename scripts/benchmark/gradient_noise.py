@@ -20,6 +20,11 @@ CASES = {
         jb.Gaussian([0, -0.5]),
         (0,),
     ),
+    "UCB, Gaussian (0, −0.5), horizon 10¹⁸": (
+        functools.partial(jb.expected_regret, policy=jb.UCB(), horizon=10**18),
+        jb.Gaussian([0, -0.5]),
+        (0,),
+    ),
     "KL-UCB, ten arms, horizon 10,000": (
         functools.partial(jb.expected_regret, policy=jb.KLUCB(), horizon=10_000),
         TEN_ARMS,
