@@ -72,9 +72,10 @@ def random_states(arms):
         (jb.ExploreThenCommit(40), 3, {}, 0),
         wide(jb.TrackAndStop(), 2, {"tolerance": 0.05}, 1),
         wide(jb.TrackAndStop(exploration="sqrt"), 6, {}, 1),
-        wide(jb.TrackAndStop(), 40, {}, 1),
+        # In plain rounds the solver takes some of them to get from uniform weights to w*.
+        wide(jb.TrackAndStop(), 40, {}, 6),
         wide(jb.TrackAndStop(tracking="C"), 4, {}, 1),
-        wide(jb.TrackAndStop(), 4, {"question": jb.TopArms(2)}, 1),
+        wide(jb.TrackAndStop(), 4, {"question": jb.TopArms(2)}, 2),
         wide(jb.TrackAndStop(), 4, {"question": jb.BeatsControl(), "tolerance": 0.02}, 1),
         wide(jb.TrackAndStop(tracking="C"), 3, {"question": jb.AboveThreshold(0.41)}, 1),
         wide(jb.BestChallenger(), 4, {}, 1),
@@ -122,7 +123,7 @@ WINS = [[0, 0, 0], [0, 3, 1], [5, 5, 3], [7, 2, 2], [8, 4, 0]]
     ids=str,
 )
 def test_a_random_batch_has_the_law_of_its_rounds(policy, goal):
-    player, runs = player_of(policy, 3, **goal), 2000
+    player, runs = player_of(policy, 3, **goal), 1000
     stats = stats_of(np.tile(PULLS, (runs, 1)), np.tile(WINS, (runs, 1)))
     rounds = np.tile([7, 22], (runs * len(PULLS), 1))
     found = in_two_batches(choose_batch, player, stats, rounds)

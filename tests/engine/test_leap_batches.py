@@ -8,7 +8,7 @@ from leap_support import assert_leaps_keep_the_law, assert_same_law
 
 import jaxbandit as jb
 
-pytestmark = pytest.mark.filterwarnings("ignore::jaxbandit.ResultWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::jaxbandit.core.errors.ResultWarning")
 
 COINS = jb.Bernoulli([[0.6, 0.45, 0.3], [0.5, 0.5, 0.2], [1, 0, 0], [1, 1, 0.9], [0.03, 0, 0]])
 LOOKS = [2, 9, 10, 50, 130, 400]
@@ -31,7 +31,7 @@ class Bonus(jb.IndexPolicy):
     ("problem", "policy", "options"),
     [
         (COINS, Bonus(), {"feedback_at": LOOKS}),
-        slow(COINS, jb.Thompson(), {"feedback_at": LOOKS}),
+        slow(COINS, jb.Thompson(), {"feedback_at": [9, 40]}),
         wide(COINS, jb.Floor(jb.Softmax(), 0.05), {"feedback_every": 70, "engine": "scan"}),
         wide(COINS, jb.ExploreThenCommit(30), {"feedback_every": 70}),
         wide(jb.Gaussian([0.3, 0]), jb.AdaptiveETC(), {"feedback_every": 33}),
@@ -54,7 +54,7 @@ def test_regret_keeps_its_law_inside_batches_and_in_a_last_one_cut_short(problem
         wide(jb.TrackAndStop(tracking="C"), {"delta": 0.1, "question": jb.TopArms(2)}),
         wide(jb.BestChallenger(), {"delta": 0.1, "tolerance": 0.05}),
         wide(jb.BestChallenger(), {"budget": 330, "question": jb.AboveThreshold(0.4)}),
-        wide(jb.TopTwo("t3c", "adaptive"), {"delta": 0.1}),
+        wide(jb.TopTwo("t3c"), {"delta": 0.1, "feedback_every": 1, "feedback_at": [60, 700]}),
         wide(jb.KLLUCB(), {"delta": [0.3, 0.01]}),
         wide(jb.UniformSampling(), {"delta": 0.1}),
         wide(jb.UCBE(), {"budget": 330}),

@@ -137,11 +137,7 @@ class Leaps(Stepper):
         if (
             arm := lane.player.committed(run.memory) if can_commit(lane.policy) else None
         ) is not None:
-            rest = (
-                run
-                if self.ends_at_commitment
-                else pulled(run, lane, arm, lane.horizon - run.stats.t)
-            )
+            rest = run if self.ends_at_commitment else _to_the_horizon(run, lane, arm)
             first = jnp.where(one_hot(arm, len(run.stats.pulls)), room, 0)
             leap = choose_tree(arm < 0, leap, Leap(rest, tuning, first))
             stands_still |= (arm >= 0) & self.ends_at_commitment
@@ -164,6 +160,15 @@ class Leaps(Stepper):
         if self.ends_at_commitment and can_commit(lane.policy):
             return ending_after_commitment(run, lane, lane.player.committed(run.memory))  # type: ignore[arg-type]
         return conclusion(run, lane)
+
+
+def _to_the_horizon(run: Run, lane: Lane, arm: Array) -> Run:
+    """All the rounds left go to one arm. The policy receives those of the batches that end."""
+    if lane.feedback is not None and not lane.has_delay:
+        whole = jnp.maximum(lane.feedback.batch_around(lane.horizon)[0] - run.stats.t, 0)
+        run = pulled(run, lane, arm, whole)
+        run = run._replace(delivered=choose_tree(whole > 0, run.stats, run.delivered))
+    return pulled(run, lane, arm, lane.horizon - run.stats.t)
 
 
 def mean_bound(

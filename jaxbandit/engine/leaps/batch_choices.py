@@ -50,6 +50,13 @@ def may_take_a_pull_back(policy: Any) -> bool:
     return any(isinstance(x, TrackAndStop | BestChallenger | KLLUCB) for x in policies_in(policy))
 
 
+def needs_quadrature(policy: Any) -> bool:
+    leaders = (
+        LEADERS[x.variant] if isinstance(x, TopTwo) else type(x) for x in policies_in(policy)
+    )
+    return any(kind is not None and issubclass(kind, Thompson) for kind in leaders)
+
+
 def exploring_rounds(player: Player, stats: Stats, memory: Any, rounds: Array) -> Array:
     """Those of the batch that come before a commitment."""
     policy, arms, writer = player.policy, player.setting.arms, _writer_of_choose(player.policy)

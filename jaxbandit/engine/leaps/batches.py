@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import AnyArray, choose_tree, namespace, total
+from jaxbandit.core.arrays import AnyArray, choose_tree, namespace, one_hot, total
 from jaxbandit.core.errors import explained
 from jaxbandit.core.precision import using_64_bits
 from jaxbandit.engine.leaps import batch_choices
@@ -20,6 +20,9 @@ from jaxbandit.environments.feedback import checked_looks
 from jaxbandit.identification.fixed_budget import _Elimination
 from jaxbandit.random.streams import SELECTION, stream_key
 from jaxbandit.solvers.questions import question_for
+
+# Thompson's chances cost about as much as this many of its draws.
+_ROUNDS_IN_A_QUADRATURE = 512
 
 
 class Batches(Leaps):
@@ -62,6 +65,8 @@ class Batches(Leaps):
         rounds = jnp.minimum(length, room)
         if batch_choices.may_take_a_pull_back(lane.policy):
             pulls, memory = _by_halving(choose, run, length, rounds)
+        elif batch_choices.needs_quadrature(lane.policy):
+            pulls, memory = _by_rounds_if_short(choose, run, lane, length, rounds)
         else:
             pulls, memory = choose(rounds)
         run = each_pulled(run, lane, pulls)
@@ -85,6 +90,22 @@ class Phases(Batches):
         player = lane.player
         phase = player.policy._current(player.setting, run.stats, run.memory)
         return jnp.maximum(total(jnp.where(phase.active, phase.quota - run.stats.pulls, 0)), 1)
+
+
+def _by_rounds_if_short(
+    choose: Callable, run: Run, lane: Lane, length: Array, rounds: Array
+) -> tuple:
+    def choose_one(done: Array, chosen: tuple) -> tuple:
+        key = stream_key(lane.raw_key, SELECTION, run.stats.t + done)
+        arm, memory = lane.player.choose(run.stats, chosen[1], key)
+        return chosen[0] + one_hot(arm, len(chosen[0])), memory
+
+    is_long, start = length > _ROUNDS_IN_A_QUADRATURE, (0 * run.stats.pulls, run.memory)
+    chosen = jax.lax.fori_loop(0 * rounds, jnp.where(is_long, 0, rounds), choose_one, start)
+    # A loop in place of a branch, of which vmap would take both sides.
+    return jax.lax.while_loop(lambda x: x[0], lambda _: (False, choose(rounds)), (is_long, chosen))[
+        1
+    ]
 
 
 def _by_halving(choose: Callable, run: Run, length: Array, rounds: Array) -> tuple:
