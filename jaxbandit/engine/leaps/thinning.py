@@ -119,12 +119,12 @@ class _Thinning(Leaps):
         chances, choose = self.marks(player, stats, Block(leader, more, lowest))
 
         rates = jnp.maximum(-jnp.log1p(-jnp.minimum(chances, 1)), 1e-300)
-        waits = whole_rounds(_exponentials(key, len(rates), _WAIT)[0] / rates, more + 1)
+        waits = whole_rounds(_rounded(_exponentials(key, len(rates), _WAIT)[0] / rates), more + 1)
         wait = jnp.minimum(smallest(waits), more)
         run = pulled(run, lane, leader, wait)
         run = pulled(run, lane, choose(run.stats, waits == wait, key), jnp.ones_like(wait))
 
-        length = jnp.clip(_WAITS / total(rates), tuning / 4, 2 * tuning + 1)
+        length = jnp.clip(_rounded(_WAITS / total(rates)), tuning / 4, 2 * tuning + 1)
         first = jnp.where(one_hot(leader, len(stats.pulls)), room, 0)
         return Leap(run, jnp.minimum(length, as_float(run.stats.t)), first)
 
@@ -148,7 +148,7 @@ class ThompsonLeaps(_Thinning):
     def steps(self, job: Job, rounds: AnyArray) -> AnyArray:
         """Most are single rounds, before the leader's posterior is narrow beside the gaps."""
         pulls = exploring_pulls(job)
-        return namespace(pulls).minimum(2 * pulls.sum(-1), rounds)
+        return namespace(pulls).minimum(4 * pulls.sum(-1), rounds)
 
     def leader(self, player: Player, stats: Stats) -> Array:
         laws = _posteriors(player, stats)
@@ -248,3 +248,9 @@ def _posteriors(player: Player, stats: Stats) -> Density:
 def _exponentials(key: Array, size: int, draw: int) -> list[Array]:
     """Two independent arrays."""
     return [-jnp.log(to_uniform(bits)) for bits in random_bits(key, (size,), draw)]
+
+
+def _rounded(rounds: Array) -> Array:
+    """To 24 bits. The engines differ in the last ones, and a round more would be another run."""
+    bits = jax.lax.bitcast_convert_type(rounds, jnp.int64)
+    return jax.lax.bitcast_convert_type((bits + 2**28) & -(2**29), rounds.dtype)
