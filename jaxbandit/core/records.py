@@ -361,7 +361,7 @@ def advising(*records: Record) -> Iterator[None]:
 
 def _converted_number(name: str, field: dataclasses.Field, value: Any) -> AnyArray:
     if field.metadata.get("long_count"):
-        return _converted_long_count(name, value)
+        return as_long_count(name, value)
     is_integer = _INTEGER_ANNOTATION.fullmatch(str(field.type))
     number = (count_array if is_integer else real_array)(name, value)
     if field.metadata.get("per_arm"):
@@ -369,14 +369,17 @@ def _converted_number(name: str, field: dataclasses.Field, value: Any) -> AnyArr
     return number
 
 
-def _converted_long_count(name: str, value: Any) -> AnyArray:
+def as_long_count(name: str, value: Any) -> AnyArray:
     """Outside a call with wide counts a large one is a float, which `jit` rounds but can't wrap."""
     if is_traced(value):
         is_float = wide_counts.value and jax.numpy.result_type(value).kind == "f"
         return value if is_float else count_array(name, value, count_dtype())
     number = count_array(name, value, np.int64)
     fits = wide_counts.value or np.all(abs(number) <= MAX_COUNT)
-    return number.astype(count_dtype() if fits else np.float64)
+    # The largest counts would round up to 2⁶³, which is not one.
+    return (
+        number.astype(count_dtype()) if fits else np.array(np.minimum(number, 2**63 - 1024), float)
+    )
 
 
 def _converted_parameters(name: str, tree: Any) -> Any:

@@ -17,7 +17,7 @@ from jaxbandit.families.base import Family, gaps, per_instance
 from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.commit import ExploreThenCommit
+from jaxbandit.policies.commit import AdaptiveETC, ExploreThenCommit, SequentialETC
 from jaxbandit.solvers.questions import Game, asks_best_arm
 from jaxbandit.user_code.compiled import jit
 
@@ -98,8 +98,13 @@ def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:
         rounds = _stopping_time(problem, search) if is_known else 0.0
     elif type(policy) is ExploreThenCommit:
         rounds = policy.pulls_per_arm * float(problem.arms)
+    elif type(policy) is AdaptiveETC and policy.sigma is None:
+        rounds = exploring_pulls(job).sum(-1)
+    elif type(policy) is SequentialETC and policy.sigma is None:  # it stops even at a tie
+        limit = reward_variances(problem).sum(-1) / policy.gap**2
+        rounds = namespace(problem, limit).minimum(exploring_pulls(job).sum(-1), limit)
     else:
-        rounds = exploring_pulls(job).sum(-1) if is_built_in(policy) else 0.0
+        rounds = 0.0
     xp = namespace(rounds)
     return xp.broadcast_to(xp.clip(rounds, least, horizon), problem.batch_shape)
 

@@ -11,12 +11,28 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core import arrays, records
-from jaxbandit.core.arguments import Condition, count_array, flag
-from jaxbandit.core.arrays import COUNT, as_float, at_arm, compensated_sum, is_traced, largest
+from jaxbandit.core.arguments import Condition, flag
+from jaxbandit.core.arrays import (
+    COUNT,
+    as_float,
+    at_arm,
+    compensated_sum,
+    count_dtype,
+    is_traced,
+    largest,
+)
 from jaxbandit.core.errors import explained
 from jaxbandit.core.lanes import each_lane, map_own, separated
 from jaxbandit.core.names import names_of
-from jaxbandit.core.records import Record, map_fields, numeric_fields, parameters, with_fields
+from jaxbandit.core.records import (
+    Record,
+    as_long_count,
+    long_count,
+    map_fields,
+    numeric_fields,
+    parameters,
+    with_fields,
+)
 from jaxbandit.core.system import require_own_jax
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, per_instance
@@ -84,13 +100,13 @@ class Piecewise(Environment):
     segments: Family = parameters()
     starts: Array = parameters()
     interpolate: bool = False
-    period: int | None = None
+    period: int | None = long_count(None)
     # Runs hold their instance's place in `segments`, which is therefore stored once.
     place: int = dataclasses.field(default=0, init=False, repr=False)
 
     def __post_init__(self) -> None:
         flag("interpolate", self.interpolate)
-        segments, starts = checked_problem(self.segments), count_array("starts", self.starts)
+        segments, starts = checked_problem(self.segments), as_long_count("starts", self.starts)
         if starts.ndim != 1 or not starts.size:
             raise ValueError(f"starts must be a list of rounds, got shape {starts.shape}")
         *batch, length = segments.batch_shape or (1,)
@@ -101,6 +117,8 @@ class Piecewise(Environment):
             )
         if self.interpolate and any(x.dtype == COUNT for _, x, _ in numeric_fields(segments)):
             raise ValueError(f"there is no way to interpolate {type(segments).__name__} arms")
+        if not is_traced(starts):
+            starts.flags.writeable = False  # so that it keeps its type, as one of the parameters
         vars(self).update(
             segments=broadcast_fields(segments, (*batch, length), segments.arms),
             starts=starts,
@@ -117,7 +135,8 @@ class Piecewise(Environment):
     def at(self, t: Array) -> Family:
         if self.batch_shape:
             raise ValueError(f"at is for one instance, but this is a batch of {self.batch_shape}")
-        t = jnp.asarray(t, COUNT) if self.period is None else jnp.asarray(t, COUNT) % self.period
+        given: Any = jnp.asarray(t, count_dtype()) if is_traced(t) else as_long_count("t", t)
+        t = jnp.asarray(given if self.period is None else given % self.period)
         starts, length = jnp.asarray(self.starts), len(self.starts)
         segment = arrays.last_not_above(starts, jnp.asarray(0, COUNT), length, t)
         following = jnp.minimum(segment + 1, length - 1)
@@ -133,6 +152,9 @@ class Piecewise(Environment):
             return now + share * (later - now) if self.interpolate else now
 
         return map_fields(field, self.segments)
+
+    def _is_blurred(self) -> bool:
+        return self.starts.dtype.kind == "f"  # as long counts are, outside a long call
 
     def _outline(self) -> Family:
         return self.segments
@@ -187,7 +209,7 @@ def reward_limits(problem: Problem) -> tuple[Array, Array]:
 
 def arms_in_round(problem: Problem, t: int) -> Family:
     """The arms of every instance in round `t`, for a problem that is broadcast to its batch."""
-    return problem if isinstance(problem, Family) else _batch_at(problem, COUNT(t))
+    return problem if isinstance(problem, Family) else _batch_at(problem, count_dtype()(t))
 
 
 def last_arms(problem: Problem, horizon: int) -> Family | None:

@@ -13,6 +13,7 @@ from jaxbandit.core.arrays import (
     COUNT,
     as_float,
     at_arm,
+    count_dtype,
     float_dtype,
     largest,
     one_hot,
@@ -97,7 +98,7 @@ class _ImportanceWeighted(StatsPolicy):
 
     def start(self, setting: Setting) -> _Losses:
         known_range(self, setting)
-        memory = self._memory(setting, jnp.zeros((), COUNT), Sum.zeros(setting.arms))
+        memory = self._memory(setting, jnp.zeros((), count_dtype()), Sum.zeros(setting.arms))
         if not setting.tracks_late_rewards:
             return memory
         counts = jnp.zeros(setting.arms, COUNT)

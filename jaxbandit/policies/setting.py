@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, count, one_of, real_array, risks
-from jaxbandit.core.arrays import AnyArray, as_float, is_traced
+from jaxbandit.core.arrays import AnyArray, as_float, is_traced, wide_counts
 from jaxbandit.core.names import Names, SortedNames, as_names, in_order, names_of
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import Record, long_count, map_fields, static, with_fields
@@ -92,6 +92,12 @@ class Setting(Record):
         if self.tolerance is not None:
             yield self.tolerance >= 0, "tolerance must not be negative", self.tolerance
         yield from as_question(self.question)._conditions_under(self.family)
+
+    def _convert_fields(self) -> None:
+        """A long horizon is a float, and stays one when a policy calls `replace` under `jit`."""
+        is_long = is_traced(self.horizon) and np.result_type(self.horizon).kind == "f"
+        with wide_counts(wide_counts.value or is_long):
+            super()._convert_fields()
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with other values. The arms keep their names."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arguments import count, flag, real_array, require, risks
+from jaxbandit.core.arguments import flag, real_array, require, risks, round_count
 from jaxbandit.core.arrays import is_traced, without_slope, without_slopes
 from jaxbandit.core.precision import precise
 from jaxbandit.families.base import Family, gaps
@@ -125,7 +125,7 @@ def bayes_optimal_regret(horizon: int, prior: Any = (1, 1)) -> float:
     """
     if is_traced(horizon, prior):
         raise TypeError("bayes_optimal_regret runs on the host: give it concrete arguments")
-    horizon = count("horizon", horizon)
+    horizon = round_count("horizon", horizon)
     require(horizon <= _LONGEST, f"horizon must be at most {_LONGEST}", horizon)
     shape = real_array("prior", prior).shape
     if shape not in ((2,), (2, 2)):

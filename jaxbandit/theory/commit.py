@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
-from jaxbandit.core.arrays import COUNT, MAX_COUNT
+from jaxbandit.core.arrays import count_dtype, namespace
 from jaxbandit.families.base import Family
 from jaxbandit.theory.formula import Instance, formula
 
@@ -91,8 +91,9 @@ def tuned_etc_length(instance: Instance, *, horizon: Any) -> Array:
     instance.needs_horizon(horizon)
     log_argument = 2 * jnp.log(horizon * gap * gap / math.sqrt(32 * math.pi))
     length = jnp.maximum(jnp.ceil(2 * _lambert_of_exp(log_argument) / (gap * gap)), 1)
-    instance.needs(length < MAX_COUNT, "the length is past the counters' limit", length)
-    return length.astype(COUNT)
+    fits = length < float(jnp.iinfo(count_dtype()).max)
+    instance.needs(fits, "the length is past the counters' limit", length)
+    return length.astype(count_dtype())
 
 
 def _lambert_of_exp(x: Array) -> Array:
@@ -141,15 +142,16 @@ def measured_etc_bound(result: "RegretResult") -> ETCBound:
             "measured_etc_bound needs each instance's own gap, but this result is pooled: pass it "
             "before pool(), and average the terms"
         )
-    fewer, more = result.pulls.min(axis=-1), result.pulls.max(axis=-1)
+    xp = namespace(result.pulls, result.problem)  # JAX would wrap 64-bit counts round
+    pulls, means = xp.asarray(result.pulls), xp.asarray(result.problem.means)
+    fewer, more = pulls.min(axis=-1), pulls.max(axis=-1)
     committed = more - fewer > 1
-    means = result.problem.means
-    chosen = jnp.take_along_axis(means, result.pulls.argmax(axis=-1), axis=-1)
+    chosen = xp.take_along_axis(means, pulls.argmax(axis=-1), axis=-1)
     wrong = committed & (chosen < means.max(axis=-1, keepdims=True))
     terms = etc_bound(
         result.problem,
         horizon=result.times[..., -1],
-        mean_stopping_time=2 * jnp.where(committed, fewer, more).mean(axis=-1),
+        mean_stopping_time=2 * xp.where(committed, fewer, more).mean(axis=-1),
         error_rate=wrong.mean(axis=-1),
     )
     return ETCBound(*(jnp.where(result.valid.all(axis=-1), term, jnp.nan) for term in terms))

@@ -14,7 +14,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
-from jaxbandit.core.arrays import P, T, is_traced, without_slopes
+from jaxbandit.core.arrays import MAX_COUNT, P, T, float_dtype, is_traced, without_slopes
+from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import conditions_hold
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem
@@ -94,7 +95,15 @@ def formula(function: Callable[Concatenate[Instance, P], T]) -> Callable[Concate
     return over_batch  # type: ignore[return-value]
 
 
-@precise
+def _is_long(*arguments: Any, horizon: Any = None, **numbers: Any) -> bool:
+    """Under a trace in 32-bit mode, 64 bits could not be handed back."""
+    is_narrow = float_dtype() == np.float32 and (is_tracing() or is_traced(arguments, numbers))
+    if horizon is None or is_narrow or is_traced(horizon):
+        return False
+    return bool(np.any(real_array("horizon", horizon) > MAX_COUNT))
+
+
+@functools.partial(precise, is_long=_is_long)
 def evaluate(name: str, function: Callable, problem: Any, *options: Any, **numbers: Any) -> Any:
     """`function(instance, *options, **numbers)` over the batch. `options` are not traced.
 

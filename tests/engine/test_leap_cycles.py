@@ -10,7 +10,11 @@ from leap_support import assert_leaps_keep_the_law, assert_same_law
 from scipy import stats
 
 import jaxbandit as jb
+from jaxbandit.core.options import Options
 from jaxbandit.core.precision import using_64_bits
+from jaxbandit.engine.leaps.base import Job
+from jaxbandit.engine.leaps.choice import leaps_for
+from jaxbandit.engine.round import Lane, play_round, start_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbandit.core.errors.ResultWarning")
 
@@ -31,20 +35,23 @@ POLICIES = {
 }
 
 
-def slow_unless(is_quick, *values):
-    return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
+def cases(names, quick=(), slow=()):
+    """The others are exhaustive."""
+    marks = {name: [pytest.mark.slow, pytest.mark.exhaustive] for name in names}
+    marks |= dict.fromkeys(slow, pytest.mark.slow) | dict.fromkeys(quick, ())
+    return [pytest.param(name, marks=mark, id=str(name)) for name, mark in marks.items()]
 
 
 @pytest.mark.parametrize(
-    ("family", "policy"),
-    [
-        slow_unless((family, policy) == ("bernoulli", "known gap"), family, policy)
-        for family, policy in itertools.product(PAIRS, POLICIES)
-        if family == "bernoulli" or policy in ("adaptive", "known gap")
-    ],
+    "case",
+    cases(
+        itertools.product(PAIRS, POLICIES),
+        quick=[("bernoulli", "known gap")],
+        slow=[("bernoulli", name) for name in POLICIES] + [(name, "adaptive") for name in PAIRS],
+    ),
 )
-def test_regret_and_pulls_keep_their_law(family, policy):
-    assert_leaps_keep_the_law(PAIRS[family], POLICIES[policy], horizon=3001)
+def test_regret_and_pulls_keep_their_law(case):
+    assert_leaps_keep_the_law(PAIRS[case[0]], POLICIES[case[1]], horizon=3001)
 
 
 def _heuristic(rule=jb.LikelihoodStopping, **fields):
@@ -75,7 +82,7 @@ SEARCHES = {
 
 
 @pytest.mark.filterwarnings("ignore:.*tie")
-@pytest.mark.parametrize("name", [slow_unless(name == "best arm", name) for name in SEARCHES])
+@pytest.mark.parametrize("name", cases(SEARCHES, ["best arm"], ["default", "control", "data"]))
 def test_stopping_times_and_answers_keep_their_law(name):
     problem, strategy, asked = SEARCHES[name]
     options = {"delta": [0.9, 0.1], "max_rounds": 8000, "runs": 1500} | asked
@@ -88,17 +95,17 @@ def test_stopping_times_and_answers_keep_their_law(name):
         assert_same_law(*(np.moveaxis(getattr(x, field), -2, 0) for x in (leapt, plain)))
 
 
+QUESTIONS = {
+    "best arm": {},
+    "top": {"question": jb.TopArms(2), "tolerance": 0.4},
+    "control": {"question": jb.BeatsControl(1), "tolerance": 0.4},
+    "level": {"question": jb.AboveThreshold(0.1), "tolerance": 0.4},
+}
+
+
 @pytest.mark.parametrize("rule", [jb.LikelihoodStopping("heuristic"), jb.ConfidenceStopping()])
-@pytest.mark.parametrize(
-    ("question", "tolerance"),
-    [
-        slow_unless(False, None, None),
-        slow_unless(False, jb.TopArms(2), 0.4),
-        slow_unless(True, jb.BeatsControl(1), 0.4),
-        slow_unless(False, jb.AboveThreshold(0.1), 0.4),
-    ],
-)
-def test_a_box_that_is_called_safe_holds_no_state_that_stops(rule, question, tolerance):
+@pytest.mark.parametrize("name", cases(QUESTIONS, slow=["best arm", "control"]))
+def test_a_box_that_is_called_safe_holds_no_state_that_stops(rule, name):
     """Wide boxes, in which the answer often changes, and points at and between their corners."""
     rng, boxes = np.random.default_rng(0), 4000
     means, pulls = rng.normal(0, 0.5, (boxes, 3)), rng.integers(20, 400, (boxes, 1)).repeat(3, 1)
@@ -118,7 +125,7 @@ def test_a_box_that_is_called_safe_holds_no_state_that_stops(rule, question, tol
 
     with using_64_bits():
         family = jb.Gaussian(sigma=[1, 3, 2])
-        setting = jb.Setting(3, family, question=question, tolerance=tolerance)
+        setting = jb.Setting(3, family, **QUESTIONS[name])
         may_stop, stops = map(np.asarray, jax.jit(jax.vmap(tried))(means, pulls, low, high))
     assert stops.sum() > 100 and (~may_stop).sum() > 50
     assert not (stops & ~may_stop).any()
@@ -153,7 +160,7 @@ def test_explore_then_commit_has_its_closed_form_at_a_quintillion():
     out = jb.simulate(problem, jb.ExploreThenCommit(lengths), horizon=horizon, runs=4000, record=1)
     assert (out.pulls.min(-1) == np.minimum(lengths, horizon // 2)[:, None]).all()
     expected = jb.theory.etc_regret(problem, pulls_per_arm=lengths, horizon=horizon)
-    assert (abs(out.mean_regret - expected[:, None]) <= 4 * out.regret_error + 1e4).all()
+    assert (abs(out.mean_regret - expected[:, None]) <= 4 * out.stderr + 1).all()
 
 
 def test_a_sequential_test_has_the_errors_and_the_length_of_walds_formulas():
@@ -167,7 +174,7 @@ def test_a_sequential_test_has_the_errors_and_the_length_of_walds_formulas():
     assert abs(sweeps.mean() - bar / gap * (1 - 2 * wrong)) < 4 * sweeps.std() / np.sqrt(runs)
 
 
-@pytest.mark.parametrize("name", [slow_unless(name == "identify", name) for name in POLICIES])
+@pytest.mark.parametrize("name", cases(POLICIES, slow=["adaptive", "known gap", "identify"]))
 def test_a_run_does_not_depend_on_its_records_its_company_or_its_engine(name):
     problem, options = jb.Gaussian([0.55, 0.5]), {"horizon": 10**12 + 1}
     out = jb.simulate(problem, POLICIES[name], runs=8, record=1, **options)
@@ -175,6 +182,45 @@ def test_a_run_does_not_depend_on_its_records_its_company_or_its_engine(name):
     other = jb.simulate(problem, POLICIES[name], runs=5, record=times, engine="scan", **options)
     assert (other.pulls == out.pulls[:5]).all()
     assert (np.diff(other.regret) >= 0).all()
+
+
+def test_only_jobs_that_would_take_days_are_refused():
+    tied, long = jb.Gaussian([0, 0]), {"horizon": 10**18, "runs": 4}
+    with pytest.raises(ValueError, match="days or more: leap=False"):
+        jb.simulate(tied, jb.AdaptiveETC(), leap=False, **long)
+    assert jb.simulate(tied, jb.SequentialETC(1), delay=1, **long).pulls.min(-1).max() < 10**5
+    assert jb.simulate(tied, jb.Greedy(), **long).valid.all()
+
+
+@pytest.mark.parametrize("name", cases(POLICIES, slow=["adaptive", "known gap"]))
+def test_tied_and_constant_arms_reach_a_quintillion(name):
+    """0.5 is on KnownGap's bar, and sums of 0.7 are rounded."""
+    problem = jb.Gaussian([[0.5, 0.5], [0.6, 0.6], [0.7, 0.7], [0, 0]], sigma=[[1], [1], [0], [0]])
+    out = jb.simulate(problem, POLICIES[name], horizon=10**18, runs=2)
+    assert out.valid.all() and (out.pulls.sum(-1) == 10**18).all()
+    assert name == "fixed" or (out.pulls[3] == 10**18 // 2).all()
+
+
+@pytest.mark.parametrize("name", cases(POLICIES, slow=["fixed", "known gap"]))
+def test_a_run_goes_on_from_a_pause_inside_a_sweep(name):
+    """Constant arms leave nothing to chance, so plain rounds must give the same state."""
+    with using_64_bits():
+        problem, policy = jb.Gaussian([0.45, 0.4], sigma=[0, 0]), POLICIES[name]
+        if name == "identify":
+            policy = policy.replace(family=jb.Gaussian(sigma=0.2))
+        leaps, _ = leaps_for(Job(problem, policy, Options(leap=True), 10**6, stops=False))
+        lane = Lane(problem, policy, (np.uint32(0), np.uint32(1)), np.int64(10**6))
+        lane = lane._replace(planned=lane.horizon)
+        step = jax.jit(lambda run, lane: leaps.step(run, lane, lane.horizon)[0])
+        run = leaps.start(plain := start_run(lane))
+        for pause in (3, 10, 11, 57, 300, 901):
+            lane = lane._replace(horizon=np.int64(pause))
+            while run.stats.t < pause:
+                run = step(run, lane)
+            while plain.stats.t < pause:
+                plain = play_round(plain, lane)[0]
+            found, expected = (jax.tree.leaves((x.stats.pulls, x.memory)) for x in (run, plain))
+            assert all(map(np.array_equal, found, expected))
 
 
 class _Hasty(jb.UniformSampling):

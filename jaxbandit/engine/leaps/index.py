@@ -16,11 +16,13 @@ from jaxbandit.engine.leaps.base import (
     Leaps,
     exploring_pulls,
     mean_bound,
+    reward_variances,
     whole_rounds,
 )
 from jaxbandit.engine.round import Lane, Run, draw_sum, with_pulls
 from jaxbandit.engine.steppers import has_monotone_index, lead, lead_after
 from jaxbandit.families.base import one_arm
+from jaxbandit.policies.index import Greedy
 from jaxbandit.policies.policy import opening_or
 from jaxbandit.policies.stats import all_seen
 from jaxbandit.random.choice import argmax
@@ -70,6 +72,8 @@ class IndexLeaps(Leaps):
         """Close arms take turns about √(N log T) times, and each turn takes some hundred steps."""
         pulls, log = exploring_pulls(job), math.log(job.horizon)
         xp = namespace(pulls)
+        if isinstance(job.policy, Greedy):  # it soon keeps to one arm, unless constant ones tie
+            pulls = pulls * (reward_variances(job.problem) == 0)
         turns = xp.minimum(100 * xp.sqrt(pulls * log), 2**UNCHECKED_BITS * log)
         return xp.where(pulls < job.horizon, xp.minimum(pulls, turns), pulls).sum(-1)
 
