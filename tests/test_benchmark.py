@@ -17,6 +17,7 @@ SECTIONS = [
     "first_call",
     "scaling",
     "long_and_wide",
+    "leaps",
     "policies",
     "questions",
     "rare",

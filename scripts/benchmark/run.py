@@ -18,6 +18,7 @@ SECTIONS = {
     "first_call": 1,
     "scaling": 1,
     "long_and_wide": 1,
+    "leaps": 1,
     "policies": 1,
     "questions": 1,
     "rare": 1,

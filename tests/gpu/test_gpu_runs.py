@@ -3,11 +3,13 @@
 import inspect
 import shutil
 import subprocess
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 from gpu.mock_driver import mock_gpu
+from numpy.testing import assert_array_equal
 
 import jaxbandit as jb
 from jaxbandit.core.platforms import enable_x64
@@ -61,23 +63,27 @@ QUICK = (jb.UCB, jb.UniformSampling)
 BASES = {jb.Family, jb.Policy, jb.StatsPolicy, jb.IndexPolicy, jb.RandomisedPolicy, jb.Strategy}
 
 
-def play(policy, problem):
-    options = {"runs": RUNS, "engine": "fused", "progress": False}
+def play(policy, problem, **options):
+    options |= {"runs": RUNS, "engine": "fused", "progress": False}
     if isinstance(policy, jb.Strategy):
         goal = {"budget": 300} if policy.needs_budget else {"delta": 0.1}
         return jax.device_get(jb.identify(problem, policy, **goal, **options))
-    return jax.device_get(jb.simulate(problem, policy, horizon=300, record=3, **options))
+    return jax.device_get(jb.simulate(problem, policy, **{"horizon": 300, "record": 3} | options))
 
 
-def assert_same_on_the_gpu(policy, problem):
-    expected = play(policy, problem)
+def assert_same_on_the_gpu(policy, problem, **options):
+    expected = play(policy, problem, **options)
     with mock_gpu() as driver:
-        found = play(policy, problem)
+        found = play(policy, problem, **options)
+    assert found.leapt == bool(options)
     assert driver.launches and expected.valid.all()
     for (path, x), y in zip(
         jax.tree.leaves_with_path(found), jax.tree.leaves(expected), strict=True
     ):
-        np.testing.assert_array_equal(x, y, err_msg=jax.tree_util.keystr(path))
+        # On a GPU, XLA draws the sum that follows a commitment.
+        is_drawn = found.leapt and x.dtype == float
+        same = partial(np.testing.assert_allclose, rtol=1e-12) if is_drawn else assert_array_equal
+        same(x, y, err_msg=jax.tree_util.keystr(path))
 
 
 def test_every_exported_policy_strategy_and_family_has_a_case():
@@ -108,6 +114,28 @@ def test_the_ptx_gives_the_simd_kernels_runs(policy, problem):
 def test_the_ptx_gives_the_same_runs_in_float64():
     with enable_x64(True):
         assert_same_on_the_gpu(jb.KLUCB(), jb.Bernoulli([0.3, 0.7]))
+
+
+LONG, LOOKS = {"horizon": 10**18}, {"feedback_at": 2 ** np.arange(40)}
+LEAPS = [
+    (jb.UCB(), jb.Gaussian([0, -1, -2, -3]), LONG),
+    (jb.KLUCB(), COINS, LONG),
+    (jb.Thompson(), COINS, LONG),
+    (jb.Potential(0.0, 0.25), NORMAL, LONG),
+    (jb.KnownGap(0.0, 0.5), NORMAL, LONG),
+    (jb.AdaptiveETC(), NORMAL, LONG),
+    (jb.UniformSampling(), COUNTS, {"max_rounds": 10**18}),
+    (jb.Thompson(), WAITS, LOOKS | LONG),
+    (jb.TrackAndStop(), jb.Bernoulli([0.02, 0.0201]), LOOKS | {"max_rounds": 10**12}),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("policy", "problem", "options"), LEAPS, ids=[type(case[0]).__name__ for case in LEAPS]
+)
+def test_the_ptx_takes_the_same_leaps(policy, problem, options):
+    assert_same_on_the_gpu(policy, problem, **options)
 
 
 @pytest.mark.slow
