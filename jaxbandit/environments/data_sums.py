@@ -118,11 +118,9 @@ class SumTables(Record):
         if (width or size) > FEW_VALUES:
             unit = xp.ravel(below + above)[law.arm]
             offsets = law.offsets(median) / xp.where(unit > 0, unit, 1)
-            terms = (weights * abs(offsets) ** power for power in (1, 2, 3))
-            moments = tuple(
-                _sums_before(x * (offsets > 0), segment) - _sums_from(x * (offsets < 0), segment)
-                for x in terms
-            )
+            terms = xp.stack([weights * abs(offsets) ** power for power in (1, 2, 3)])
+            upper, lower = terms * (offsets > 0), terms * (offsets < 0)
+            moments = tuple(_sums_before(upper, segment) - _sums_from(lower, segment))
         return cls(
             *(first, counted(weights > 0), counted(is_new), median, variance, below, above),
             drift=law.by_arm("add", weights * law.offsets(means)),
@@ -231,16 +229,17 @@ def _sums_before(terms: AnyArray, segment: AnyArray) -> AnyArray:
     xp = namespace(terms, segment)
 
     def earlier(x: AnyArray, shift: int) -> AnyArray:
-        return xp.pad(xp.where(segment[shift:] == segment[:-shift], x[:-shift], 0), (shift, 0))
+        kept = xp.where(segment[shift:] == segment[:-shift], x[..., :-shift], 0)
+        return xp.concatenate([xp.zeros_like(x[..., :shift]), kept], -1)
 
     sums = earlier(terms, 1)
-    for power in range(math.ceil(math.log2(len(terms)))):
+    for power in range(math.ceil(math.log2(len(segment)))):
         sums = sums + earlier(sums, 2**power)
     return sums
 
 
 def _sums_from(terms: AnyArray, segment: AnyArray) -> AnyArray:
-    return terms + _sums_before(terms[::-1], segment[::-1])[::-1]
+    return terms + _sums_before(terms[..., ::-1], segment[::-1])[..., ::-1]
 
 
 def _get(table: Array, place: Array) -> Array:

@@ -144,6 +144,14 @@ def test_leaps_keep_the_law(problem, policy):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("engine", ["fused", pytest.param("scan", marks=pytest.mark.exhaustive)])
+def test_a_batch_draws_the_sums_of_all_arms_at_once(engine):
+    policy = jb.Softmax(temperature=100)
+    options = {"horizon": 2000, "runs": 1000, "feedback_every": 200, "engine": engine}
+    assert_leaps_keep_the_law(raw(), policy, **options)
+
+
+@pytest.mark.slow
 def test_traced_data_leap_to_any_horizon():
     data = np.stack([DATA["heavy"], DATA["mostly zero"]]).astype(np.float32)
 

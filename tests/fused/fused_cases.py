@@ -217,6 +217,7 @@ def control(n, v):
     return {
         "closed call": call.bind(*functions, n, **negation),
         "while": collatz(n),
+        "mapped while": jax.vmap(collatz)(n + jnp.arange(3, dtype=n.dtype)),
         "nested": lax.fori_loop(0, n % 4, lambda i, total: total + collatz(n + i), 0),
         "cond": lax.cond(n > 9, lambda: v + n, lambda: v * 2),
         "long branches": lax.switch(n % 5 - 1, [mix, lambda v: mix(mix(v)), jnp.flip], v),

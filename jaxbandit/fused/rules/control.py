@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+from jax.extend.core import jaxpr_as_fun
+
 from jaxbandit.core.platforms import not_unrolled
 
 from .. import arrays
@@ -39,6 +42,8 @@ def _primal_call(ctx: Context, *operands: AnyArray, call_jaxpr: Any, **_: Any) -
 def _while(ctx: Context, *operands: Any, cond_jaxpr: Any, body_jaxpr: Any, **params: Any) -> list:
     split = params["cond_nconsts"]
     consts = split + params["body_nconsts"]
+    if cond_jaxpr.out_avals[0].shape:
+        return ctx.call(_with_one_condition(cond_jaxpr, body_jaxpr, split, consts), *operands)
     start = [canonical(ctx.graph, x, x.shape) for x in operands[consts:]]
 
     def continues(active: Value, carry: Sequence[AnyArray]) -> Value:
@@ -51,6 +56,23 @@ def _while(ctx: Context, *operands: Any, cond_jaxpr: Any, body_jaxpr: Any, **par
 
     final = ctx.graph.loop([continues(ctx.active, start), *carried(start, ctx.active)], body)
     return unflatten(final[1:], start)
+
+
+def _with_one_condition(cond_jaxpr: Any, body_jaxpr: Any, split: int, consts: int) -> Any:
+    """`vmap` gives a loop a condition for each element. It goes on while any holds."""
+
+    def loop(*operands: Any) -> list:
+        def going(carry: list) -> Any:
+            return jaxpr_as_fun(cond_jaxpr)(*operands[:split], *carry)[0]
+
+        def step(carry: list) -> list:
+            goes, new = going(carry), jaxpr_as_fun(body_jaxpr)(*operands[split:consts], *carry)
+            masks = (jax.lax.broadcast_in_dim(goes, x.shape, range(goes.ndim)) for x in new)
+            return [*map(jax.lax.select, masks, new, carry)]
+
+        return jax.lax.while_loop(lambda carry: going(carry).any(), step, [*operands[consts:]])
+
+    return jax.make_jaxpr(loop)(*cond_jaxpr.in_avals[:split], *body_jaxpr.in_avals)
 
 
 @lowers("scan", mixed=True)
