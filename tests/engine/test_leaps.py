@@ -139,6 +139,12 @@ OBSTACLES = [
     (COINS, jb.UCB(), {"delay": 5}, "delay"),
     (COINS, jb.UCB(), {"variances": True}, "variances"),
     (COINS, jb.UCB(), {"observe": lambda run: run.means}, "observe reads more than t and pulls"),
+    (
+        COINS,
+        jb.ExploreThenCommit(5),
+        {"observe": lambda run: run.policy.stats.pulls, "record": 1, "delay": 3},
+        "observe reads",
+    ),
     (Laplace([0.0, 1.0]), jb.UCB(1), {}, "Laplace does not define sample_sum"),
     (jb.Piecewise(jb.Bernoulli([[0.3, 0.7], [0.7, 0.3]]), [0, 9]), jb.UCB(), {}, "arms .* change"),
 ]

@@ -11,12 +11,14 @@ from jaxbandit.core.arguments import flag, round_count
 from jaxbandit.core.arrays import MAX_COUNT, P, T, is_traced
 from jaxbandit.core.options import Options
 from jaxbandit.core.precision import precise, using_64_bits
+from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.leaps.base import Job, Leaps
 from jaxbandit.engine.leaps.batches import Batches, Phases
 from jaxbandit.engine.leaps.cycles import KnownGapLeaps, SweepLeaps, TurnLeaps
 from jaxbandit.engine.leaps.index import IndexLeaps
 from jaxbandit.engine.leaps.thinning import PotentialLeaps, ThompsonLeaps
 from jaxbandit.engine.round import observation, start_run
+from jaxbandit.engine.steppers import can_commit
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Environment
 from jaxbandit.families.base import Family
@@ -101,9 +103,11 @@ def _own_obstacle(job: Job, kind: type[Leaps]) -> str | None:
 
 
 def _observes_inside_leaps(job: Job) -> bool:
-    """Whether `observe` reads the means or the policy's state before the horizon."""
+    """Whether `observe` reads the means or the policy's state where no step has made them."""
     observe, record = job.options.observe, job.options.record
     is_final = is_traced(record) or np.all(np.equal(record, job.horizon if np.ndim(record) else 1))
+    # After a commitment, no reward is queued, and no memory is updated.
+    is_final &= not (job.has_delay or (can_commit(job.policy) and not is_built_in(job.policy)))
     if not callable(observe) or job.stops or is_final:
         return False
     with using_64_bits():
