@@ -38,7 +38,7 @@ def probabilities_of_largest(laws: Density) -> Array:
 def _probabilities_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """By the whole Jacobian, since a loop of unknown length cannot be run backwards."""
     slopes = jax.tree.leaves(jax.jacfwd(_integrals)(*primals))
-    return _integrals(*primals), sum(map(jnp.matmul, slopes, jax.tree.leaves(tangents)))
+    return _integrals(*primals), jnp.hstack(slopes) @ jnp.hstack(jax.tree.leaves(tangents))
 
 
 def _integrals(laws: Density) -> Array:
