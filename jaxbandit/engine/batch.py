@@ -96,7 +96,7 @@ class Batch:
         places = np.zeros_like(places) if options.common_noise else places
         self.places = np.broadcast_to(places if options._places is None else options._places, inner)
         self.seed, self._risks, self._tolerance = seed_key(options.seed), risks, tolerance
-        played = problem if self.leaps is None else problem._for_sums()
+        played = problem if like or self.leaps is None else problem._for_sums()
         self._records = [
             None if x is None else broadcast_fields(without_names(x), inner, self.arms)
             for x in (played, within_horizon(policy, horizon), feedback, question)

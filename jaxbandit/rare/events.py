@@ -84,11 +84,12 @@ class Phases(NamedTuple):
         ordered = np.sort(pulls[:, -1], axis=1)
         usual = np.quantile(ordered, 0.5, axis=0, method="lower")
         is_alike = np.all(ordered == usual, axis=1)
-        # A pull more than the others is only the remainder of a budget.
-        if is_alike.mean() < 0.9 or not 1 < usual[0] < usual[-1] - 1:
+        # A pull more than the others is only the remainder of a budget, which rounding may widen.
+        odd = 1 + 1e-15 * float(usual[-1])
+        if is_alike.mean() < 0.9 or not 1 < usual[0] < usual[-1] - odd:
             return None
         one = pulls[is_alike.argmax()]
-        if np.any(np.ptp(one, axis=1)[one.min(axis=1) < usual[0]] > 1):
+        if np.any(np.ptp(one, axis=1)[one.min(axis=1) < usual[0]] > odd):
             return None
         quotas = np.unique(usual[:-1])[-_MOST_PHASES:, None]
         survivors = np.maximum(np.sum(usual > quotas, axis=1), 1)

@@ -16,6 +16,7 @@ from jaxbandit.rare.proposals import with_true
 
 ARMS, LONG = jb.Gaussian([0, -0.5]), 10**18
 slow = pytest.mark.slow
+exhaustive = [slow, pytest.mark.exhaustive]
 
 
 def assert_covers(estimate, exact):
@@ -61,10 +62,18 @@ def test_an_error_within_a_budget_whose_every_pull_enters_the_weights():
 
 
 @slow
-def test_an_error_at_a_fixed_risk_is_that_of_plain_rounds():
+def test_an_error_at_a_fixed_risk_under_a_long_cap():
     arguments = jb.Bernoulli([0.7, 0.4]), jb.UniformSampling()
     found = jb.rare.error_probability(*arguments, delta=1e-10, max_rounds=LONG, runs=8000)
-    assert_agree(found, jb.rare.error_probability(*arguments, delta=1e-10, runs=8000))
+    assert_covers(found, 1.35e-19)  # as in reference/rare.json
+
+
+@pytest.mark.exhaustive
+@slow
+def test_an_error_at_a_few_looks_is_that_of_plain_rounds():
+    arguments = jb.Gaussian([0, -0.5]), jb.TrackAndStop(threshold="heuristic")
+    asked = {"delta": 1e-4, "feedback_at": 20 * 2 ** np.arange(12), "runs": 4000}
+    assert_agree(*(jb.rare.error_probability(*arguments, leap=x, **asked) for x in (None, False)))
 
 
 def test_a_tilt_begins_and_ends_at_its_checkpoints():
@@ -79,18 +88,21 @@ def test_a_tilt_begins_and_ends_at_its_checkpoints():
 
 
 @pytest.mark.parametrize(
-    ("means", "policy"),
+    ("means", "policy", "options"),
     [
-        ([0, -0.5, -1], jb.ExploreThenCommit(300)),
-        ([0, -0.5], jb.KnownGap(best_mean=1, gap=0.5)),  # which pulls in pairs for ever
-        pytest.param([0, -0.2], jb.AdaptiveETC(sigma=1), marks=slow),
-        pytest.param([0, -0.5, -1], jb.Uniform(), marks=slow),
-        pytest.param([0, -0.37], jb.MOSS(sigma=1), marks=slow),
+        ([0, -0.5, -1], jb.ExploreThenCommit(300), {}),
+        pytest.param([0, -0.5], jb.KnownGap(1, 0.5), {}, marks=slow),  # in pairs for ever
+        pytest.param([0, -0.2], jb.AdaptiveETC(sigma=1), {}, marks=slow),
+        pytest.param([0, -0.37], jb.MOSS(sigma=1), {}, marks=slow),
+        pytest.param([0, -0.5, -1], jb.Uniform(), {}, marks=exhaustive),
+        pytest.param([0, -0.2], jb.AdaptiveETC(1), {"feedback_every": 37}, marks=exhaustive),
     ],
 )
-def test_a_run_goes_on_from_each_checkpoint_as_plain_rounds_do(means, policy):
-    event = Event("mean_regret", jb.Gaussian(means, 1e-9), policy, 5001)
-    leaping, plain = (played(event, means, 0, 0, Roulette(), leap=x) for x in (True, False))
+def test_a_run_goes_on_from_each_checkpoint_as_plain_rounds_do(means, policy, options):
+    event = Event("mean_regret", jb.Gaussian(means, 1e-9), policy, 5001, leaping=Options(**options))
+    leaping, plain = (
+        played(event, means, 0, 0, Roulette(), leap=leap, **options) for leap in (True, False)
+    )
     np.testing.assert_array_equal(leaping.totals[..., 0, :], plain.totals[..., 0, :])
     np.testing.assert_array_equal(leaping.outcome, plain.outcome)
 
@@ -116,7 +128,8 @@ def test_the_runs_do_not_depend_on_the_engine():
     ("problem", "policy", "above"),
     [
         (jb.Gaussian([0.5, 0], 0.5), jb.UCB(sigma=1), 1200),
-        (jb.Gaussian([0, -0.5]), jb.KnownGap(0, 0.5), 150),
+        pytest.param(ARMS, jb.KnownGap(0, 0.5), 150, marks=exhaustive),
+        pytest.param(ARMS, jb.Thompson(), 200, marks=exhaustive),
     ],
 )
 def test_a_tail_of_regret_is_that_of_plain_rounds(problem, policy, above):
@@ -150,6 +163,7 @@ def test_a_users_divergence_is_not_trusted_down_to_its_rounding():
     ("policy", "options", "reason"),
     [
         (jb.EpsilonGreedy(0.1), {"horizon": LONG}, "days.*tilts EpsilonGreedy's own draws"),
+        (jb.Potential(0), {"horizon": 99, "leap": True}, "cannot leap.*tilts Potential"),
         (jb.UCB(), {"horizon": LONG, "delay": 3}, "days.*a delay"),
         (jb.UCB(), {"horizon": LONG, "leap": False}, "days.*leap=False"),
     ],

@@ -51,9 +51,9 @@ def test_every_pair_of_a_question_counts_at_a_fixed_risk(seed):
 
 
 def dropped(means, pulls, survivors):
-    """The probability that so many of the other arms beat the first."""
+    """The probability that so many of the other arms beat the first, whose mean is 0."""
     spread = pulls**-0.5
-    points, step = np.linspace(min(means) - 1, means[0] + 1, 2001, retstep=True)
+    points, step = np.linspace(min(means) - 9 * spread, 9 * spread, 2001, retstep=True)
     ahead = np.zeros((len(means), len(points)))
     ahead[0] = stats.norm.pdf(points, means[0], spread) * step
     for mean in means[1:]:
@@ -67,6 +67,7 @@ def dropped(means, pulls, survivors):
     [
         ([0, -0.5, -1], 1200),
         pytest.param([0, -0.5, -0.5, -0.5], 2400, marks=slow),
+        pytest.param([0, -2e-8, -4e-8], 10**18, marks=slow),
         exhaustive([0, -0.5, -1, -1.5], 1200),
         exhaustive(list(-0.5 * np.arange(8)), 2400),
         exhaustive([0] + [-0.5] * 7, 4800),
