@@ -46,6 +46,17 @@ def test_a_commitment_that_errs_about_once_in_its_horizon(horizon):
 
 
 @slow
+def test_an_index_that_explores_too_little_loses_most_in_runs_that_shut_the_best_arm_out():
+    found = jb.rare.mean_regret(ARMS, jb.UCB(sigma=0.7), horizon=LONG, runs=4000)
+    # Up to round t, the index of its first n rewards stays below the other arm's mean.
+    logs, step = np.linspace(5, math.log(LONG), 2000, retstep=True)
+    by_n = stats.norm.sf(0.7 * np.sqrt(2 * logs) + 0.5 * np.sqrt(np.arange(1, 200))[:, None])
+    regrets = 0.5 * step * by_n @ np.exp(logs)
+    assert found.reliable and found.stderr < 0.1 * found.value
+    assert regrets[0] < found.value < regrets.sum() + 4 * found.stderr
+
+
+@slow
 def test_rewards_after_a_commitment_stay_out_of_the_weights_of_an_answer():
     asked = {"budget": LONG, "runs": 4000, "proposals": [[-0.25, -0.25]]}
     found = jb.rare.error_probability(ARMS, jb.ExploreThenCommit(550), **asked)
