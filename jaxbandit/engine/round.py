@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, as_float, at_arm, choose_tree, every, one_hot
+from jaxbandit.core.arrays import COUNT, FEW_ARMS, as_float, at_arm, choose_tree, every, one_hot
+from jaxbandit.core.platforms import in_kernel
 from jaxbandit.core.records import conditions_hold
 from jaxbandit.environments.changing import RegretSums, arms_at
 from jaxbandit.environments.feedback import Feedback, Pull, Queue, drawn_arrival
@@ -174,7 +175,11 @@ def each_pulled(run: Run, lane: Lane, counts: Array) -> Run:
     def of_arm(arm: Array, earlier_pulls: Array, count: Array) -> Array:
         return draw_sum(one_arm(lane.problem, arm), lane.raw_key, arm, earlier_pulls, count)
 
-    sums = jax.vmap(of_arm)(jnp.arange(len(counts), dtype=COUNT), run.stats.pulls, counts)
+    by_arm = jnp.arange(len(counts), dtype=COUNT), run.stats.pulls, counts
+    if in_kernel.value and len(counts) <= FEW_ARMS:  # which would be unrolled, and compile slowly
+        sums = jax.lax.map(lambda own: of_arm(*own), by_arm)
+    else:
+        sums = jax.vmap(of_arm)(*by_arm)
     valid = run.valid & every(jnp.isfinite(sums))
     return run._replace(stats=with_sums(run.stats, counts, sums), valid=valid)
 

@@ -126,6 +126,7 @@ LEAPS = [
     (jb.AdaptiveETC(), NORMAL, LONG),
     (jb.UniformSampling(), COUNTS, {"max_rounds": 10**18}),
     (jb.Thompson(), WAITS, LOOKS | LONG),
+    (jb.Greedy(), jb.Empirical([np.arange(50) ** 2 / 50, [0, 1, 5]]), LOOKS | LONG),
     (jb.TrackAndStop(), jb.Bernoulli([0.02, 0.0201]), LOOKS | {"max_rounds": 10**12}),
 ]
 
