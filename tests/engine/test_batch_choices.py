@@ -9,6 +9,7 @@ from leap_support import assert_same_law
 import jaxbandit as jb
 from jaxbandit.core.precision import using_64_bits
 from jaxbandit.engine.leaps.batch_choices import choose_batch
+from jaxbandit.engine.leaps.batch_strategies import _with_settled_weights
 from jaxbandit.engine.leaps.shares import lowest_first
 from jaxbandit.policies.player import Player
 
@@ -49,7 +50,10 @@ def in_two_batches(choose, player, stats, rounds, seed=0):
         def batch(memory, inputs):
             return choose(player, stats, memory, *inputs)[::-1]
 
-        return jax.lax.scan(batch, player.start(), (jax.random.split(key), rounds))[1]
+        memory = player.start()
+        if hasattr(memory, "weights"):  # rounds would pull while the solver settles
+            memory = _with_settled_weights(player, stats, memory, jnp.asarray(10**6))
+        return jax.lax.scan(batch, memory, (jax.random.split(key), rounds))[1]
 
     keys = jax.random.split(jax.random.key(seed), len(rounds))
     return np.asarray(jax.jit(jax.vmap(play))(stats, keys, jnp.asarray(rounds)))
@@ -72,10 +76,9 @@ def random_states(arms):
         (jb.ExploreThenCommit(40), 3, {}, 0),
         wide(jb.TrackAndStop(), 2, {"tolerance": 0.05}, 1),
         wide(jb.TrackAndStop(exploration="sqrt"), 6, {}, 1),
-        # In plain rounds the solver takes some of them to get from uniform weights to w*.
-        wide(jb.TrackAndStop(), 40, {}, 6),
+        wide(jb.TrackAndStop(), 40, {}, 1),
         wide(jb.TrackAndStop(tracking="C"), 4, {}, 1),
-        wide(jb.TrackAndStop(), 4, {"question": jb.TopArms(2)}, 2),
+        wide(jb.TrackAndStop(), 4, {"question": jb.TopArms(2)}, 1),
         wide(jb.TrackAndStop(), 4, {"question": jb.BeatsControl(), "tolerance": 0.02}, 1),
         wide(jb.TrackAndStop(tracking="C"), 3, {"question": jb.AboveThreshold(0.41)}, 1),
         wide(jb.BestChallenger(), 4, {}, 1),
@@ -114,6 +117,7 @@ WINS = [[0, 0, 0], [0, 3, 1], [5, 5, 3], [7, 2, 2], [8, 4, 0]]
         wide(jb.Thompson(), {}),
         wide(jb.Strategy(sampling=jb.Floor(jb.ExploreThenCommit(4), 0.2)), {}),
         wide(jb.Racing(), {}),
+        wide(jb.BestChallenger(), {}),
         *(wide(jb.TopTwo(x, 0.3), {}) for x in ("eb-tci", "eb-tc", "t3c", "ttucb")),
         *(wide(jb.TopTwo(x, "adaptive"), {}) for x in ("eb-tci", "t3c", "ttucb")),
         wide(jb.TopTwo(beta="adaptive"), {"question": jb.TopArms(2), "tolerance": 0.1}),

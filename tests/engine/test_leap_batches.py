@@ -7,6 +7,7 @@ import pytest
 from leap_support import assert_leaps_keep_the_law, assert_same_law
 
 import jaxbandit as jb
+from jaxbandit.core.platforms import enable_x64
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbandit.core.errors.ResultWarning")
 
@@ -64,9 +65,9 @@ def test_regret_keeps_its_law_inside_batches_and_in_a_last_one_cut_short(problem
 )
 def test_a_search_keeps_its_law_with_a_cap_inside_a_batch(strategy, options):
     options = {"feedback_every": 101, "max_rounds": 1500, "runs": 1500} | options
-    leapt, plain = (
-        jb.identify(COINS, strategy, leap=leap, seed=int(leap), **options) for leap in (True, False)
-    )
+    leapt = jb.identify(COINS, strategy, leap=True, seed=1, **options)
+    with enable_x64(True):  # in float32, an upper bound near 1 would tie with 1
+        plain = jax.device_get(jb.identify(COINS, strategy, leap=False, **options))
     assert leapt.leapt and not plain.leapt and leapt.valid.all()
     np.testing.assert_array_equal(leapt.pulls.sum(-1), leapt.stopping_time)
     for name in ("stopping_time", "stopped", "correct", "answer"):

@@ -1,18 +1,17 @@
 """A batch of each built-in sampling rule. None has a starved arm, since none reads variances."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, as_float, choose_tree, one_hot, smallest, total
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, first_best, one_hot, smallest, total
 from jaxbandit.engine.leaps.shares import (
+    as_pulls,
     at_random,
+    for_each,
     lowest_first,
-    proportional_targets,
-    summed_over_arms,
     tied_for_first,
 )
 from jaxbandit.identification.fixed_confidence import LEADERS, cost_shares
@@ -30,12 +29,14 @@ from jaxbandit.policies.stats import Stats, after_opening, all_seen, seen_means
 from jaxbandit.policies.thompson import Thompson
 from jaxbandit.random.choice import tie_bits
 from jaxbandit.solvers.pairs import Pairs, against_the_rest
-from jaxbandit.solvers.questions import claims, leader_scores
+from jaxbandit.solvers.questions import asks_best_arm, claims, leader_scores
 
 # The solver stops once a step raises nothing by more than this many pulls in t, or this share.
 _SETTLED_PULLS, _SETTLED_SHARE = 1 / 16, 2.0**-24
 # Only a nearly slack pair takes so many. The next batch goes on from there.
 _MOST_SOLVER_STEPS = 1024
+# A piece is a sixteenth of the rounds left, so that later ones make up for the order within it.
+_PIECE_BITS = 4
 
 
 def track_and_stop(
@@ -43,8 +44,12 @@ def track_and_stop(
 ) -> tuple:
     memory = _with_settled_weights(player, stats, memory, rounds)
     if player.policy.tracking == "D":
-        targets = _last_round(memory, rounds) * memory.weights
-        return _tracked(player, stats, memory, key, rounds, lambda *_: (targets, True))
+        all_forced, lacking = _forced(player, stats, memory, rounds)
+        targets = jnp.where(all_forced, 0, _last_round(memory, rounds) * memory.weights)
+        pulls = (
+            lowest_first(memory.asked + lacking, rounds - total(lacking), key, targets) + lacking
+        )
+        return pulls, memory._replace(asked=memory.asked + pulls)
     owed = memory.owed + _owed_for(memory.weights, total(memory.asked), rounds)
     counts, targets = jnp.where(all_seen(stats), 0, memory.asked), owed * all_seen(stats)
     pulls = lowest_first(counts, rounds, key, targets)
@@ -54,41 +59,55 @@ def track_and_stop(
 def best_challenger(
     player: Player, stats: Stats, memory: Tracker, key: Array, rounds: Array
 ) -> tuple:
-    """Tied pairs are drawn at random. If one's choice turns, all their arms stay in proportion."""
-    memory = _with_settled_weights(player, stats, memory, rounds)
-    pairs, arms = empirical_claims(player.setting, stats), len(stats.pulls)
-    costs = pairs.listed(costs_of(player.setting, stats, pairs)[0])
-    tied = tied_for_first(-costs).reshape(pairs.shape)
-    among = pairs.summed_by_arm(as_float(tied), as_float(tied), arms) > 0
+    """Tied pairs are drawn at random, and may share an arm. So they take turns, in pieces."""
+    memory, setting = _with_settled_weights(player, stats, memory, rounds), player.setting
+    all_forced, lacking = _forced(player, stats, memory, rounds)
+    lacking += lowest_first(memory.asked, jnp.where(all_forced, rounds, 0), key)
+    has_leader = asks_best_arm(setting.question)
+    leaders = _empirical_leaders(stats) if has_leader else jnp.ones(1, bool)
 
-    def own_is_pulled(counts: Array) -> Array:
-        progress = pairs.sides(as_float(counts) / memory.weights, jnp.inf)
-        is_ahead_pulled = jnp.less(*pairs.ordered(*progress))
-        return tied & pairs.by_kind(lambda: is_ahead_pulled == pairs.ahead, lambda: True)
+    def cheapest(leader: Array) -> tuple[Pairs, Array]:
+        pairs = against_the_rest(leader, setting.arms)
+        pairs = pairs if has_leader else empirical_claims(setting, stats)
+        return pairs, tied_for_first(-pairs.listed(costs_of(setting, stats, pairs)[0]))
 
-    def aim(counts: Array, rounds: Array) -> tuple:
-        own = own_is_pulled(counts)
-        chances = pairs.summed_by_arm(as_float(own), as_float(tied & ~own), arms)
-        drawn = counts + at_random(chances, rounds, key)
-        holds = jnp.all(own_is_pulled(drawn) == own)
-        targets = proportional_targets(counts, memory.weights, rounds, among)
-        return jnp.where(holds, as_float(drawn), targets), among
+    def play_piece(loop: tuple) -> tuple:
+        number, left, asked = loop
+        piece = jnp.where(is_tied, jnp.maximum(left >> _PIECE_BITS, 1), left)
+        piece_key = jax.random.fold_in(key, number)
 
-    return _tracked(player, stats, memory, key, rounds, aim)
+        def against(asked: Array, leader: Array, count: Array) -> Array:
+            pairs, tied = cheapest(leader)
+            counts = at_random(tied, count, jax.random.fold_in(piece_key, leader))
+            return for_each(
+                counts, asked, lambda x, place, n: _duel(x, memory.weights, pairs.at(place), n)
+            )
+
+        counts = at_random(leaders, piece, jax.random.fold_in(piece_key, setting.arms))
+        return number + 1, left - piece, for_each(counts, asked, against)
+
+    is_tied = (leaders.sum() > 1) | (cheapest(first_best(leaders.astype(COUNT)))[1].sum() > 1)
+    start = COUNT(0), rounds - total(lacking), memory.asked + lacking
+    asked = jax.lax.while_loop(lambda loop: loop[1] > 0, play_piece, start)[2]
+    return asked - memory.asked, memory._replace(asked=asked)
 
 
-def _tracked(
-    player: Player, stats: Stats, memory: Tracker, key: Array, rounds: Array, aim: Callable
-) -> tuple:
-    """The forced pulls, and then those towards the targets of `aim(counts, rounds)`."""
+def _duel(counts: Array, weights: Array, pair: Pairs, rounds: Array) -> Array:
+    """The counts after rounds that each go to the leader if it has under its share of the pair."""
+    arms = [arm[0] for arm in pair.arms()]
+    (own, other), shares = ([at_arm(x, arm) for arm in arms] for x in (counts, weights))
+    target = jnp.ceil((as_float(own + other) + as_float(rounds - 1)) * (shares[0] / sum(shares)))
+    first = jnp.clip(as_pulls(target) - own, 0, rounds)
+    leader, challenger = (one_hot(arm, len(counts)) for arm in arms)
+    return counts + leader * first + challenger * (rounds - first)
+
+
+def _forced(player: Player, stats: Stats, memory: Tracker, rounds: Array) -> tuple[Array, Array]:
+    """Whether every round goes to the least pulled arm, and if not, the pulls that do."""
     least = forced_pulls(player.policy.exploration, _last_round(memory, rounds), len(stats.pulls))
-    lacking = jnp.maximum(least.astype(rounds.dtype) - memory.asked, 0)
+    lacking = jnp.maximum(as_pulls(least) - memory.asked, 0)
     all_forced = ~all_seen(stats) | (total(lacking) >= rounds)
-    lacking = jnp.where(all_forced, 0, lacking)
-    counts, rest = memory.asked + lacking, rounds - total(lacking)
-    targets, among = choose_tree(all_forced, (0.0, True), aim(counts, rest))
-    pulls = lacking + lowest_first(counts, rest, key, targets, among)
-    return pulls, memory._replace(asked=memory.asked + pulls)
+    return all_forced, jnp.where(all_forced, 0, lacking)
 
 
 def _last_round(memory: Tracker, rounds: Array) -> Array:
@@ -145,14 +164,15 @@ def _top_two_chances(player: Player, stats: Stats) -> Array:
             return _pair_chances(player, stats, claims(setting.question, indices, stats.pulls))
         leaders = _empirical_leaders(stats) if leading is None else tied_for_first(indices)
 
-    def given(leader: Array, chance: Array) -> Array:
+    def add(sums: Array, leader: Array, chance: Array) -> Array:
         if is_adaptive:
-            return chance * _pair_chances(player, stats, against_the_rest(leader, setting.arms))
+            pairs = against_the_rest(leader, setting.arms)
+            return sums + chance * _pair_chances(player, stats, pairs)
         challengers = tied_for_first(-strategy._challenger_costs(setting, stats, leader))
         own = strategy.beta * one_hot(leader, setting.arms)
-        return chance * (own + (1 - strategy.beta) * normalised(challengers))
+        return sums + chance * (own + (1 - strategy.beta) * normalised(challengers))
 
-    return summed_over_arms(normalised(leaders), given)
+    return for_each(normalised(leaders), jnp.zeros(setting.arms), add)
 
 
 def _pair_chances(player: Player, stats: Stats, pairs: Pairs) -> Array:
@@ -161,6 +181,7 @@ def _pair_chances(player: Player, stats: Stats, pairs: Pairs) -> Array:
     drawn = normalised(tied_for_first(-costs)).reshape(pairs.shape)
     own, other = cost_shares(stats, pairs, own, other)
     share = pairs.by_kind(lambda: jnp.where(own < jnp.inf, own / (own + other), 1), lambda: 1.0)
+    share = jnp.clip(share, 0, 1)  # a term may have been rounded to below 0
     own, other = (jnp.where(drawn == 0, 0, drawn * part) for part in (share, 1 - share))
     return pairs.summed_by_arm(own, other, len(stats.pulls))
 
@@ -172,14 +193,14 @@ def kl_lucb(player: Player, stats: Stats, memory: Array, key: Array, rounds: Arr
     rest = rounds - is_due
     whole_pairs = jnp.where(is_open, rest >> 1, 0)
 
-    def rivals_of(leader: Array, count: Array) -> Array:
+    def with_rivals(pulls: Array, leader: Array, count: Array) -> Array:
         rivals = tied_for_first(player.policy._rivals(player.setting, stats, leader))
-        return at_random(rivals, count, jax.random.fold_in(key, arms + leader))
+        return pulls + at_random(rivals, count, jax.random.fold_in(key, arms + leader))
 
     # In the opening round each pull is a leader's, with no rival.
     leaders = after_opening(stats, _empirical_leaders(stats))
     leaders = at_random(leaders, jnp.where(is_open, whole_pairs, rest), jax.random.fold_in(key, 0))
-    pulls = leaders + summed_over_arms(leaders * is_open, rivals_of)
+    pulls = for_each(leaders * is_open, leaders, with_rivals)
     last, rival = player.choose(stats, jnp.full_like(memory, UNDECIDED), jax.random.fold_in(key, 1))
     is_odd = is_open & (rest & 1 == 1)
     pulls = pulls + (is_due & one_hot(memory, arms)) + (is_odd & one_hot(last, arms))

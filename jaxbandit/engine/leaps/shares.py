@@ -9,6 +9,7 @@ from jax import Array
 from jaxbandit.core.arrays import (
     COUNT,
     as_float,
+    count_dtype,
     every,
     first_best,
     largest,
@@ -68,7 +69,7 @@ def lowest_first(
     """
     targets = jnp.broadcast_to(as_float(targets), counts.shape)
     wholes, most = jnp.floor(targets), jnp.iinfo(rounds.dtype).max
-    heights = counts - jnp.clip(wholes, -_MOST_PULLS, _MOST_PULLS).astype(rounds.dtype)
+    heights = counts - as_pulls(wholes)
     lowest = smallest(jnp.where(among, heights, most))
     heights = jnp.where(among, jnp.minimum(heights, lowest + rounds) - lowest, rounds)
 
@@ -87,27 +88,16 @@ def lowest_first(
     return jnp.maximum(level - heights, 0) + (last & (left > 0))
 
 
-def proportional_targets(counts: Array, weights: Array, rounds: Array, among: Array) -> Array:
-    """The multiple of `weights` up to which these rounds can bring the counts `among` some."""
-
-    def lowered(multiple: Array) -> Array:
-        is_behind = among & (as_float(counts) <= multiple * weights)
-        pulls = rounds + total(jnp.where(is_behind, counts, 0))
-        return as_float(pulls) / total(jnp.where(is_behind, weights, 0))
-
-    start = as_float(jnp.inf)
-    multiple, _ = jax.lax.while_loop(
-        lambda x: x[1] < x[0], lambda x: (x[1], lowered(x[1])), (start, lowered(start))
-    )
-    return multiple * weights
+def as_pulls(whole: Array) -> Array:
+    return jnp.clip(whole, -_MOST_PULLS, _MOST_PULLS).astype(count_dtype())
 
 
-def summed_over_arms(sizes: Array, term: Callable[[Array, Array], Array]) -> Array:
-    """Σ term(arm, size) over the arms whose size is positive, of which there is often just one."""
+def for_each(sizes: Array, state: Array, change: Callable[[Array, Array, Array], Array]) -> Array:
+    """Apply `change(state, place, size)` at each positive size. There is often just one."""
 
-    def add(loop: tuple) -> tuple:
-        sizes, sums = loop
-        arm = first_best(sizes)
-        return jnp.where(one_hot(arm, len(sizes)), 0, sizes), sums + term(arm, largest(sizes))
+    def visit(loop: tuple) -> tuple:
+        sizes, state = loop
+        place = first_best(sizes)
+        return jnp.where(one_hot(place, len(sizes)), 0, sizes), change(state, place, largest(sizes))
 
-    return jax.lax.while_loop(lambda x: largest(x[0]) > 0, add, (sizes, jnp.zeros_like(sizes)))[1]
+    return jax.lax.while_loop(lambda loop: largest(loop[0]) > 0, visit, (sizes, state))[1]
