@@ -397,7 +397,9 @@ class StoppingTask(Task):
             run, _ = self.stepper.step(state[0], lane, lane.horizon)
             return run, _may_stop_now(run, lane)
 
-        now = lanes if state.log is None else each_lane(_at_risk, lanes, state.reported)
+        now = lanes
+        if state.log is not None:  # of the result, shared arrays would have a copy for each lane
+            now = lanes._replace(risks=each_lane(_at_risk, lanes, state.reported).risks)
         runs, stops = self.driver.repeat(step, state[:2], now, rounds, _goes_on)
         state = state._replace(run=runs, stops=stops)
         if state.log is None:

@@ -137,6 +137,16 @@ def test_a_cap_past_32_bits_gives_the_runs_of_a_single_call():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("leap", [False, True])
+def test_a_list_of_risks_on_data_with_rounds_of_feedback(leap):
+    call = jb.Empirical([[0, 1, 1], [0, 0, 1]]), jb.UniformSampling(family=jb.Bernoulli())
+    given = {"feedback_at": np.arange(5, 2000, 5), "runs": 16, "leap": leap}
+    data = jb.sweep(*call, delta=[0.1, 0.01], keep_runs=True, **given)
+    alone = jb.identify(*call, delta=0.01, **given)
+    assert_array_equal(data.stopping_time.sel(delta=0.01)[0], alone.stopping_time)
+
+
+@pytest.mark.slow
 def test_a_users_index_is_known_by_its_trace_in_64_bits(tmp_path):
     def policy(width):
         class Late(jb.IndexPolicy):

@@ -128,7 +128,7 @@ def sized(function: Callable[P, T], obstacle: Callable | None = None) -> Callabl
     def is_long(*args: Any, **given: Any) -> bool:
         given = dict(zip(names, args)) | given
         given |= {"_obstacle": obstacle(given.get(names[1]))} if obstacle else {}
-        return needs_wide_counts(*map(given.get, names), given)
+        return needs_wide_counts(given.get(names[0]), given.get(names[1]), given)
 
     return precise(function, is_long)
 
