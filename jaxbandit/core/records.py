@@ -375,11 +375,9 @@ def as_long_count(name: str, value: Any) -> AnyArray:
         is_float = wide_counts.value and jax.numpy.result_type(value).kind == "f"
         return value if is_float else count_array(name, value, count_dtype())
     number = count_array(name, value, np.int64)
-    fits = wide_counts.value or np.all(abs(number) <= MAX_COUNT)
-    # The largest counts would round up to 2⁶³, which is not one.
-    return (
-        number.astype(count_dtype()) if fits else np.array(np.minimum(number, 2**63 - 1024), float)
-    )
+    if wide_counts.value or np.all(np.abs(number) <= MAX_COUNT):
+        return number.astype(count_dtype())
+    return np.array(np.minimum(number, 2**63 - 1024), float)  # larger ones would round to 2⁶³
 
 
 def _converted_parameters(name: str, tree: Any) -> Any:

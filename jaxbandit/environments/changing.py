@@ -100,7 +100,7 @@ class Piecewise(Environment):
     segments: Family = parameters()
     starts: Array = parameters()
     interpolate: bool = False
-    period: int | None = long_count(None)
+    period: int | None = long_count(default=None)
     # Runs hold their instance's place in `segments`, which is therefore stored once.
     place: int = dataclasses.field(default=0, init=False, repr=False)
 
@@ -117,7 +117,7 @@ class Piecewise(Environment):
             )
         if self.interpolate and any(x.dtype == COUNT for _, x, _ in numeric_fields(segments)):
             raise ValueError(f"there is no way to interpolate {type(segments).__name__} arms")
-        if not is_traced(starts):
+        if isinstance(starts, np.ndarray):
             starts.flags.writeable = False  # so that it keeps its type, as one of the parameters
         vars(self).update(
             segments=broadcast_fields(segments, (*batch, length), segments.arms),

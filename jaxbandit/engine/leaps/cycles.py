@@ -13,6 +13,7 @@ from jax import Array
 from jaxbandit.core.arrays import COUNT, AnyArray, as_float, namespace, one_hot, smallest
 from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.leaps.base import UNCHECKED_BITS, Job, Leap, Leaps, mean_bound, whole_rounds
+from jaxbandit.engine.leaps.shares import in_turn, turn_after
 from jaxbandit.engine.round import Lane, Run, each_pulled, is_arm
 from jaxbandit.identification.fixed_confidence import IdentifyThenCommit, UniformSampling
 from jaxbandit.identification.stopping import ThresholdRule
@@ -111,26 +112,25 @@ class TurnLeaps(_Cycles):
 
     def leap(self, run: Run, lane: Lane, tuning: Array, room: Array) -> Leap:
         (arm, memory), arms = _decision(run, lane), len(run.stats.pulls)
-        more = lane.horizon - run.stats.t - 1
-        searcher, commits = lane.player, isinstance(lane.policy, IdentifyThenCommit)
-        if commits or lane.risks is not None:
-            if commits:
-                searcher = searcher.policy._player(searcher.setting)
-            delta = searcher.setting.delta if commits else lane.risks[0]
-            more = whole_rounds(tuning, more)
-            box = self._box(run, lane, _in_turn(arm, more, arms))
-            rule = searcher.policy._stopping_rule()
-            is_safe = all_seen(run.stats) & ~rule._may_stop(
-                searcher.setting, run.stats, delta, *box
-            )
+        player, more = lane.player, lane.horizon - run.stats.t - 1
+        delta = None if lane.risks is None else lane.risks[0]
+        if commits := isinstance(player.policy, IdentifyThenCommit):
+            player = player.policy._player(player.setting)
+            delta = player.setting.delta
+        if delta is not None:
+            more, rule = whole_rounds(tuning, more), player.policy._stopping_rule()
+            box = self._box(run, lane, in_turn(arm, more, arms))
+            is_safe = all_seen(run.stats) & ~rule._may_stop(player.setting, run.stats, delta, *box)
             if commits:
                 is_safe &= memory.committed == UNDECIDED
             more, tuning = jnp.where(is_safe, more, 0), _retuned(tuning, is_safe)
-        turn = (((memory.strategy if commits else memory) + more % arms) % arms).astype(COUNT)
         if commits:
-            turn = memory._replace(strategy=turn, explored=memory.explored + more)
-        counts, first = (_in_turn(arm, rounds, arms) for rounds in (1 + more, room))
-        return Leap(_played(run, lane, arm, counts, turn), tuning, first)
+            turn = turn_after(memory.strategy, more, arms)
+            memory = memory._replace(strategy=turn, explored=memory.explored + more)
+        else:
+            memory = turn_after(memory, more, arms)
+        run = _played(run, lane, arm, in_turn(arm, 1 + more, arms), memory)
+        return Leap(run, tuning, in_turn(arm, room, arms))
 
 
 class SweepLeaps(_Cycles):
@@ -147,18 +147,19 @@ class SweepLeaps(_Cycles):
             more = jnp.minimum(player.policy.pulls_per_arm - done - 1, left).astype(left.dtype)
         else:
             more = whole_rounds(tuning, left // arms)
-            is_safe = self._at_both_corners(
-                lambda stats: ~player.policy._has_explored(player.setting, stats, done + more),
-                *(run, lane, jnp.full(arms, more)),
-            )
+
+            def goes_on(stats: Stats) -> Array:
+                return ~player.policy._has_explored(player.setting, stats, done + more)
+
+            is_safe = self._at_both_corners(goes_on, run, lane, jnp.full(arms, more))
             more, tuning = jnp.where(is_safe, more, 0), _retuned(tuning, is_safe)
         explores = memory.committed == UNDECIDED
         # A sweep that a pause has cut is finished round by round.
         rounds = jnp.where(explores & (arm == 0), _sweeps(1 + more, arms, left), 1)
         reached = jnp.where(explores, arm + rounds, 0)
         memory = memory._replace(turn=(reached % arms).astype(COUNT), sweeps=done + reached // arms)
-        run = _played(run, lane, arm, _in_turn(arm, rounds, arms), memory)
-        return Leap(run, tuning, _in_turn(arm, room, arms))
+        run = _played(run, lane, arm, in_turn(arm, rounds, arms), memory)
+        return Leap(run, tuning, in_turn(arm, room, arms))
 
 
 class KnownGapLeaps(_Cycles):
@@ -176,7 +177,7 @@ class KnownGapLeaps(_Cycles):
             return (later == arm) & (still == alternates)
 
         def pulls_in(rounds: Array) -> Array:
-            return jnp.where(alternates, _in_turn(arm, rounds, 2), one_hot(arm, 2) * rounds)
+            return jnp.where(alternates, in_turn(arm, rounds, 2), one_hot(arm, 2) * rounds)
 
         more, is_pulled = whole_rounds(tuning, left - 1), alternates | one_hot(arm, 2)
         is_safe = self._at_both_corners(decides_alike, run, lane, is_pulled * more)
@@ -197,12 +198,6 @@ def _decision(run: Run, lane: Lane) -> tuple[Array, Any]:
 def _played(run: Run, lane: Lane, arm: Array, counts: Array, memory: Any) -> Run:
     run = run._replace(memory=memory, valid=run.valid & is_arm(arm, run.stats))
     return each_pulled(run, lane, counts)
-
-
-def _in_turn(first: Array, rounds: Array, arms: int) -> Array:
-    """Each arm's pulls in so many rounds, of which the arm `first` has the first."""
-    places = (jnp.arange(arms, dtype=COUNT) - first) % arms
-    return rounds // arms + (places < rounds % arms)
 
 
 def _sweeps(count: Array, arms: int, left: Array) -> Array:
