@@ -17,10 +17,10 @@ from jaxbandit.core.arrays import (
     COUNT,
     MAX_COUNT,
     AnyArray,
-    count_dtype,
     float_dtype,
     is_traced,
     refusing_derivatives,
+    wide_counts,
 )
 from jaxbandit.core.lanes import map_own, separated
 from jaxbandit.engine import machine
@@ -199,9 +199,8 @@ def _sized(
         lanes = map_own(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), lane)
         leaves, structure = jax.tree.flatten((lanes, times))
         shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
-        return _program(
-            task, devices, structure, shapes, (float_dtype(), count_dtype(), code_version.value)
-        )
+        context = float_dtype(), wide_counts.value, code_version.value
+        return _program(task, devices, structure, shapes, context)
 
     group = math.lcm(driver.lane_group(batch.arms), task.lanes_together)
     most = driver.chunk_lanes(batch.arms, task.lanes_end_together) if on_cpu else 2**20

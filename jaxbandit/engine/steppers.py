@@ -261,9 +261,9 @@ class Commitment(Stepper):
 def ending_after_commitment(run: Run, lane: Lane, arm: Array) -> Ending:
     """The rounds up to the horizon go to `arm` in one draw, unless it is negative."""
     stats = run.stats
-    last = pulled(run, lane, arm, jnp.where(arm < 0, 0, jnp.maximum(lane.horizon - stats.t, 0)))
-    last, played = last.stats, (stats.pulls, stats.means)
-    ending = conclusion(run, lane)._replace(variances=None, played=played)
+    rest = jnp.where(arm < 0, 0, jnp.maximum(lane.horizon - stats.t, 0))
+    last = pulled(run, lane, arm, rest).stats
+    ending = conclusion(run, lane)._replace(variances=None, played=(stats.pulls, stats.means))
     valid = ending.valid & jnp.isfinite(last.sums).all()
     return ending._replace(pulls=last.pulls, means=if_pulled(last, last.means), valid=valid)
 

@@ -107,8 +107,8 @@ def _observes_inside_leaps(job: Job) -> bool:
     observe, record = job.options.observe, job.options.record
     is_final = is_traced(record) or np.all(np.equal(record, job.horizon if np.ndim(record) else 1))
     # After a commitment, no reward is queued, and no memory is updated.
-    is_final &= not (job.has_delay or (can_commit(job.policy) and not is_built_in(job.policy)))
-    if not callable(observe) or job.stops or is_final:
+    is_stale = job.has_delay or (can_commit(job.policy) and not is_built_in(job.policy))
+    if not callable(observe) or job.stops or (is_final and not is_stale):
         return False
     with using_64_bits():
         lane = Usage(job.problem, job.policy, None, 0, None, False, None, False).lane()

@@ -49,7 +49,7 @@ class _Tried(NamedTuple):
 
 
 class _Drawn(NamedTuple):
-    count: Array
+    pulls: Array
     total: Array
     certain: Array  # the pulls that will follow the next one
     tried: _Tried
@@ -131,7 +131,7 @@ class IndexLeaps(Leaps):
             drawn = draw(drawn)
         else:
             drawn = jax.lax.while_loop(lambda drawn: drawn.pieces_left > 0, draw, drawn)
-        return with_pulls(run, arm, drawn.count, drawn.total)
+        return with_pulls(run, arm, drawn.pulls, drawn.total)
 
 
 def _pieces(run: Run) -> int:
