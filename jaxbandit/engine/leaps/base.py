@@ -134,9 +134,7 @@ class Leaps(Stepper):
     def step(self, run: Run, lane: Lane, until: Array) -> tuple[Run, Pull]:
         tuning, run, room = run.stepping.tuning, run._replace(stepping=None), until - run.stats.t
         leap, stands_still = self.leap(run, lane, tuning, room), ~run.valid
-        if (
-            arm := lane.player.committed(run.memory) if can_commit(lane.policy) else None
-        ) is not None:
+        if (arm := _committed(run, lane)) is not None:
             rest = run if self.ends_at_commitment else _to_the_horizon(run, lane, arm)
             first = jnp.where(one_hot(arm, len(run.stats.pulls)), room, 0)
             leap = choose_tree(arm < 0, leap, Leap(rest, tuning, first))
@@ -144,8 +142,8 @@ class Leaps(Stepper):
         end = leap.run.stats.t
         taken = leap.run._replace(stepping=_State(end, 0 * leap.first, leap.tuning))
         shown = run._replace(stepping=_State(until, jnp.where(run.valid, leap.first, 0), tuning))
-        # No trace is kept of leaps.
-        return choose_tree(stands_still | (end > until), shown, taken), Pull(COUNT(0), as_float(0))  # type: ignore[arg-type]
+        untraced = Pull(jnp.zeros((), COUNT), as_float(0))
+        return choose_tree(stands_still | (end > until), shown, taken), untraced
 
     def play_to(self, end: Array, driver: Driver, runs: Run, lanes: Lane, steps: Array) -> Run:
         return driver.repeat(
@@ -157,9 +155,13 @@ class Leaps(Stepper):
         )
 
     def ending(self, run: Run, lane: Lane) -> Ending:
-        if self.ends_at_commitment and can_commit(lane.policy):
-            return ending_after_commitment(run, lane, lane.player.committed(run.memory))  # type: ignore[arg-type]
+        if self.ends_at_commitment and (arm := _committed(run, lane)) is not None:
+            return ending_after_commitment(run, lane, arm)
         return conclusion(run, lane)
+
+
+def _committed(run: Run, lane: Lane) -> Array | None:
+    return lane.player.committed(run.memory) if can_commit(lane.policy) else None
 
 
 def _to_the_horizon(run: Run, lane: Lane, arm: Array) -> Run:
