@@ -112,6 +112,16 @@ def test_a_committed_policy_goes_on_receiving_its_batches():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
+def test_tracked_counts_are_exact_at_the_largest_horizon():
+    arms, horizon = jb.Bernoulli([0.6, 0.5, 0.3]), 2**63 - 1
+    options = {"horizon": horizon, "feedback_at": [10**9], "runs": 4, "record": 3}
+    out = jb.simulate(arms, jb.TrackAndStop(tracking="C"), **options)
+    assert out.valid.all() and (out.pulls.sum(-1) == horizon).all()
+    np.testing.assert_allclose(out.pulls[0] / horizon, jb.optimal_weights(arms), atol=1e-3)
+
+
+@pytest.mark.slow
 def test_phases_spend_a_budget_that_rounds_could_not():
     arms, budget = jb.Gaussian([0, -1e-6, -1], sigma=1), 12 * 10**12
     out = jb.identify(arms, jb.SequentialHalving(), budget=budget, runs=4000)

@@ -104,8 +104,15 @@ def _duel(counts: Array, weights: Array, pair: Pairs, rounds: Array) -> Array:
 
 def _forced(player: Player, stats: Stats, memory: Tracker, rounds: Array) -> tuple[Array, Array]:
     """Whether every round goes to the least pulled arm, and if not, the pulls that do."""
-    least = forced_pulls(player.policy.exploration, _last_round(memory, rounds), len(stats.pulls))
-    lacking = jnp.maximum(as_pulls(least) - memory.asked, 0)
+
+    def lacking_in(t: Array) -> Array:
+        least = forced_pulls(player.policy.exploration, jnp.maximum(t, 0), len(stats.pulls))
+        return jnp.maximum(as_pulls(least) - memory.asked, 0)
+
+    # After the least count has risen, the arms below it catch up one in each round.
+    last = _last_round(memory, rounds)
+    is_lacking = as_float(lacking_in(last) > 0)
+    lacking = lacking_in(last - (jnp.cumsum(is_lacking) - is_lacking))
     all_forced = ~all_seen(stats) | (total(lacking) >= rounds)
     return all_forced, jnp.where(all_forced, 0, lacking)
 
@@ -150,16 +157,18 @@ def _owed_for(weights: Array, first: Array, rounds: Array) -> Array:
 
 
 def top_two(player: Player, stats: Stats, memory: Any, key: Array, rounds: Array) -> tuple:
-    return at_random(after_opening(stats, _top_two_chances(player, stats)), rounds, key), memory
+    return at_random(
+        after_opening(stats, _top_two_chances(player, stats, key)), rounds, key
+    ), memory
 
 
-def _top_two_chances(player: Player, stats: Stats) -> Array:
+def _top_two_chances(player: Player, stats: Stats, key: Array) -> Array:
     strategy, setting, leading = player.policy, player.setting, LEADERS[player.policy.variant]
     is_adaptive = isinstance(strategy.beta, str)
     if leading is Thompson:
         leaders = Player(Thompson(), setting).probabilities(stats, ())
     else:
-        indices = seen_means(stats) if leading is None else leading().index(setting, stats, None)
+        indices = seen_means(stats) if leading is None else leading().index(setting, stats, key)
         if is_adaptive:
             return _pair_chances(player, stats, claims(setting.question, indices, stats.pulls))
         leaders = _empirical_leaders(stats) if leading is None else tied_for_first(indices)
@@ -180,7 +189,9 @@ def _pair_chances(player: Player, stats: Stats, pairs: Pairs) -> Array:
     costs, own, other = player.policy._pair_costs(player.setting, stats, pairs)
     drawn = normalised(tied_for_first(-costs)).reshape(pairs.shape)
     own, other = cost_shares(stats, pairs, own, other)
-    share = pairs.by_kind(lambda: jnp.where(own < jnp.inf, own / (own + other), 1), lambda: 1.0)
+    share: Any = pairs.by_kind(
+        lambda: jnp.where(own < jnp.inf, own / (own + other), 1), lambda: 1.0
+    )
     share = jnp.clip(share, 0, 1)  # a term may have been rounded to below 0
     own, other = (jnp.where(drawn == 0, 0, drawn * part) for part in (share, 1 - share))
     return pairs.summed_by_arm(own, other, len(stats.pulls))

@@ -103,9 +103,8 @@ def _by_rounds_if_short(
     is_long, start = length > _ROUNDS_IN_A_QUADRATURE, (0 * run.stats.pulls, run.memory)
     chosen = jax.lax.fori_loop(0 * rounds, jnp.where(is_long, 0, rounds), choose_one, start)
     # A loop in place of a branch, of which vmap would take both sides.
-    return jax.lax.while_loop(lambda x: x[0], lambda _: (False, choose(rounds)), (is_long, chosen))[
-        1
-    ]
+    loop: tuple = is_long, chosen
+    return jax.lax.while_loop(lambda x: x[0], lambda _: (False, choose(rounds)), loop)[1]
 
 
 def _by_halving(choose: Callable, run: Run, length: Array, rounds: Array) -> tuple:
@@ -119,7 +118,7 @@ def _by_halving(choose: Callable, run: Run, length: Array, rounds: Array) -> tup
         chosen, memory = choose(middle)
         pulls = jnp.clip(chosen, below, above)
         excess = total(pulls - chosen)
-        spare = jnp.where(excess > 0, pulls - below, above - pulls)
+        spare = jnp.minimum(jnp.where(excess > 0, pulls - below, above - pulls), abs(excess))
         moved = jnp.clip(abs(excess) - jnp.pad(jnp.cumsum(spare[:-1]), (1, 0)), 0, spare)
         pulls = jnp.where(excess > 0, pulls - moved, pulls + moved)
         ends = (middle, high, pulls, above), (low, middle, below, pulls)
