@@ -202,7 +202,8 @@ class Objective:
             yield change_along(runs.mean, jnp.moveaxis(slopes, 0, -1), moves[place].ravel())
             del values[place]
         if values:
-            yield jax.jvp(mean, (values,), ({place: moves[place] for place in values},))[1]
+            smooth, shape = {place: moves[place] for place in values}, runs.outcomes.shape[:-1]
+            yield in_this_precision(lambda x: jax.jvp(mean, (values,), (x,))[1], smooth, shape)
 
     def _trend(self, function: Callable[[Array], Array], x: Array) -> Array:
         """The slope of a function that jumps. At 0 no step has a scale, so a jump gives NaN."""
@@ -222,6 +223,25 @@ def difference(after: Array, before: Array) -> Array:
     """Of outcomes, in which rounding alone counts as no change."""
     is_same = jnp.abs(after - before) <= 4 * np.finfo(float_dtype()).eps * jnp.abs(before)
     return jnp.where(is_same, 0, after - before)
+
+
+def linear_map(forward: Callable, transpose: Callable, moves: Any, shape: tuple) -> Array:
+    """`forward(moves)`, of this shape. JAX takes a linear solver's transpose on trust."""
+    # A solver's matrix is square, so each side gets a part that stands for the other.
+    unused = jnp.broadcast_to(as_float(jax.tree.leaves(moves)[0].sum()), shape)
+    return jax.lax.custom_linear_solve(
+        lambda x: x,  # only second derivatives would read this, and they are refused
+        (moves, unused),
+        lambda _, x: (jax.tree.map(jnp.zeros_like, x[0]), forward(x[0])),
+        lambda _, x: (transpose(x[1]), jnp.zeros_like(x[1])),
+    )[1]
+
+
+def in_this_precision(linear: Callable, moves: Moves, shape: tuple) -> Array:
+    """`linear(moves)`, transposed now. Once a call in float64 has returned, JAX could not."""
+    if float_dtype() == np.float32:
+        return linear(moves)
+    return linear_map(linear, lambda y: jax.linear_transpose(linear, moves)(y)[0], moves, shape)
 
 
 @jax.jit

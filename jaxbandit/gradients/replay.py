@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from jaxbandit.core.arrays import (
     COUNT,
@@ -38,7 +37,7 @@ from jaxbandit.environments.changing import arms_at
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.gradients import scores
 from jaxbandit.gradients.fields import Moves, fields_of, with_leaves
-from jaxbandit.gradients.objectives import Objective, Runs
+from jaxbandit.gradients.objectives import Objective, Runs, in_this_precision, linear_map
 from jaxbandit.user_code.compiled import jit
 
 # Lanes times arms in a chunk. On a CPU, a network's activations should stay in the cache.
@@ -88,7 +87,8 @@ def replayed_change(objective: Objective, runs: Runs, moves: Moves) -> Array:
     rounds = objective.rounds if objective.is_regret else runs.plain
     odds = scores.least_odds(objective)
     known = _FirstPass(runs.outcomes, objective.slopes_in_regret(runs), rounds, odds)
-    return _change(batch.chunk(0, batch.lanes + -batch.lanes % size), known, moves, layout)
+    lanes = batch.chunk(0, batch.lanes + -batch.lanes % size)
+    return in_this_precision(lambda x: _change(lanes, known, x, layout), moves, batch.shape)
 
 
 @functools.partial(jit, static_argnames="layout")
@@ -117,7 +117,8 @@ def _change(lanes: Lane, known: _FirstPass, moves: Moves, layout: _Layout) -> Ar
         return _Replay(joined(chunk[0], lanes_shared), chunk[1], list(moves), layout)
 
     def forward(moves: tuple[Moves, Moves]) -> Array:
-        return jax.lax.map(lambda x: replay(x[0]).changes(moves[0] | x[1]), (chunks, moves[1]))
+        found = jax.lax.map(lambda x: replay(x[0]).changes(moves[0] | x[1]), (chunks, moves[1]))
+        return found.reshape(length)
 
     def transpose(weights: Array) -> tuple[Moves, Moves]:
         def add_chunk(total: Moves, row: tuple) -> tuple[Moves, Moves]:
@@ -127,25 +128,8 @@ def _change(lanes: Lane, known: _FirstPass, moves: Moves, layout: _Layout) -> Ar
         zeros = {p: jnp.zeros_like(fields[p].value) for p in shared}
         return jax.lax.scan(add_chunk, zeros, (chunks, in_chunks(weights)))
 
-    # Parameters may be float32 in a call in float64.
-    changes = as_float(_linear_map(forward, transpose, (shared, own), length))
+    changes = linear_map(forward, transpose, (shared, own), (length,))
     return changes[: math.prod(layout.shape)].reshape(layout.shape).sum(axis=-1) / runs
-
-
-def _linear_map(forward: Callable, transpose: Callable, x: Any, size: int) -> Array:
-    """`forward(x)`, a vector. JAX cannot transpose it, but takes a linear solver on trust."""
-    flat, unravel = ravel_pytree(x)
-
-    def padded(tree: Any) -> Array:  # a solver's matrix is square
-        vector = ravel_pytree(tree)[0].astype(flat.dtype)
-        return jnp.pad(vector, (0, max(len(flat), size) - len(vector)))
-
-    return jax.lax.custom_linear_solve(
-        lambda vector: vector,  # only second derivatives would read this, and they are refused
-        padded(flat),
-        lambda _, vector: padded(forward(unravel(vector[: len(flat)]))),
-        lambda _, vector: padded(transpose(vector[:size])),
-    )[:size]
 
 
 class _Term(NamedTuple):

@@ -63,6 +63,7 @@ def test_the_errors_allow_for_lock_ins_that_no_run_shows():
     assert found.stderr < 4 * abs(slope_of_committing(0.5, 400))
 
 
+@pytest.mark.slow
 def test_a_rule_that_runs_after_the_call_keeps_its_64_bits():
     value, slope = jax.value_and_grad(jax.jit(committing))(0.5)
     np.testing.assert_allclose([value, slope], jax.value_and_grad(committing)(0.5), rtol=1e-5)
@@ -107,6 +108,16 @@ def test_an_argument_and_sigma_take_differences_of_leaps():
     assert abs(by_assumed / slope - 1) < 0.1 and abs(by_sigma) < 0.1 * slope
 
 
+@pytest.mark.slow
+def test_a_statistic_with_its_own_variable():
+    def scaled(factor, means):
+        return ucb(means, statistic=lambda regret: jnp.where(regret > 0, factor * regret, 0))
+
+    by_factor, by_means = jax.grad(scaled, (0, 1))(3.0, MEANS)
+    np.testing.assert_allclose(by_factor, ucb(MEANS), rtol=1e-5)
+    np.testing.assert_allclose(by_means, 3 * jax.grad(ucb)(MEANS), rtol=1e-4)
+
+
 def softmax(temperature, **options):
     options = {"horizon": 64, "runs": 64, "policy_method": "score"} | options
     return jb.expected_regret(jb.Gaussian(MEANS), jb.Softmax(temperature), **options)
@@ -119,6 +130,8 @@ def test_a_replay_plays_plain_rounds():
     with enable_x64(True):
         plain = jax.grad(softmax)(0.5, feedback_at=[4, 16], leap=False)
     np.testing.assert_allclose(slope, plain, rtol=1e-5)
+    jitted = jax.jit(lambda temperature: softmax(temperature, feedback_at=[4, 16]))
+    np.testing.assert_allclose([jax.grad(jitted)(0.5), jax.jacfwd(jitted)(0.5)], plain, rtol=1e-5)
 
 
 def test_a_replay_that_must_leap_is_refused():
