@@ -121,16 +121,19 @@ class SumTables(Record):
             terms = xp.stack([weights * abs(offsets) ** power for power in (1, 2, 3)])
             upper, lower = terms * (offsets > 0), terms * (offsets < 0)
             moments = tuple(_sums_before(upper, segment) - _sums_from(lower, segment))
-        return cls(
-            *(first, counted(weights > 0), counted(is_new), median, variance, below, above),
-            drift=law.by_arm("add", weights * law.offsets(means)),
-            values=values,
-            weights=_sums_from(weights, ranks),
-            following=xp.searchsorted(ranks, ranks, side="right").astype(COUNT),
-            edges=xp.concatenate([before, -_sums_from(weights, segment)]),
-            moments=moments,
-            width=width,
-        )
+        fields: dict[str, Any] = {
+            "size": counted(weights > 0),
+            "distinct": counted(is_new),
+            "median": median,
+            "variance": variance,
+            "below": below,
+            "above": above,
+            "drift": law.by_arm("add", weights * law.offsets(means)),
+            "weights": _sums_from(weights, ranks),
+            "following": xp.searchsorted(ranks, ranks, side="right").astype(COUNT),
+            "edges": xp.concatenate([before, -_sums_from(weights, segment)]),
+        }
+        return cls(first=first, values=values, moments=moments, width=width, **fields)  # type: ignore[arg-type]
 
     @jax.jit
     def sums(self, key: Array, counts: Array) -> Array:
@@ -147,7 +150,7 @@ class SumTables(Record):
 
     def _sum(self, key: RawKey, count: Array) -> Array:
         """Outcomes take their shares in turn. What is left is the last value's, or the tails'."""
-        is_few, outcomes = self.distinct <= FEW_VALUES, self.distinct - 1
+        is_few, outcomes = self.distinct <= FEW_VALUES, jnp.asarray(self.distinct - 1)
         if self.moments is not None:
             tail = _EXTREMES / 2 / jnp.maximum(as_float(count), _EXTREMES)
             middle = self._middle(tail)
@@ -165,7 +168,7 @@ class SumTables(Record):
             taken, left = split_count(bits_at(key, number), left, outcome.weight, outcome.later)
             return number + 1, following, left, total + as_float(taken) * outcome.value
 
-        start = COUNT(0), self.first, count, as_float(0)
+        start = COUNT(0), jnp.asarray(self.first), count, as_float(0)
         _, place, left, total = jax.lax.while_loop(
             lambda x: (x[0] < outcomes) & (x[2] > 0), take, start
         )

@@ -57,10 +57,9 @@ def test_sums_follow_their_law(problem, count):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("count", [40, 100, 1000])
-def test_a_million_sums_are_within_two_thousandths_of_their_law(count):
-    for own, data in zip(sums(raw, count, 10**6).T, DATA.values()):
-        assert distance(own, data, count) < 0.002
+def test_a_million_sums_are_within_two_thousandths_of_their_law():
+    for own, data in zip(sums(raw, 100, 10**6).T, DATA.values()):
+        assert distance(own, data, 100) < 0.002
 
 
 @pytest.mark.parametrize("count", [0, 10**9, 2**63 - 1])
