@@ -1,7 +1,7 @@
 """Bounded regret (Bubeck, Perchet and Rigollet, 2013) on two unit Gaussian arms.
 
-Regret against the horizon, Δ and ε with Theorems 1 to 3, the price of a misjudged Δ or µ*, and the
-instances of Theorems 5, 6 and 8.
+Regret up to 10¹⁸ rounds and against Δ and ε with Theorems 1 to 3, the price of a misjudged Δ or µ*,
+and the instances of Theorems 5, 6 and 8.
 """
 
 from collections.abc import Callable
@@ -61,8 +61,11 @@ def compute(quick: bool) -> Data:
     believed_means = GAP * np.array([-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 1])
     informed = {"known gap": KNOWN_GAP, **potentials(GAP), "square, ε = 0": ONLY_MEAN, "UCB": UCB}
     by_gap = {"known gap": jb.KnownGap(0.0, GAPS), **potentials(GAPS), "UCB": UCB}
+    far = {"horizon": 10**18, "record": log_spaced(0, 18, per_decade=4), "runs": CELLS * runs}
     data = {
-        "horizon": with_all_runs(PROBLEM, informed),
+        "horizon": by_policy({n: jb.simulate(PROBLEM, x, **far) for n, x in informed.items()}),
+        # Flat by a sample's luck, or flat with the rare runs too?
+        "rare": jb.rare.mean_regret(PROBLEM, KNOWN_GAP, horizon=10**18, runs=8000).to_xarray(),
         "gap": along("gap", GAPS, theory.two_gaussians(GAPS), by_gap),
         "epsilon": along("epsilon", epsilons, PROBLEM, potentials(epsilons)),
         "believed_gap": along(
@@ -114,7 +117,7 @@ def draw_policies(ax: Axes, plot: Callable, regret: xarray.Dataset, **options: A
 
 
 def draw(data: Data) -> Figure:
-    rounds = data["horizon"].time.to_numpy()
+    rounds = data["gap"].time.to_numpy()
     figure, axes = panels(
         f"Against the horizon, at Δ = {GAP}",
         f"Against Δ, at T = {rounds[-1]:,} and ε = Δ",
@@ -136,7 +139,8 @@ def draw(data: Data) -> Figure:
         "Theorem 2, square": lambda x: theory.potential_bound(theory.two_gaussians(x), epsilon=x),
     }
     curves, against = jb.plots.regret_curves, jb.plots.regret_against_gap
-    draw_policies(by_time, curves, data["horizon"], bounds=in_time)
+    # A regret of 0, as in the first round, has no place on a logarithmic axis.
+    draw_policies(by_time, curves, data["horizon"].sel(time=slice(2, None)), bounds=in_time)
     draw_policies(by_gap, against, data["gap"], bounds=in_gap)
     draw_policies(by_epsilon, against, data["epsilon"], axis="epsilon", bounds=epsilon_bounds())
     for ax, name in ((wrong_gap, "believed_gap"), (wrong_mean, "believed_mean")):
@@ -157,7 +161,7 @@ def draw(data: Data) -> Figure:
     for ax in axes:
         ax.set(xscale="log", yscale="log")
     by_time.get_legend().set_loc("lower right")
-    by_time.set_ylim(0.03, None)
+    by_time.set_ylim(0.015, None)
     by_gap.get_legend().set_loc("lower left")
     by_gap.set_ylim(0.3, None)
     by_epsilon.get_legend().set_loc("lower left")

@@ -1,4 +1,4 @@
-"""Two Gaussian arms: explore-then-commit's 4/Δ against UCB's 2/Δ, as the horizon grows."""
+"""Two Gaussian arms: explore-then-commit's 4/Δ against UCB's 2/Δ, up to a horizon of 10¹⁸."""
 
 import numpy as np
 import xarray
@@ -17,23 +17,20 @@ def tuned_etc(horizon: int) -> jb.ExploreThenCommit:
 
 
 def compute(quick: bool) -> Data:
-    decades, runs, etc_runs = (4, 64, 10_000) if quick else (9, 320, 200_000)
-    horizons = log_spaced(2, decades, per_decade=1)
+    decades, runs = (6, 4000) if quick else (18, 8000)
+    horizons = log_spaced(2, decades, per_decade=1)[::2]
     lengths = jb.theory.tuned_etc_length(PROBLEM, horizon=horizons)
     exact = np.asarray(jb.theory.etc_regret(PROBLEM, pulls_per_arm=lengths, horizon=horizons))
-    # Tuned ETC commits wrongly with a chance of order 1/T, at a cost of TΔ. Without many more runs
-    # than T, a simulation misses that, and its mean and standard error are both too small.
-    within_reach = horizons[10 * horizons <= etc_runs]
-    # The longest horizons take nearly all the time, so they get a fifth of the runs.
-    parts = [(horizons[:-2], runs), (horizons[-2:], runs // 5)]
-    sweeps = [jb.sweep(PROBLEM, UNKNOWN_GAP, horizon=some, runs=count) for some, count in parts]
+    # These policies settle on the wrong arm with a chance of order 1/T, at a cost of TΔ. Plain runs
+    # would miss that. Short horizons leap too, so that each policy compiles once.
+    options = {"horizon": horizons, "rare": True, "leap": True}
     return {
         "exact": xarray.Dataset(
             {"mean_regret": ("horizon", exact), "stderr": ("horizon", 0 * exact)},
             coords={"horizon": horizons},
         ),
-        "tuned": jb.sweep(PROBLEM, {"ETC": tuned_etc}, horizon=within_reach, runs=etc_runs),
-        "unknown_gap": xarray.concat(sweeps, "horizon", combine_attrs="drop_conflicts"),
+        "tuned": jb.sweep(PROBLEM, {"ETC": tuned_etc}, runs=runs, **options),
+        "unknown_gap": jb.sweep(PROBLEM, UNKNOWN_GAP, runs=runs // 2, **options),
     }
 
 
@@ -50,7 +47,7 @@ def draw(data: Data) -> Figure:
         "2 log(T)/Δ": lambda horizon: limits.best_policy * np.log(horizon),
     }
     tuned = data["tuned"].squeeze("policy")
-    style = {"fmt": "x", "color": "black", "zorder": 3, "label": "tuned ETC, simulated"}
+    style = {"fmt": "x", "color": "black", "zorder": 3, "label": "tuned ETC, by jb.rare"}
     curves.errorbar(tuned.horizon, tuned.mean_regret, 2 * tuned.stderr, **style)
     jb.plots.regret_curves(regret, bounds=lines, ax=curves)
     curves.set(xscale="log", ylim=(0, None))

@@ -1,7 +1,6 @@
 """How does optimal identification followed by commitment compare with the best regret policy?
 
-The ratio ρ of their constants over many instances, its extremes by gradient ascent, and simulated
-IdentifyThenCommit against KL-UCB.
+The ratio ρ of their constants over many instances, and its extremes by gradient ascent.
 """
 
 import itertools
@@ -10,7 +9,7 @@ import jax
 import numpy as np
 import optax
 import xarray
-from figure_script import Data, log_spaced, main, panels
+from figure_script import Data, main, panels
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -21,7 +20,6 @@ FAMILIES = {"Gaussian": jb.Gaussian, "Bernoulli": jb.Bernoulli}
 # The means stay in a box, and the best stays apart: ρ is not defined at a tie.
 LOWEST, HIGHEST, LEAST_GAP = 0.01, 0.99, 0.01
 STARTS = 32
-INSTANCES = [(0.9, 0.8), (0.5, 0.45, 0.43, 0.4)]
 
 
 def means_at(point: jax.Array) -> jax.Array:
@@ -67,26 +65,12 @@ def explore(family: type[jb.Family], arms: int, samples: int, steps: int) -> xar
     )
 
 
-def race(means: tuple[float, ...], horizons: np.ndarray, runs: int) -> xarray.Dataset:
-    problem = jb.Bernoulli(means)
-    policies = {"KL-UCB": jb.KLUCB(), "identify, then commit": jb.IdentifyThenCommit()}
-    regret = jb.sweep(problem, policies, horizon=horizons, runs=runs)
-    return regret.assign(
-        rho=float(jb.theory.commitment_ratio(problem)), lai_robbins=float(jb.lai_robbins(problem))
-    )
-
-
 def compute(quick: bool) -> Data:
     arm_counts, samples, steps = ([3], 200, 60) if quick else ([2, 3, 5, 10], 5000, 300)
-    decades, runs = (4, 32) if quick else (6, 400)
-    data = {
+    return {
         f"{name}_{arms}_arms": explore(family, arms, samples, steps)
         for (name, family), arms in itertools.product(FAMILIES.items(), arm_counts)
     }
-    horizons = log_spaced(3, decades, per_decade=2)
-    for means in INSTANCES[: 1 if quick else None]:
-        data[f"race_{len(means)}_arms"] = race(means, horizons, runs)
-    return data
 
 
 def draw_ratios(ax: Axes, found: list[xarray.Dataset]) -> None:
@@ -106,28 +90,10 @@ def draw_ratios(ax: Axes, found: list[xarray.Dataset]) -> None:
     ax.legend(fontsize="small", edgecolor="none")
 
 
-def draw_race(ax: Axes, regret: xarray.Dataset) -> None:
-    rho, constant = regret.rho.item(), regret.lai_robbins.item()
-    lines = {
-        "Lai–Robbins": lambda horizon: constant * np.log(horizon),
-        f"ρ = {rho:.3f} times that": lambda horizon: rho * constant * np.log(horizon),
-    }
-    jb.plots.regret_curves(regret, bounds=lines, ax=ax)
-    ax.set(xscale="log", ylim=(0, 1.3 * regret.mean_regret.max()))
-    ax.get_legend().set_loc("upper left")
-
-
 def draw(data: Data) -> Figure:
-    figure, axes = panels(
-        *(f"ρ on {name} arms" for name in FAMILIES), *(f"Bernoulli {means}" for means in INSTANCES)
-    )
+    figure, axes = panels(*(f"ρ on {name} arms" for name in FAMILIES))
     for ax, name in zip(axes, FAMILIES):
         draw_ratios(ax, [part for key, part in data.items() if key.startswith(name)])
-    for ax, means in zip(axes[len(FAMILIES) :], INSTANCES):
-        if (regret := data.get(f"race_{len(means)}_arms")) is None:
-            ax.remove()
-        else:
-            draw_race(ax, regret)
     return figure
 
 

@@ -25,7 +25,9 @@ def check_regret_policies(data):
     final = data["regret"].mean_regret.isel(time=-1)
     gaps = data["regret"].true_means.max() - data["regret"].true_means
     assert final.sel(policy="uniform") == pytest.approx(float(final.time * gaps.mean()), rel=1e-4)
-    assert final.idxmin() == "KL-UCB"
+    line = data["regret"].lai_robbins * np.log(final.time)
+    assert (abs(final.sel(policy=["KL-UCB", "Thompson"]) / line - 0.9) < 0.25).all()
+    assert (final.drop_sel(policy=["KL-UCB", "Thompson"]) > 3 * line).all()
 
 
 def check_allocation(data):
@@ -44,13 +46,14 @@ def check_stopping_times(data):
 
 def check_etc_against_ucb(data):
     tuned = data["tuned"].to_dataset()
+    assert tuned.reliable.all() and data["unknown_gap"].reliable.all()
     assert (abs(tuned.mean_regret - data["exact"].mean_regret) < 4 * tuned.stderr).all()
 
 
 def check_bounded_regret(data):
     regret = data["horizon"].mean_regret
-    late_growth = regret.isel(time=-1) - regret.isel(time=-3)
-    assert late_growth.sel(policy="known gap") < 0.5 < late_growth.sel(policy="UCB")
+    late_growth = regret.sel(time=10**18) - regret.sel(time=10**9)
+    assert late_growth.sel(policy="known gap") == 0 and late_growth.sel(policy="UCB") > 70
 
 
 def check_open_question(data):
@@ -58,7 +61,14 @@ def check_open_question(data):
     least, greatest = found.extreme
     assert 1 < least <= found.sampled.min() + 1e-4
     assert found.sampled.max() < greatest < 2
-    assert data["race_2_arms"].rho == pytest.approx(2.118, abs=1e-3)
+
+
+def check_identify_then_commit(data):
+    found = data["2_arms"].to_dataset().isel(horizon=-1)
+    assert found.rho == pytest.approx(2.118, abs=1e-3)
+    kl_ucb, proven, heuristic = found.mean_regret
+    assert proven > heuristic > 1.5 * kl_ucb
+    assert abs(data["rare"].mean_regret - heuristic) < 4 * found.stderr[-1]
 
 
 def check_true_errors(data):
