@@ -225,7 +225,7 @@ def is_moving(tangent: Array) -> bool:
 
 def along(slopes: Array, moves: Array) -> Array:
     """slope × move, in which a NaN slope spoils nothing that does not move along it."""
-    return jnp.where(moves == 0, 0, moves * slopes)
+    return jnp.where(moves == 0, moves, moves * slopes)
 
 
 def linear_along(slopes: Array, moves: Array) -> Array:

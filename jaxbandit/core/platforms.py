@@ -13,6 +13,9 @@ from jax.ad_checkpoint import checkpoint_name
 # A context manager, local to a thread.
 enable_x64: Any = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
+# Whether a 32-bit computation may transform code that has already been traced in 64 bits.
+KEEPS_64_BITS = jax.__version_info__ >= (0, 8)
+
 _home = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
 _trace_state: Any = vars(_home)["get_opaque_trace_state"]
 with jax.core.eval_context():

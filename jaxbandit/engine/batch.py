@@ -131,7 +131,9 @@ class Batch:
         if risks is not None:
             risks = xp.asarray(risks).reshape(-1, risks.shape[-1])[outer]
         valid = gathered(xp.broadcast_to(self._valid, self._inner))
-        horizon = xp.where(valid, self.horizon, 0).astype(count_dtype())  # no setting admits 0
+        horizon = xp.where(valid, count_dtype()(self.horizon), 0).astype(
+            count_dtype()
+        )  # no setting admits 0
         common = self.seed, self._tolerance
         seed, tolerance = jax.tree.map(lambda x: xp.broadcast_to(x, size), common)
         key = run_key(seed, gathered(self.places), (run + self.first_run).astype(COUNT))

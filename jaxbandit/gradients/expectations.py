@@ -14,11 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, as_float, is_moving, is_traced, refusing_derivatives
+from jaxbandit.core.arrays import (
+    COUNT,
+    as_float,
+    float_dtype,
+    is_moving,
+    is_traced,
+    refusing_derivatives,
+)
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.lanes import map_own
 from jaxbandit.core.options import lists_options
-from jaxbandit.core.platforms import is_tracing
+from jaxbandit.core.platforms import KEEPS_64_BITS, is_tracing
+from jaxbandit.core.precision import using_64_bits
 from jaxbandit.core.records import declares
 from jaxbandit.engine.leaps.choice import sized
 from jaxbandit.engine.round import Lane, start_run
@@ -147,6 +155,12 @@ def _mean_jvp(objective: Objective, primals: tuple, tangents: tuple) -> tuple[Ar
                 f"there is no derivative in {name}: simulate a few values with one seed, so that "
                 "they share their noise, and take differences"
             )
+    if objective.precision is using_64_bits and float_dtype() == np.float32 and not KEEPS_64_BITS:
+        raise TypeError(
+            f"JAX {jax.__version__} cannot differentiate runs that leap once jit or scan has "
+            "traced them: write jit(grad(f)) for grad(jit(f)), turn on jax_enable_x64, pass "
+            "leap=False, or upgrade JAX"
+        )
     given = objective.with_inputs(primals[0])
     usage = Usage.of_call(*given.records, given.arguments)
     # One trace of the user's code serves all of a gradient's passes.

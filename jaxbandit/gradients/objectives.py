@@ -241,7 +241,12 @@ def in_this_precision(linear: Callable, moves: Moves, shape: tuple) -> Array:
     """`linear(moves)`, transposed now. Once a call in float64 has returned, JAX could not."""
     if float_dtype() == np.float32:
         return linear(moves)
-    return linear_map(linear, lambda y: jax.linear_transpose(linear, moves)(y)[0], moves, shape)
+
+    @jax.jit  # JAX 0.7 would round the numbers that pass between separate operations
+    def whole(moves: Moves) -> Array:
+        return linear_map(linear, lambda y: jax.linear_transpose(linear, moves)(y)[0], moves, shape)
+
+    return whole(moves)
 
 
 @jax.jit

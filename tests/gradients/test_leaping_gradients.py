@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import jaxbandit as jb
-from jaxbandit.core.platforms import enable_x64
+from jaxbandit.core.platforms import KEEPS_64_BITS, enable_x64
 
 LONG = 10**18
 MEANS = jnp.array([0.0, -0.5])
@@ -65,6 +65,10 @@ def test_the_errors_allow_for_lock_ins_that_no_run_shows():
 
 @pytest.mark.slow
 def test_a_rule_that_runs_after_the_call_keeps_its_64_bits():
+    if not KEEPS_64_BITS:
+        with pytest.raises(TypeError, match=r"write jit\(grad"):
+            jax.grad(jax.jit(committing))(0.5)
+        return
     value, slope = jax.value_and_grad(jax.jit(committing))(0.5)
     np.testing.assert_allclose([value, slope], jax.value_and_grad(committing)(0.5), rtol=1e-5)
     assert value.dtype == slope.dtype == jnp.float32
@@ -77,7 +81,7 @@ def test_the_transformations_agree(method):
         return ucb(means, method=method)
 
     expected = jax.grad(regret)(MEANS)
-    for found in (jax.vmap(jax.jit(jax.grad(regret)))(MEANS[None])[0], jax.jacfwd(regret)(MEANS)):
+    for found in (jax.jit(jax.vmap(jax.grad(regret)))(MEANS[None])[0], jax.jacfwd(regret)(MEANS)):
         np.testing.assert_allclose(found, expected, rtol=1e-4)
     with enable_x64(True):
         wide = jax.grad(regret)(np.asarray(MEANS, float))
@@ -130,8 +134,8 @@ def test_a_replay_plays_plain_rounds():
     with enable_x64(True):
         plain = jax.grad(softmax)(0.5, feedback_at=[4, 16], leap=False)
     np.testing.assert_allclose(slope, plain, rtol=1e-5)
-    jitted = jax.jit(lambda temperature: softmax(temperature, feedback_at=[4, 16]))
-    np.testing.assert_allclose([jax.grad(jitted)(0.5), jax.jacfwd(jitted)(0.5)], plain, rtol=1e-5)
+    forward = jax.jit(jax.jacfwd(lambda temperature: softmax(temperature, feedback_at=[4, 16])))
+    np.testing.assert_allclose(forward(0.5), plain, rtol=1e-5)
 
 
 def test_a_replay_that_must_leap_is_refused():
