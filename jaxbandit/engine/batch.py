@@ -22,7 +22,7 @@ from jaxbandit.engine.round import Lane
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Problem, reward_limits
 from jaxbandit.environments.feedback import checked_feedback
-from jaxbandit.families.base import broadcast_fields
+from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.families.builtin import Gaussian
 from jaxbandit.families.precision import is_resolved
 from jaxbandit.policies.player import check_arm_count, range_conditions, traits
@@ -96,7 +96,7 @@ class Batch:
         places = np.zeros_like(places) if options.common_noise else places
         self.places = np.broadcast_to(places if options._places is None else options._places, inner)
         self.seed, self._risks, self._tolerance = seed_key(options.seed), risks, tolerance
-        played = problem if like or self.leaps is None else problem._for_sums()
+        played = problem._for_sums() if self.leaps and isinstance(problem, Family) else problem
         self._records = [
             None if x is None else broadcast_fields(without_names(x), inner, self.arms)
             for x in (played, within_horizon(policy, horizon), feedback, question)

@@ -121,7 +121,8 @@ class Event:
 
     def play(self, proposals: Proposals, roulette: Roulette, options: Options) -> Runs:
         policy = self.policy
-        arms = _Tilted(self.problem, proposals.means, proposals.first, proposals.last, roulette)
+        segments: tuple[Any, Any] = proposals.first, proposals.last
+        arms = _Tilted(self.problem, proposals.means, *segments, roulette)
         if has_known_probabilities(policy):
             rates = np.exp(proposals.log_rates).swapaxes(0, 1)
             policy = TiltedDraws(policy, int(np.argmax(self.problem.means)), *rates)
