@@ -45,7 +45,9 @@ def require_playable(
     The job's problem has the shape of the batch. `obstacle` is why it does not leap, if known.
     """
     is_plain_by_choice = leaps is None and obstacle is None and job.horizon <= MAX_COUNT
-    if is_plain_by_choice or _days(job, lanes, np.array(float(job.horizon))).max() <= 1:
+    if is_plain_by_choice or job.options.trace or job.options.probabilities:
+        return True  # memory limits a trace first
+    if _days(job, lanes, np.array(float(job.horizon))).max() <= 1:
         return True
     with jax.ensure_compile_time_eval():  # under jit too, concrete numbers get a refusal
         rounds = _decided_rounds(job, leaps, search)
@@ -82,8 +84,7 @@ def _days(job: Job, lanes: int, steps: AnyArray) -> AnyArray:
 def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:
     """Before a run stops or commits: [*batch]. It is 0 where only a user's code knows."""
     problem, policy, horizon = job.problem, job.policy, float(job.horizon)
-    options = job.options
-    sees_all = options.observe or options.variances or options.trace or options.probabilities
+    sees_all = job.options.observe or job.options.variances
     skips = leaps is not None or (not sees_all and Commitment.suits(job))
     if not (job.stops or (skips and can_commit(policy))):
         return np.full(problem.batch_shape, horizon)

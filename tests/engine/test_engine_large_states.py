@@ -5,6 +5,7 @@ import pytest
 from engine_support import programs
 
 import jaxbandit as jb
+from jaxbandit.core.options import Options
 from jaxbandit.engine import execute
 from jaxbandit.environments.feedback import checked_feedback
 from jaxbandit.fused import host
@@ -39,7 +40,8 @@ def test_room_that_a_run_cannot_use_is_not_taken(policy, options, plain):
 
 @pytest.mark.parametrize("delays", [jb.Poisson([5]), jb.Exponential([1000])])
 def test_a_queue_holds_the_longest_delay_that_can_be_drawn(delays):
-    feedback = checked_feedback(1, delays, 10**9, horizon=10**9, arms=2, one_by_one=False)
+    options = Options(delay=delays, max_delay=10**9)
+    feedback = checked_feedback(options, horizon=10**9, arms=2, one_by_one=False)
     assert -np.log(2.0**-33) * delays.means[0] < feedback.queue_length <= 2**15
 
 

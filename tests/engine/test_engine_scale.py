@@ -50,9 +50,10 @@ def test_memory_does_not_follow_the_horizon():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"horizon": 2**31}, "horizon"),
+        ({"horizon": 2**63}, "horizon"),
         ({"runs": 10**9, "horizon": 10**6, "record": 10**5}, "too large for memory"),
         ({"runs": 10**6, "horizon": 10**9, "trace": True}, "the trace .* too large for memory"),
+        ({"horizon": 10**18, "trace": True}, "the trace .* too large for memory"),
         ({"runs": 10**7, "observe": lambda run: np.zeros(10**5)}, "too large for memory"),
         ({"first_run": 2**31 - 5}, "first_run"),
         ({"seed": 2**40}, "seed"),

@@ -43,7 +43,7 @@ BAD_VALUES = {
     "KnownGap is for two arms": lambda: simulate(THREE, jb.KnownGap(2, 1)),
     "AdaptiveETC is for two arms": lambda: simulate(THREE, jb.AdaptiveETC()),
     "SequentialETC is for two arms": lambda: simulate(THREE, jb.SequentialETC(1)),
-    "horizon is past the counters": lambda: simulate(horizon=2**31),
+    "horizon is past the counters": lambda: simulate(horizon=2**63),
     r"counters' limit .* 1e\+30": lambda: simulate(horizon=10**30),
     "horizon must be whole": lambda: simulate(horizon=10.5),
     "horizon must be at least 1": lambda: simulate(horizon=0),
