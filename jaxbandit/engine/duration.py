@@ -11,9 +11,9 @@ from jaxbandit.core.arrays import FEW_ARMS, MAX_COUNT, AnyArray, is_traced, name
 from jaxbandit.core.records import is_built_in
 from jaxbandit.engine import machine
 from jaxbandit.engine.drivers import LANE_GROUP
-from jaxbandit.engine.leaps.base import Job, Leaps, exploring_pulls, reward_variances
+from jaxbandit.engine.leaps.base import Job, Leaps, assumed_variances, exploring_pulls
 from jaxbandit.engine.steppers import Commitment, can_commit
-from jaxbandit.families.base import Family, gaps, per_instance
+from jaxbandit.families.base import gaps, per_instance
 from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
@@ -96,13 +96,13 @@ def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:
         rule = policy._stopping_rule()
         is_known = policy._stops_by_its_rule and isinstance(rule, ThresholdRule)
         is_known = is_known and is_built_in(rule) and not callable(rule.threshold)
-        rounds = _stopping_time(problem, search) if is_known else 0.0
+        rounds = _stopping_time(job._replace(policy=policy), search) if is_known else 0.0
     elif type(policy) is ExploreThenCommit:
         rounds = policy.pulls_per_arm * float(problem.arms)
-    elif type(policy) is AdaptiveETC and policy.sigma is None:
+    elif type(policy) is AdaptiveETC:
         rounds = exploring_pulls(job).sum(-1)
-    elif type(policy) is SequentialETC and policy.sigma is None:  # it stops even at a tie
-        limit = reward_variances(problem).sum(-1) / policy.gap**2
+    elif type(policy) is SequentialETC:  # it stops even at a tie
+        limit = assumed_variances(job).sum(-1) / policy.gap**2
         rounds = namespace(problem, limit).minimum(exploring_pulls(job).sum(-1), limit)
     else:
         rounds = 0.0
@@ -110,15 +110,16 @@ def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:
     return xp.broadcast_to(xp.clip(rounds, least, horizon), problem.batch_shape)
 
 
-def _stopping_time(problem: Family, search: Search) -> AnyArray:
+def _stopping_time(job: Job, search: Search) -> AnyArray:
     """2σ² log(1/δ)/Δ², which the closest pair alone needs at the least."""
+    problem, variances = job.problem, assumed_variances(job)
     if asks_best_arm(search.question):
         gap = namespace(problem).sort(gaps(problem), -1)[..., 1]
     else:
         gap = _least_leads(Game(problem, search.question))
-    xp = namespace(gap, search)
+    xp = namespace(gap, search, variances)
     gap = xp.asarray(gap) + (0 if search.tolerance is None else search.tolerance)
-    needed = -2 * reward_variances(problem).mean(-1) * xp.log(xp.min(xp.asarray(search.risks)))
+    needed = -2 * variances.mean(-1) * xp.log(xp.min(xp.asarray(search.risks)))
     return xp.where(gap > 0, needed / xp.where(gap > 0, gap, 1) ** 2, np.inf)
 
 

@@ -179,6 +179,21 @@ def test_so_is_a_search_of_days(means):
         jb.identify(jb.Gaussian(means), jb.TrackAndStop(), delta=0.05, max_rounds=10**18)
 
 
+@pytest.mark.parametrize("family", [jb.Gaussian(sigma=1), jb.Bounded(-1, np.array([1, 2]))])
+def test_the_estimate_follows_a_wide_assumption(family):
+    rare = jb.Bernoulli([1e-6, 2e-6])
+    with pytest.raises(ValueError, match=r"days or more.*Thompson keeps to no arm"):
+        jb.simulate(rare, jb.Thompson(family=family), horizon=10**18)
+
+
+@pytest.mark.filterwarnings("ignore:an error rate")
+def test_the_estimate_follows_a_narrow_assumption():
+    assert jb.simulate(jb.Gaussian([0, 0]), jb.UCB(sigma=0), horizon=10**18, runs=4).valid.all()
+    hasty = jb.UniformSampling(family=jb.Gaussian(sigma=1e-7))
+    options = {"delta": 0.1, "max_rounds": 10**18, "runs": 4, "leap": False}
+    assert jb.identify(jb.Gaussian([0, -1e-7]), hasty, **options).stopped.all()
+
+
 def test_ties_under_jit_are_refused_or_clear_valid():
     def valid(means):
         return long_run(jb.Gaussian(means), record=1).valid

@@ -25,12 +25,13 @@ from jaxbandit.core.arrays import (
 )
 from jaxbandit.core.lanes import Shared
 from jaxbandit.core.options import Options
+from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.drivers import Driver
 from jaxbandit.engine.round import Ending, Lane, Run, conclusion, play_round, pulled
 from jaxbandit.engine.steppers import Stepper, can_commit, ending_after_commitment
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.families.base import Family, gaps
-from jaxbandit.families.builtin import FAMILIES
+from jaxbandit.families.builtin import FAMILIES, Bounded
 
 # A bound on a running mean fails with probability exp(−LEVEL) at most.
 LEVEL = 32 * math.log(2)
@@ -200,13 +201,29 @@ def whole_rounds(rounds: Array, most: Array) -> Array:
 
 def exploring_pulls(job: Job) -> AnyArray:
     """About how often a good policy pulls each arm but the best, or T at a tie: [*batch, K]."""
-    xp, by_arm = namespace(job.problem), gaps(job.problem)
-    is_best = is_first_largest(-by_arm)
-    variances = reward_variances(job.problem)
+    by_arm, variances = gaps(job.problem), assumed_variances(job)
+    xp, is_best = namespace(by_arm, variances), is_first_largest(-by_arm)
     variances = variances + xp.sum(variances * is_best, -1, keepdims=True)
     needed = variances * math.log(job.horizon) / xp.where(by_arm > 0, by_arm, 1) ** 2
     horizon = float(job.horizon)
     return xp.where(is_best, 0, xp.where(by_arm > 0, xp.minimum(needed, horizon), horizon))
+
+
+def assumed_variances(job: Job) -> AnyArray:
+    """[*batch, K]. How long a policy explores follows from these, whatever the true ones are."""
+    family, means = job.policy.family, job.problem.means
+    sigma = getattr(job.policy, "sigma", None) if is_built_in(job.policy) else None
+    xp = namespace(job.problem, job.policy)
+    if sigma is not None:
+        found: Any = xp.asarray(sigma)[..., None] ** 2
+    elif type(family) is Bounded:
+        low, high = (xp.asarray(end)[..., None] for end in family.reward_range)
+        found = (means - low) * (high - means)
+    elif type(family) in FAMILIES.values():
+        found = family.variance(means)
+    else:
+        found = reward_variances(job.problem)
+    return xp.broadcast_arrays(xp.asarray(found), means)[0]
 
 
 def reward_variances(problem: Family) -> AnyArray:

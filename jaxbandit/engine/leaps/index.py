@@ -14,6 +14,7 @@ from jaxbandit.engine.leaps.base import (
     Job,
     Leap,
     Leaps,
+    assumed_variances,
     exploring_pulls,
     mean_bound,
     reward_variances,
@@ -72,8 +73,9 @@ class IndexLeaps(Leaps):
         """Close arms take turns about √(N log T) times, and each turn takes some hundred steps."""
         pulls, log = exploring_pulls(job), math.log(job.horizon)
         xp = namespace(pulls)
-        if isinstance(job.policy, Greedy):  # it soon keeps to one arm, unless constant ones tie
-            pulls = pulls * (reward_variances(job.problem) == 0)
+        # With no bonus, an index soon keeps to one arm, unless constant ones tie.
+        has_bonus = (assumed_variances(job) > 0) & (not isinstance(job.policy, Greedy))
+        pulls = pulls * (has_bonus | (reward_variances(job.problem) == 0))
         turns = xp.minimum(100 * xp.sqrt(pulls * log), 2**UNCHECKED_BITS * log)
         return xp.where(pulls < job.horizon, xp.minimum(pulls, turns), pulls).sum(-1)
 
