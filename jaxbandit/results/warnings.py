@@ -11,6 +11,7 @@ import numpy as np
 from jaxbandit.core.arrays import MAX_ROUNDS, AnyArray, is_traced
 from jaxbandit.core.errors import ResultWarning, expecting_nans, warn
 from jaxbandit.core.records import is_built_in
+from jaxbandit.environments.feedback import checked_looks
 from jaxbandit.families.base import Family, per_instance
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.results.estimate import proportion_interval
@@ -26,8 +27,8 @@ _FALSE_ALARMS = 1e-6  # in a call
 _WILDEST_RUNS, _ENOUGH_REWARDS = 50, 300
 
 
-def warn_of_result(result: SimulatedResult, independent: bool = False) -> None:
-    for warning in result_warnings(result, independent):
+def warn_of_result(result: SimulatedResult, independent: bool = False, looks: Any = None) -> None:
+    for warning in result_warnings(result, independent, looks):
         warn(warning)
 
 
@@ -77,8 +78,13 @@ def _ties(games: Game) -> jax.Array:
     return per_instance(lambda game: has_ties(game.question, game.problem.means), games)
 
 
-def result_warnings(result: Any, independent: bool = False) -> Iterator[ResultWarning]:
-    """At most one of each kind. `independent` says that no two instances share their noise."""
+def result_warnings(
+    result: Any, independent: bool = False, looks: Any = None
+) -> Iterator[ResultWarning]:
+    """At most one of each kind. `independent` says that no two instances share their noise.
+
+    `looks` is the call's `feedback_at`.
+    """
     if is_traced(result):
         return
     result = jax.device_get(result)
@@ -97,6 +103,8 @@ def result_warnings(result: Any, independent: bool = False) -> Iterator[ResultWa
                 f"{'raise max_rounds, or ' * (cap < MAX_ROUNDS)}give a tolerance",
                 "capped",
             )
+        if looks is not None:
+            yield from _late_stops(result, int(checked_looks(looks).max(initial=0)))
         yield from _excess_errors(levels_first(result._wrong), result.delta.ravel(), independent)
     if isinstance(result.problem, Family) and not is_built_in(result.problem):
         pulls = result.pulls if result.valid.all() else result.pulls * result.valid[..., None]
@@ -110,6 +118,17 @@ def _invalid_runs(valid: AnyArray) -> Iterator[ResultWarning]:
             "NaN index or reward, an arm out of range, or means that leave their range), so "
             "their instances' means are NaN",
             "invalid",
+        )
+
+
+def _late_stops(result: Any, last_look: int) -> Iterator[ResultWarning]:
+    """The cap is a look too. Far past the others, it decides the mean stopping time."""
+    if (late := result.stopped & (result.stopping_time // 2 > last_look)).any():
+        yield ResultWarning(
+            f"{np.count_nonzero(late)} of {late.size} runs went past the end of feedback_at, "
+            f"{last_look}, and could stop only at max_rounds={int(result.stopping_time.max())}, "
+            "which is thus their stopping time: let feedback_at go on to max_rounds",
+            "looks",
         )
 
 

@@ -194,7 +194,7 @@ def identify(
         **report,
     )
     independent = not chosen.common_noise and batch.problem.batch_shape == problem.batch_shape
-    warn_of_result(result, independent)
+    warn_of_result(result, independent, chosen.feedback_at)
     return as_jax_arrays(result)
 
 

@@ -96,7 +96,8 @@ def run_job(job: Job, progress: bool = False) -> Outcome:
     ran = {} if task.is_rare else {"engine": result.engine, "engine_reason": result.engine_reason}
     provenance = ran | {"jaxbandit_version": __version__, "jax_version": jax.__version__}
     block = Block(job.keys, variables, arguments.get("record"), provenance)
-    return block, [] if task.is_rare else list(result_warnings(result))
+    looks = arguments.get("feedback_at")
+    return block, [] if task.is_rare else list(result_warnings(result, looks=looks))
 
 
 class Jobs:

@@ -55,7 +55,7 @@ def test_regret_keeps_its_law_inside_batches_and_in_a_last_one_cut_short(problem
         wide(jb.TrackAndStop(tracking="C"), {"delta": 0.1, "question": jb.TopArms(2)}),
         wide(jb.BestChallenger(), {"delta": 0.1, "tolerance": 0.05}),
         wide(jb.BestChallenger(), {"budget": 330, "question": jb.AboveThreshold(0.4)}),
-        wide(jb.TopTwo("t3c"), {"delta": 0.1, "feedback_every": 1, "feedback_at": [60, 700]}),
+        wide(jb.TopTwo("t3c"), {"delta": 0.1, "feedback_every": 1, "feedback_at": [60, 700, 1500]}),
         wide(jb.KLLUCB(), {"delta": [0.3, 0.01]}),
         wide(jb.UniformSampling(), {"delta": 0.1}),
         wide(jb.UCBE(), {"budget": 330}),

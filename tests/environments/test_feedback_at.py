@@ -68,6 +68,13 @@ def test_bad_looks_are_refused(options, message):
         jb.simulate(COINS, jb.UCB(), horizon=10, **options)
 
 
+def test_a_stop_at_a_cap_far_past_the_looks_is_warned_of():
+    options = {"delta": 0.1, "max_rounds": 5000, "runs": 8, "leap": False}
+    with pytest.warns(RuntimeWarning, match="8 of 8 runs went past the end .* 6, .*=5000"):
+        jb.identify(COINS, jb.UniformSampling(), feedback_at=[3, 6], **options)
+    assert jb.identify(COINS, jb.UniformSampling(), feedback_at=[3, 5000], **options).stopped.all()
+
+
 def test_looks_must_be_concrete():
     with pytest.raises(TypeError, match="must be concrete"):
         jax.jit(lambda x: jb.simulate(COINS, jb.UCB(), horizon=10, feedback_at=x))(np.arange(3))
