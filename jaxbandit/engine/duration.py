@@ -54,6 +54,7 @@ def require_playable(
         days = _days(job, lanes, rounds if leaps is None else leaps.steps(job, rounds))
     if is_traced(days) or not np.any(days > 1):
         return ~(days > 1)
+    subject = "this job"
     if leaps is None:
         cause = (
             f"it cannot leap, because {obstacle}" if obstacle else "leap=False plays every round"
@@ -61,11 +62,12 @@ def require_playable(
     elif job.has_batches and type(leaps) is not Leaps:
         cause = "each batch of feedback is a step, and there are too many: let feedback_at grow"
     elif np.any(np.sum(gaps(job.problem) == 0, -1) > 1):
-        cause = "its best arms tie, so no arm leads for long, and it cannot leap"
+        subject = "round by round, this job"
+        cause = "its best arms tie, so no arm keeps the lead for long"
     else:
         cause = f"on these arms {type(job.policy).__name__} keeps to no arm for long enough to leap"
     way_out = ", or pass leap=False to play it all the same" * (job.horizon <= MAX_COUNT)
-    message = f"this job would take some {np.nanmax(days):.2g} days or more: {cause}."
+    message = f"{subject} would take some {np.nanmax(days):.2g} days or more: {cause}."
     return require(False, f"{message} Ask for fewer rounds or runs{way_out}")
 
 
