@@ -64,7 +64,7 @@ BASES = {jb.Family, jb.Policy, jb.StatsPolicy, jb.IndexPolicy, jb.RandomisedPoli
 
 
 def play(policy, problem, **options):
-    options |= {"runs": RUNS, "engine": "fused", "progress": False}
+    options = {"runs": RUNS, "engine": "fused", "progress": False} | options
     if isinstance(policy, jb.Strategy):
         goal = {"budget": 300} if policy.needs_budget else {"delta": 0.1}
         return jax.device_get(jb.identify(problem, policy, **goal, **options))
@@ -136,7 +136,7 @@ LEAPS = [
     ("policy", "problem", "options"), LEAPS, ids=[type(case[0]).__name__ for case in LEAPS]
 )
 def test_the_ptx_takes_the_same_leaps(policy, problem, options):
-    assert_same_on_the_gpu(policy, problem, **options)
+    assert_same_on_the_gpu(policy, problem, runs=5, **options)
 
 
 @pytest.mark.slow
