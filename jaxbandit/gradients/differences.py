@@ -54,7 +54,7 @@ class Status(enum.IntEnum):
     INVALID = 2
     UNFELT = 3
     JUMPS = 4
-    DROWNED = 5
+    TOO_NOISY = 5
 
 
 _REASONS = {
@@ -66,7 +66,7 @@ _REASONS = {
     "raise runs, or compare simulations at values further apart",
     Status.JUMPS: "it acts through a jump, such as a comparison or a floor. Only a numeric field "
     "whose jumps lie close together on both sides has a trend",
-    Status.DROWNED: "that arm gets nearly all the pulls, so its score is only their noise: use "
+    Status.TOO_NOISY: "that arm gets nearly all the pulls, so its score is only their noise: use "
     'method="differences"',
 }
 

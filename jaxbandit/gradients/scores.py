@@ -5,7 +5,7 @@
 The score S_a sums over the rewards x of arm a that the outcome X can depend on. The baseline b is
 the mean of X in other runs. The last term is the direct effect of the gaps on regret.
 
-An arm's score has noise of order √N. For the leader of a long run that drowns the gradient, and its
+An arm's score has noise of order √N. For the leader of a long run that hides the gradient, and its
 late rewards cannot be left out: each matters little, but together they set the mean that the other
 arms must beat. So such runs take differences.
 """
@@ -54,7 +54,7 @@ from jaxbandit.user_code.compiled import jit
 
 _CHECKPOINTS = 24
 # In runs that leap, an arm has no score once it has this many times the pulls of all the others.
-_DROWNING_RATIO = 10**4
+_MOST_PULLS_RATIO = 10**4
 
 
 def suits_score(objective: Objective) -> bool:
@@ -73,26 +73,26 @@ def scored_runs(objective: Objective) -> tuple[Runs, Array]:
     else:
         runs = objective.simulated()
         gradient = _plus_direct_effect(objective, runs, _terminal_score(problem, runs))
-    is_drowned = _is_drowned(runs.draws) if objective.leaps and problem.arms > 1 else None
-    if is_drowned is not None:
-        gradient = jnp.where(is_drowned, jnp.nan, gradient)
+    is_too_noisy = _is_too_noisy(runs.draws) if objective.leaps and problem.arms > 1 else None
+    if is_too_noisy is not None:
+        gradient = jnp.where(is_too_noisy, jnp.nan, gradient)
     assumed = problem if policy.family is None else policy.family
     is_gaussian = type(problem) is type(assumed) is Gaussian
     if objective.is_regret and is_gaussian and declares(policy, "shift_invariant"):
         gradient = _best_arm_by_shift(problem.means, gradient)
     gradient = _with_rare_means(objective, runs, gradient)
-    if is_drowned is not None:
-        statuses = jnp.where(is_drowned & jnp.isnan(gradient), Status.DROWNED, Status.SOUND)
+    if is_too_noisy is not None:
+        statuses = jnp.where(is_too_noisy & jnp.isnan(gradient), Status.TOO_NOISY, Status.SOUND)
         names = [f"means[{arm}]" for arm in range(problem.arms)]
         report(objective, names, jnp.moveaxis(statuses, -1, 0))
     return runs, gradient
 
 
 @jax.jit
-def _is_drowned(draws: Array) -> Array:
+def _is_too_noisy(draws: Array) -> Array:
     """[*batch, K], from the runs' pulls."""
     of_others = as_float(draws.sum(axis=-1) - draws.max(axis=-1)).mean(axis=-1, keepdims=True)
-    return as_float(draws).mean(axis=-2) > _DROWNING_RATIO * of_others
+    return as_float(draws).mean(axis=-2) > _MOST_PULLS_RATIO * of_others
 
 
 def score(arms: Family, pulls: Array, means: Array) -> Array:
