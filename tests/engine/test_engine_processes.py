@@ -25,12 +25,12 @@ print(json.dumps([(out.devices, out.pulls.tolist()) for out in results]))
 ENDLESS = """
 import signal, jaxbandit as jb
 signal.signal(signal.SIGINT, signal.default_int_handler)
-def play(horizon):
-    return jb.simulate(jb.Bernoulli([0.5, 0.4]), jb.UCB(), horizon=horizon, engine="{engine}")
+def play(**size):
+    return jb.simulate(jb.Bernoulli([0.5, 0.4]), jb.UCB(), engine="{engine}", **size)
 try:
-    play(2 * 10**9)
+    play(**{size})
 except KeyboardInterrupt:
-    print(play(200).pulls[0].sum())
+    print(play(horizon=200).pulls[0].sum())
 """
 
 
@@ -43,10 +43,17 @@ def test_several_devices_give_the_same_runs():
         np.testing.assert_array_equal(pulls, alone.pulls[:53])
 
 
-@pytest.mark.parametrize("engine", ["scan", "fused"])
-def test_a_long_run_shows_progress_and_stops_on_ctrl_c(engine):
-    """The run would take hours, and the library is usable afterwards."""
-    command = [sys.executable, "-c", ENDLESS.format(engine=engine)]
+PLAIN, LEAPING = {"horizon": 2e9, "leap": False}, {"horizon": 1e18, "runs": 10**6, "record": 1}
+
+
+@pytest.mark.parametrize(
+    ("engine", "size"),
+    [("scan", PLAIN), ("fused", PLAIN), ("fused", LEAPING)],
+    ids=["scan", "fused", "leaps"],
+)
+def test_a_long_run_shows_progress_and_stops_on_ctrl_c(engine, size):
+    """The run would take an hour or so, and the library is usable afterwards."""
+    command = [sys.executable, "-c", ENDLESS.format(engine=engine, size=size)]
     screen, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal) as process:
