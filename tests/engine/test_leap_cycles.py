@@ -22,7 +22,8 @@ LONGEST = 2**63 - 1
 COINS = jb.Bernoulli([[0.5, 0.4], [0.3, 0.7], [0.5, 0.5], [1, 0], [1, 1], [0, 0], [0.02, 0]])
 PAIRS = {
     "bernoulli": COINS,
-    "gaussian": jb.Gaussian([[0, -0.1], [0, 0], [0.3, 0.3]], sigma=[[1, 2], [1, 1], [0, 0]]),
+    # Sums of 0.25 are exact. Other constants that tie are told apart by their rounding alone.
+    "gaussian": jb.Gaussian([[0, -0.1], [0, 0], [0.25, 0.25]], sigma=[[1, 2], [1, 1], [0, 0]]),
     "poisson": jb.Poisson([[0.5, 0.6], [0.1, 0], [0.5, 0.5]]),
     "exponential": jb.Exponential([[0.5, 0.6], [0.5, 0.5]]),
 }

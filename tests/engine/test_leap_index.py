@@ -24,7 +24,7 @@ COINS = jb.Bernoulli(
         [0, 0, 0, 0, 0],
     ]
 )
-NORMAL = jb.Gaussian([[0, -0.5], [0, 0], [100, 99.8]], sigma=[1, 2])
+NORMAL = jb.Gaussian([[0, -0.5], [0, 0], [100, 99.75]], sigma=[1, 2])
 COUNTS = jb.Poisson([[2, 1.5, 0, 1], [0.05, 0, 0.01, 0.05], [300, 290, 280, 0]])
 WAITS = jb.Exponential([[1, 0.7, 0.1], [1, 1, 0.5]])
 
