@@ -177,6 +177,11 @@ def at_arm(values: Array, arm: ArrayLike) -> Array:
     return value
 
 
+def entry(table: Array, place: Array) -> Array:
+    """A place past an end reads that end."""
+    return table.at[place].get(mode="clip")
+
+
 def first_best(scores: Array) -> Array:
     """The first arm of largest score, where a tie does not matter."""
     if len(scores) > FEW_ARMS and scores.dtype.itemsize < 8:

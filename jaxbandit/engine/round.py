@@ -188,8 +188,7 @@ def _queue_and_deliver(run: Run, lane: Lane, feedback: Feedback, pull: Pull) -> 
     """Queue the latest round's reward, and hand the policy those that arrive now."""
     rounds = run.stats.t
     if run.queue is None:
-        size = feedback.batch_around(run.known.t)[1] if feedback.every is None else feedback.every
-        due = rounds - run.known.t >= jnp.asarray(size)
+        due = rounds - run.known.t >= feedback.batch_around(run.known.t)[1]
         return run._replace(delivered=choose_tree(due, run.stats, run.delivered))
     arrival, is_number = None, True
     if feedback.drawn is not None:

@@ -179,8 +179,10 @@ class RegretTask(Task):
 
     def advance(self, state: Any, lanes: Lane, times: Array, rounds: Array) -> tuple[Any, Progress]:
         end = self._launch_end(state.runs, times, rounds)
-        record = self._record_inside if self.records_inside else self._record_between
-        play = functools.partial(record, lanes, times, rounds)
+        if self.records_inside:
+            play = functools.partial(self._record_inside, lanes, times, rounds)
+        else:
+            play = functools.partial(self._record_between, lanes, times)
         runs, logs = self.stepper.schedule(play, state.runs, state[1:], end)
         return _Playing(runs, *logs), self._progress(runs, times, end)
 
@@ -227,14 +229,7 @@ class RegretTask(Task):
         return runs, logs
 
     def _record_between(
-        self,
-        lanes: Lane,
-        times: Array,
-        rounds: Array,
-        stepper: Stepper,
-        runs: Run,
-        logs: tuple,
-        end: Array,
+        self, lanes: Lane, times: Array, stepper: Stepper, runs: Run, logs: tuple, end: Array
     ) -> tuple:
         """A loop of the driver for each record, which is then written for all lanes at once."""
 

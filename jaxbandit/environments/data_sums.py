@@ -21,6 +21,7 @@ from jaxbandit.core.arrays import (
     as_float,
     at_arm,
     choose_tree,
+    entry,
     is_traced,
     last_not_above,
     namespace,
@@ -158,9 +159,9 @@ class SumTables(Record):
 
         def take(loop: tuple) -> tuple:
             number, place, left, total = loop
-            following = _get(self.following, place)
-            later = -_get(self.edges, len(self.values) + following)
-            outcome = _Outcome(_get(self.values, place), _get(self.weights, place), later)
+            following = entry(self.following, place)
+            later = -entry(self.edges, len(self.values) + following)
+            outcome = _Outcome(entry(self.values, place), entry(self.weights, place), later)
             if self.moments is not None:
                 outcome = choose_tree(
                     is_few, outcome, _Outcome(*(at_arm(x, number) for x in middle))
@@ -172,14 +173,14 @@ class SumTables(Record):
         _, place, left, total = jax.lax.while_loop(
             lambda x: (x[0] < outcomes) & (x[2] > 0), take, start
         )
-        last = as_float(left) * _get(self.values, place)
+        last = as_float(left) * entry(self.values, place)
         if self.moments is None:
             return total + last
         extremes = jnp.where(is_few, 0, jnp.minimum(left, _MOST_EXTREMES)).astype(COUNT)
 
         def add_extreme(number: Array, total: Array) -> Array:
             bits, side = bits_at(key, number, draw=1)
-            return total + _get(self.values, self._place(tail * to_uniform(bits), side & 1 == 1))
+            return total + entry(self.values, self._place(tail * to_uniform(bits), side & 1 == 1))
 
         return jax.lax.fori_loop(
             COUNT(0), extremes, add_extreme, total + jnp.where(is_few, last, 0)
@@ -199,10 +200,10 @@ class SumTables(Record):
         values, weights = [], list[Array]()
         for is_upper, sign in ((False, -1), (True, 1)):
             place = self._place(tail, is_upper)
-            reach = abs(_get(self.values, place) - self.median) / jnp.where(unit > 0, unit, 1)
-            part = -sign * tail - _get(self.edges, place + is_upper * len(self.values))
+            reach = abs(entry(self.values, place) - self.median) / jnp.where(unit > 0, unit, 1)
+            part = -sign * tail - entry(self.edges, place + is_upper * len(self.values))
             moments = (
-                sign * (_get(table, place) + part * reach**power) / jnp.where(mass > 0, mass, 1)
+                sign * (entry(table, place) + part * reach**power) / jnp.where(mass > 0, mass, 1)
                 for power, table in enumerate(self.moments, 1)
             )
             for distance, chance in _two_points(*moments, reach=reach):
@@ -243,7 +244,3 @@ def _sums_before(terms: AnyArray, segment: AnyArray) -> AnyArray:
 
 def _sums_from(terms: AnyArray, segment: AnyArray) -> AnyArray:
     return terms + _sums_before(terms[..., ::-1], segment[::-1])[..., ::-1]
-
-
-def _get(table: Array, place: Array) -> Array:
-    return table.at[place].get(mode="clip")

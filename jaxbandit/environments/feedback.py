@@ -15,6 +15,7 @@ from jaxbandit.core.arrays import (
     MAX_COUNT,
     as_float,
     count_dtype,
+    entry,
     float_dtype,
     is_traced,
     last_not_above,
@@ -67,7 +68,7 @@ class Feedback(Record):
             every = jnp.asarray(self.every)
             return rounds - rounds % every, every
         place = last_not_above(self.at, COUNT(0), len(self.at), rounds)  # type: ignore[arg-type]
-        return _get(self.at, place), _get(self.at, place + 1) - _get(self.at, place)
+        return entry(self.at, place), entry(self.at, place + 1) - entry(self.at, place)
 
 
 def checked_feedback(
@@ -199,8 +200,8 @@ class Queue(NamedTuple):
             return Queue(pulls, None)
         dropped = len(calendar.first)
         bucket = jnp.where(arrival < 0, dropped, self._slot(arrival))
-        is_first = _get(calendar.first, bucket) == _EMPTY
-        earlier = jnp.where(is_first | (arrival < 0), dropped, _get(calendar.last, bucket))
+        is_first = entry(calendar.first, bucket) == _EMPTY
+        earlier = jnp.where(is_first | (arrival < 0), dropped, entry(calendar.last, bucket))
         first = _set(calendar.first, jnp.where(is_first, bucket, dropped), slot)
         last = _set(calendar.last, bucket, slot)
         following = _set(_set(calendar.following, slot, _EMPTY), earlier, slot)
@@ -221,8 +222,8 @@ class Queue(NamedTuple):
         bucket = self._slot(rounds)
         _, state = jax.lax.while_loop(
             lambda loop: loop[0] != _EMPTY,
-            lambda loop: (_get(following, loop[0]), receive(loop[1], self._pull(loop[0]))),
-            (_get(first, bucket), state),
+            lambda loop: (entry(following, loop[0]), receive(loop[1], self._pull(loop[0]))),
+            (entry(first, bucket), state),
         )
         return Queue(self.pulls, self.calendar._replace(first=_set(first, bucket, _EMPTY))), state
 
@@ -230,7 +231,7 @@ class Queue(NamedTuple):
         return jax.lax.fori_loop(start, stop, lambda t, x: receive(x, self._pull(t)), state)
 
     def _pull(self, t: Array) -> Pull:
-        return jax.tree.map(lambda row: _get(row, self._slot(t)), self.pulls)
+        return jax.tree.map(lambda row: entry(row, self._slot(t)), self.pulls)
 
     def _slot(self, t: Array) -> Array:
         return (t & (len(self.pulls.arm) - _PADDING - 1)).astype(COUNT)
@@ -249,10 +250,6 @@ def drawn_arrival(
         wait = length - (arrival - start)
         in_time, arrival = in_time & (wait <= horizon - arrival), arrival + wait
     return jnp.where(in_time, arrival, -1), ~jnp.isnan(drawn)
-
-
-def _get(row: Array, slot: Array) -> Array:
-    return row.at[slot].get(mode="clip")
 
 
 def _set(row: Array, slot: Array, value: Any) -> Array:
