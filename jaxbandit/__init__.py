@@ -12,7 +12,7 @@ can answer, each over many runs at once.
 For regret: `KLUCB`, `UCB`, `Thompson` and more; subclass `IndexPolicy` for your own.
 For identification: `TrackAndStop`, `TopTwo`, `SequentialHalving`, and questions such as `TopArms`.
 For grids, tables and pictures: `sweep`, `table`, `plots`.
-For bounds and small probabilities: `theory`, `rare`.
+For bounds, small probabilities, and values with no sampling noise: `theory`, `rare`, `exact`.
 For derivatives and training: `expected_regret`, `tune`, `hardest_instance`.
 On a new machine: `check`.
 """

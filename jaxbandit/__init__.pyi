@@ -1,6 +1,13 @@
 # The public names. Each is imported when it is first used, so the command's help needs no JAX.
 
-from . import contract as contract, plots as plots, random as random, rare as rare, theory as theory
+from . import (
+    contract as contract,
+    exact as exact,
+    plots as plots,
+    random as random,
+    rare as rare,
+    theory as theory,
+)
 from .contract.family import check_family as check_family
 from .contract.policy import check_policy as check_policy, check_strategy as check_strategy
 from .core.records import parameters as parameters, per_arm as per_arm, static as static

@@ -46,6 +46,8 @@ def exp2_is_inexact() -> bool:
 
 # True while a fused kernel is traced. JAX keeps those traces apart from the ones for XLA.
 in_kernel = jax.make_user_context(False)
+# True while `jaxbandit.exact` traces a policy, whose probabilities may then not come from trials.
+in_exact_pass = jax.make_user_context(False)
 
 
 def cpu_or_accelerator(on_cpu: Callable, on_accelerator: Callable, *arguments: Any) -> Any:

@@ -16,7 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core.arrays import COUNT, float_dtype, largest, polynomial, without_slope
-from jaxbandit.core.platforms import cpu_or_accelerator
+from jaxbandit.core.platforms import cpu_or_accelerator, in_exact_pass
 
 # Stands in for 0 in a denominator; its square is still a float32.
 TINY = 1e-18
@@ -165,6 +165,8 @@ def _inverse_slope(odds: Array, w: Array) -> Array:
 @jax.jit  # so that it is traced once a job
 def upper_bound_scores(means: Array, levels: Array) -> Array:
     """Scores that are largest, and tie, where `kl_upper` is."""
+    if in_exact_pass.value:  # where an arm's own score serves many states
+        return arm_by_arm(means, levels)
     return cpu_or_accelerator(by_one_search, arm_by_arm, means, levels)
 
 

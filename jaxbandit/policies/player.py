@@ -23,13 +23,15 @@ from jaxbandit.core.arrays import (
     strongly_typed,
     total,
 )
-from jaxbandit.core.errors import described, explained
+from jaxbandit.core.errors import described, explained, name_of
 from jaxbandit.core.names import require_same_order
+from jaxbandit.core.platforms import in_exact_pass
 from jaxbandit.core.records import Record, declares, with_fields
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.families.builtin import Bounded
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best
+from jaxbandit.random.choice import mean_over_ties
 from jaxbandit.random.streams import SELECTION, run_key, seed_key, stream_key
 from jaxbandit.user_code.overrides import overridden
 
@@ -130,7 +132,11 @@ class _OwnState:
     def arm_probabilities(self, setting: Setting, stats: Stats, state: Any) -> Array:
         if self.policy.chooses_by:  # only its `init` or `update` is its own
             return self.policy.arm_probabilities(setting, state.stats, state.memory)
-        return by_trials(lambda key: self.choose(setting, stats, state, key)[0], setting.arms)
+        return choice_probabilities(
+            lambda key: self.choose(setting, stats, state, key)[0],
+            setting.arms,
+            name_of(self.policy),
+        )
 
 
 def checked_arm(arm: Any, source: str) -> Array:
@@ -164,10 +170,15 @@ def in_same_form(before: Any, after: Any, name: str) -> Any:
     return after
 
 
-def by_trials(choose: Callable[[Array], Array], arms: int) -> Array:
-    """The probability that `choose(key)` gives each arm. NaN if some trial gives no arm."""
-    if not uses_key(choose):
-        return normalised(one_hot(choose(jax.random.key(COUNT(0))), arms))
+def choice_probabilities(choose: Callable[[Array], Array], arms: int, source: str) -> Array:
+    """That `choose(key)` gives each arm, by trials if need be. NaN if some key gives no arm."""
+    if (found := exact_mean(lambda key: one_hot(choose(key), arms), arms)) is not None:
+        return jnp.where(total(found) > 1 - 1e-4, found, jnp.nan)
+    if in_exact_pass.value:
+        raise ValueError(
+            f"{source} uses its key for more than one tie-break, so its probabilities are known "
+            "only by trials, and no result can be exact: simulate it"
+        )
     raw_key = run_key(seed_key(0), 0, 0)
 
     def count(batch: Array, counts: Array) -> Array:
@@ -177,6 +188,13 @@ def by_trials(choose: Callable[[Array], Array], arms: int) -> Array:
 
     counts = jax.lax.fori_loop(COUNT(0), COUNT(_BATCHES), count, jnp.zeros(arms, COUNT))
     return jnp.where(total(counts) == _BATCHES * _BATCH, normalised(counts), jnp.nan)
+
+
+def exact_mean(function: Callable[[Array], Array], arms: int) -> Array | None:
+    """Of a vector over all keys. None if it draws more than a tie-break."""
+    if not uses_key(function):
+        return as_float(function(jax.random.key(COUNT(0))))
+    return mean_over_ties(function, arms)
 
 
 def uses_key(function: Callable[[Array], Any]) -> bool:

@@ -18,7 +18,7 @@ from jax import Array
 
 from jaxbandit.core.arguments import Condition
 from jaxbandit.core.arrays import COUNT, as_float, at_arm, is_traced, largest, total
-from jaxbandit.core.errors import explained
+from jaxbandit.core.errors import explained, name_of
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.records import Record, declares, is_built_in, is_ours, with_fields
 from jaxbandit.families.base import Family
@@ -27,8 +27,8 @@ from jaxbandit.policies.player import (
     LogProbability,
     Player,
     as_seen,
-    by_trials,
     check_arm_count,
+    choice_probabilities,
     normalised,
     traits,
     uses_key,
@@ -178,8 +178,10 @@ class StatsPolicy(Policy):
         return memory
 
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
-        """The probability that `choose` gives each arm; by default from trials."""
-        return by_trials(lambda key: self.choose(setting, stats, memory, key)[0], setting.arms)
+        """The probability that `choose` gives each arm; by default from calls of it."""
+        return choice_probabilities(
+            lambda key: self.choose(setting, stats, memory, key)[0], setting.arms, name_of(self)
+        )
 
     def committed_arm(self, memory: Any) -> Array:
         """The arm that is pulled and recommended from here on, whatever happens, or −1."""
@@ -303,7 +305,8 @@ class RandomisedPolicy(StatsPolicy):
         return draw_arm(self._opened_weights(setting, stats), key), memory
 
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
-        return normalised(self._opened_weights(setting, stats))
+        weights = self._opened_weights(setting, stats)
+        return normalised(jnp.where(weights < 0, jnp.nan, weights))
 
     def log_probability(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
         weights = as_float(self.weights(setting, stats))

@@ -1,7 +1,9 @@
 """Choosing an arm at random: among tied ones, or by weights."""
 
 import contextlib
+import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,8 +22,20 @@ from jaxbandit.random.streams import random_bits, scramble, to_raw_key
 
 # Ties among more arms are broken another way. Seeds depend on this limit, so it must never change.
 _MOST_ARMS_RANKED = 32
+# Up to here the ways to break a tie are few, and their weights are whole numbers in float32.
+_MOST_ARMS_LISTED = 16
 # Two numbers of this many bits have an exact product in float32.
 _HALF_PRECISION = 12
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _TieBreak:
+    """Takes a key's place in `argmax`. Any other use of it fails."""
+
+    point: Array  # in (0, 1): how far along the tied arms the winner lies
+    draw: int = dataclasses.field(metadata={"static": True})
+    arms: int = dataclasses.field(metadata={"static": True})
 
 
 def argmax(scores: ArrayLike, key: Array, *, draw: int = 0) -> Array:
@@ -35,7 +49,11 @@ def argmax(scores: ArrayLike, key: Array, *, draw: int = 0) -> Array:
     [0, 2]
     """
     scores = jnp.asarray(unmasked("scores", scores))
-    arms, tied, bits = len(scores), scores == largest(scores), tie_bits(key, draw)
+    arms, tied = len(scores), scores == largest(scores)
+    if isinstance(key, _TieBreak) and key.draw == draw and arms <= key.arms:
+        counts = _running_sums(tied.astype(COUNT))
+        return _count_passed(counts, key.point * counts[-1])
+    bits = tie_bits(key, draw)
     if arms > _MOST_ARMS_RANKED:
         priorities = jnp.where(tied, scramble(bits + jnp.arange(arms, dtype=jnp.uint32)) | 1, 0)
         # Two plain reductions vectorise, where `jnp.argmax` does not.
@@ -45,6 +63,21 @@ def argmax(scores: ArrayLike, key: Array, *, draw: int = 0) -> Array:
     ties_so_far = _running_sums(tied.astype(COUNT))
     rank = ((bits >> 8).astype(COUNT) * ties_so_far[-1]) >> 24
     return _count_passed(ties_so_far, rank)
+
+
+def mean_over_ties(function: Callable[[Any], Array], arms: int) -> Array | None:
+    """The exact mean of `function(key)`, if its key only breaks ties, under one `draw` number."""
+    if arms > _MOST_ARMS_LISTED:
+        return None
+    # Between two fractions whose denominators are at most `arms`, every tie ends alike.
+    whole = math.lcm(*range(1, arms + 1))
+    ends = np.unique([whole * i // n for n in range(1, arms + 1) for i in range(n + 1)])
+    points = as_float((ends[1:] + ends[:-1]) / (2 * whole))
+    for draw in range(3):
+        with contextlib.suppress(Exception):  # whatever a sampler makes of something that is no key
+            found = jax.vmap(function)(_TieBreak(points, draw, arms))
+            return (as_float(np.diff(ends))[:, None] * found).sum(0) / whole
+    return None
 
 
 def tie_bits(key: Array, draw: int = 0) -> Array:

@@ -119,8 +119,7 @@ class Result:
         columns = {name: [places] for name, places in coords.items() if name in _LEVEL_NAMES}
         if "time" in coords:
             columns["at round"] = [coords["time"][-1]]
-        others = (quantities.QUANTITIES[name] for name in quantities.PRINTED.get(self.task, []))
-        for quantity in (quantities.headline(self.task), *others):
+        for quantity in map(quantities.QUANTITIES.__getitem__, self._shown()):
             found = _measured(final, quantity).values()
             numbers = [x[..., -1] if "time" in dims else x for dims, x in found]
             has_stderr = not (quantity.has_interval or is_one_run)
@@ -139,6 +138,9 @@ class Result:
         remarks = [f"... and {hidden} more"] if hidden else []
         remarks += [POOL_ADVICE] if is_one_run else []
         return f"{type(self).__name__}: {self._heading()}", rows, remarks
+
+    def _shown(self) -> list[str]:
+        return [quantities.headline(self.task).name, *quantities.PRINTED.get(self.task, [])]
 
     def _heading(self) -> str:
         return counted(self.problem.arms, f"{type(self.problem).__name__} arm")

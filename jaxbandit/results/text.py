@@ -56,6 +56,8 @@ def with_error(value: Any, stderr: Any) -> str:
 def with_interval(rate: Any, low: Any, high: Any) -> str:
     if math.isnan(rate):
         return "-"
+    if low == high:  # an exact one
+        return figure(rate, 6)
     return f"{figure(rate, 3)} [{figure(low, 2)}, {figure(high, 2)}]"
 
 

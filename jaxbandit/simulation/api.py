@@ -97,9 +97,14 @@ def simulate(problem: Problem, policy: Policy, *, horizon: int, **options: Any) 
 
 def _regret_batch(problem: Problem, policy: Policy, options: Options, horizon: Any) -> Batch:
     batch = Batch(problem, policy, options, horizon=round_count("horizon", horizon))
-    if any(getattr(each, "needs_budget", False) for each in policies_in(policy)):
-        checked_for(policy, batch.arms, None, [batch.horizon])
+    check_budgets(policy, batch.arms, batch.horizon)
     return batch
+
+
+def check_budgets(policy: Policy, arms: int, horizon: int) -> None:
+    """Played for regret, a strategy that plans a budget takes the horizon for it."""
+    if any(getattr(each, "needs_budget", False) for each in policies_in(policy)):
+        checked_for(policy, arms, None, [horizon])
 
 
 def recorded_rounds(record: Any, horizon: int, lanes: int = 1) -> np.ndarray:

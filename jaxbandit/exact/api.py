@@ -1,0 +1,273 @@
+"""`regret`, `expectation` and `identify`: what each averages over the states, and its result."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxbandit.core.arguments import round_count
+from jaxbandit.core.arrays import AnyArray, as_float, namespace
+from jaxbandit.core.errors import described, explained, name_of
+from jaxbandit.core.platforms import enable_x64, full_precision, is_tracing
+from jaxbandit.core.precision import in_float64, using_float64
+from jaxbandit.exact.choices import unknown_stats
+from jaxbandit.exact.experiment import Experiment, checked_arms, users_code_needs_float32
+from jaxbandit.exact.results import ExactResult
+from jaxbandit.families.base import Family, broadcast_fields, gaps, per_instance
+from jaxbandit.identification.stopping import empirical_answer
+from jaxbandit.identification.strategy import Strategy, checked_for
+from jaxbandit.policies.player import Player, assumed_families, choice_probabilities, exact_mean
+from jaxbandit.policies.policy import Policy, checked_policy
+from jaxbandit.policies.stats import Stats
+from jaxbandit.simulation.api import check_budgets, checked_goal, recorded_rounds
+from jaxbandit.solvers.questions import (
+    Game,
+    Question,
+    asks_best_arm,
+    check_tolerance_under,
+    checked_tolerance,
+    is_correct,
+    question_for,
+)
+from jaxbandit.user_code.compiled import jit
+from jaxbandit.user_code.digests import Trace, trace_of
+
+
+def regret(
+    problem: Family, policy: Policy, *, horizon: int, record: Any = None, progress: bool = True
+) -> AnyArray:
+    """The mean regret Σ_a (µ* − µ_a) E N_a of `policy` at `horizon`, on each instance of `problem`.
+
+    `record` adds a last axis of rounds, as in `simulate`. `progress` shows a bar in a long call.
+
+    >>> arms = jb.Bernoulli([[0.7, 0.4], [0.5, 0.5]])
+    >>> jb.exact.regret(arms, jb.UCB(), horizon=50).round(8).tolist()
+    [2.62653501, 0.0]
+    """
+    experiment = _for_horizon(problem, policy, horizon)
+    times = recorded_rounds(1 if record is None else record, experiment.rounds)
+    found = _regret(experiment, experiment.averages(Partial(_nothing), 0, times, progress))
+    return found[..., 0][()] if record is None else found
+
+
+def expectation(
+    problem: Family,
+    policy: Policy,
+    statistic: Callable[[Stats], Any],
+    *,
+    horizon: int,
+    progress: bool = True,
+) -> Any:
+    """The mean of `statistic(stats)` once `policy` has played `horizon` rounds on `problem`.
+
+    The statistic may give any pytree of arrays, whose axes follow the batch's. The mean of a
+    boolean is a probability. `progress` shows a bar in a long call.
+
+    >>> arms, both = jb.Bernoulli([0.5, 0.2]), lambda stats: (stats.sums == 1).all()
+    >>> float(jb.exact.expectation(arms, jb.Uniform(), both, horizon=2).round(9))
+    0.1
+    """
+    experiment = _for_horizon(problem, policy, horizon)
+    values, outputs = _traced(statistic, experiment.arms)
+    shapes, structure = jax.tree.flatten(outputs)
+    ends = np.cumsum([0, *(x.size for x in shapes)]).tolist()
+    found = experiment.averages(values, ends[-1], [experiment.rounds], progress)
+    found = found[..., 0, experiment.arms + 1 :]
+    return structure.unflatten(
+        found[..., first:end].reshape(experiment.batch + x.shape)[()]
+        for x, first, end in zip(shapes, ends, ends[1:])
+    )
+
+
+def identify(
+    problem: Family,
+    strategy: Policy,
+    *,
+    delta: Any = None,
+    max_rounds: int | None = None,
+    budget: Any = None,
+    question: Question | None = None,
+    tolerance: float = 0,
+    progress: bool = True,
+) -> ExactResult:
+    """How often `strategy` stops and errs on `problem`, and how long it takes.
+
+    A risk `delta` needs `max_rounds`. They, `budget`, `question` and `tolerance` are as in
+    `jaxbandit.identify`. `progress` shows a bar in a long call.
+
+    >>> arms, strategy = jb.Bernoulli([0.2, 0.8]), jb.UniformSampling()
+    >>> out = jb.exact.identify(arms, strategy, delta=0.1, max_rounds=41)
+    >>> print(f"{out.stop_rate:.6f} {out.error_rate:.3e} {out.mean_rounds:.4f}")
+    0.694356 5.188e-07 27.9223
+    """
+    problem, cap = checked_arms(problem), max_rounds and round_count("max_rounds", max_rounds)
+    delta, budget = checked_goal(delta, budget, *([cap] if cap else []))
+    if budget is None and max_rounds is None:
+        raise TypeError("an exact result at a risk needs max_rounds, the last round to follow")
+    question, tolerance = question_for(problem, question), checked_tolerance(tolerance)
+    budgets = None if budget is None else budget.reshape(-1).tolist()
+    strategy = checked_for(strategy, problem.arms, question, budgets)
+    for family in (problem, *assumed_families(strategy)):
+        check_tolerance_under(family, tolerance)
+    delta, tolerance = in_float64((delta, tolerance))
+
+    name, lengths = (
+        ("budget", budgets) if budgets else ("max_rounds", [round_count("max_rounds", max_rounds)])
+    )
+    experiments = [Experiment(problem, strategy, name, x, question, tolerance) for x in lengths]
+    first, levels = experiments[0], budget if budgets else delta
+    goal = question and broadcast_fields(in_float64(question), first.batch, first.arms), tolerance
+    if budgets:
+        parts = [_outcomes(x, [x.rounds], progress, *goal) for x in experiments]
+    else:
+        times = np.arange(first.rounds + 1)
+        parts = [_outcomes(first, times, progress, *goal, risk) for risk in delta.reshape(-1)]
+
+    def by_level(*each: AnyArray) -> AnyArray:
+        return namespace(each).stack(each, len(first.batch)) if levels.shape else each[0]
+
+    asked = {"delta": delta, "budget": budget, "question": goal[0], "tolerance": tolerance}
+    fields = jax.tree.map(by_level, *parts)
+    return ExactResult(problem=first.problem, **asked, **fields | {"_regret": None})
+
+
+def regret_result(
+    problem: Family, policy: Policy, *, horizon: int, record: Any, progress: bool = True
+) -> ExactResult:
+    """All that a sweep of regret keeps."""
+    experiment = _for_horizon(problem, policy, horizon)
+    times = recorded_rounds(record, experiment.rounds)
+    fields = _outcomes(experiment, times, progress)
+    return ExactResult(problem=experiment.problem, _times=times, **fields)
+
+
+def _for_horizon(problem: Any, policy: Any, horizon: Any) -> Experiment:
+    problem, policy, horizon = (
+        checked_arms(problem),
+        checked_policy(policy),
+        round_count("horizon", horizon),
+    )
+    check_budgets(policy, problem.arms, horizon)
+    return Experiment(problem, policy, "horizon", horizon)
+
+
+def _nothing(player: Player, stats: Stats, memory: Any) -> Array:
+    return jnp.zeros(0)
+
+
+def _regret(experiment: Experiment, averages: AnyArray) -> AnyArray:
+    return (averages[..., : experiment.arms] * gaps(experiment.problem)[..., None, :]).sum(-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Statistic:
+    """Known by its trace, so that a function that is made again compiles nothing."""
+
+    trace: Trace
+    is_float64: bool
+    jaxpr: Any = dataclasses.field(compare=False)
+
+    def __call__(self, constants: list, player: Player, stats: Stats, memory: Any) -> Array:
+        pairs = zip(
+            (*constants, *jax.tree.leaves(stats)), (*self.jaxpr.constvars, *self.jaxpr.invars)
+        )
+        given = [x.astype(variable.aval.dtype) for x, variable in pairs]
+        with enable_x64(self.is_float64):
+            found = jax.core.eval_jaxpr(
+                self.jaxpr, given[: len(constants)], *given[len(constants) :]
+            )
+        return jnp.concatenate([as_float(x).ravel() for x in found])
+
+
+def _traced(statistic: Any, arms: int) -> tuple[Partial, Any]:
+    """With the arrays that it closes over as leaves, which may have derivatives. And its shapes."""
+    if not callable(statistic):
+        raise TypeError(f"statistic must be a function of the stats, got {described(statistic)}")
+    is_float64 = not users_code_needs_float32()
+    with using_float64() if is_float64 else contextlib.nullcontext(), full_precision(), explained():
+        stats = jax.eval_shape(functools.partial(unknown_stats, arms))
+        closed, outputs = jax.make_jaxpr(lambda x: statistic(x), return_shape=True)(stats)
+        run = functools.partial(jax.core.eval_jaxpr, closed.jaxpr)
+        trace = trace_of(run, closed.consts, *jax.tree.leaves(stats))
+    if not closed.out_avals or any(x.dtype.kind not in "biuf" for x in closed.out_avals):
+        raise TypeError(f"the statistic {name_of(statistic)} must return real numbers or booleans")
+    return Partial(_Statistic(trace, is_float64, closed.jaxpr), closed.consts), outputs
+
+
+def _answers(player: Player, stats: Stats, memory: Any) -> Array:
+    """The probability of each recommendation, and then of each of `_possible_answers`."""
+    policy, setting, name = player.policy, player.setting, type(player.policy).__name__
+    arms = choice_probabilities(
+        functools.partial(player.recommend, stats, memory), setting.arms, f"{name}.recommend"
+    )
+    if asks_best_arm(setting.question):
+        return arms
+
+    def answer(key: Array) -> Array:
+        if isinstance(policy, Strategy):
+            found = policy.answer(setting, player.state(stats, memory), key)
+        else:
+            found = empirical_answer(setting, stats, key)
+        return (_possible_answers(setting.question, setting.arms) == found).all(-1)
+
+    if (answers := exact_mean(answer, setting.arms)) is None:
+        raise ValueError(
+            f"the ties of {setting.question!r} are broken by several draws: simulate it"
+        )
+    return jnp.append(arms, answers)
+
+
+def _possible_answers(question: Any, arms: int) -> np.ndarray:
+    if asks_best_arm(question):
+        return np.eye(arms, dtype=bool)
+    return np.array([*itertools.product((False, True), repeat=arms)])
+
+
+def _outcomes(
+    experiment: Experiment,
+    times: Any,
+    progress: bool,
+    question: Any = None,
+    tolerance: Any = None,
+    risk: Any = None,
+) -> dict[str, AnyArray]:
+    """The fields of an `ExactResult`."""
+    arms, answers = experiment.arms, len(_possible_answers(question, experiment.arms))
+    size = arms if asks_best_arm(question) else arms + answers
+    found, fields = experiment.averages(Partial(_answers), size, times, progress, risk), {}
+    if risk is None:
+        end, fields["_regret"] = found[..., -1, :], _regret(experiment, found)
+        fields["stop_rate"] = 0 * end[..., arms] + 1
+    else:
+        end, stops = found.sum(-2), found[..., -1 - size]
+        fields["_cap_rate"] = found[..., -1, arms] - stops[..., -1]
+        stopped_by = stops.cumsum(-1)  # over its total, so that no rounding keeps it from 1
+        stopped_by /= stopped_by[..., -1:] + fields["_cap_rate"][..., None]
+        fields |= {"stopped_by": stopped_by, "stop_rate": stopped_by[..., -1][()]}
+    given = jax.lax.stop_gradient(Game(experiment.problem, question, tolerance))
+    with contextlib.nullcontext() if is_tracing() else using_float64():
+        is_wrong = _are_wrong(given)
+    is_wrong = namespace(is_wrong).asarray(is_wrong)
+    return fields | {
+        "mean_pulls": end[..., :arms],
+        "mean_rounds": end[..., :arms].sum(-1),
+        "error_rate": (end[..., -answers:] * is_wrong).sum(-1),
+        "simple_regret": (end[..., arms + 1 : 2 * arms + 1] * gaps(experiment.problem)).sum(-1),
+    }
+
+
+@jit
+def _are_wrong(games: Game) -> Array:
+    def of_game(game: Game) -> Array:
+        answers, means = _possible_answers(game.question, game.problem.arms), game.problem.means
+        return ~jax.vmap(lambda x: is_correct(game.question, x, means, game.tolerance))(answers)
+
+    return per_instance(of_game, games)

@@ -1,0 +1,220 @@
+"""The probability with which a policy pulls each arm, at all the states of some tiles."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit.core.arrays import COUNT, as_float, at_arm, float_dtype, one_hot
+from jaxbandit.core.errors import explained
+from jaxbandit.core.platforms import inner_jaxprs
+from jaxbandit.exact import thompson
+from jaxbandit.exact.lattice import Lattice, Tiles, stats_of
+from jaxbandit.families.builtin import Bernoulli
+from jaxbandit.identification.fixed_confidence import UniformSampling
+from jaxbandit.identification.strategy import Strategy
+from jaxbandit.policies.commit import Uniform
+from jaxbandit.policies.player import Player, normalised, uses_key
+from jaxbandit.policies.policy import IndexPolicy, _per_arm
+from jaxbandit.policies.stats import Stats, after_opening
+from jaxbandit.policies.thompson import Thompson
+from jaxbandit.policies.wrappers import Floor
+from jaxbandit.user_code.overrides import overridden
+
+_CHOOSING = {"init", "select", "update", "start", "choose", "learn", "arm_probabilities"}
+_DRAWING = {"index", "argmax_scores", "has_opening_round", "beta_posterior"}
+_CALLS = {"jit", "custom_jvp_call", "cond"}
+_ELEMENTWISE = """abs add and clamp convert_element_type div eq erf erf_inv exp expm1 ge gt
+    integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow
+    reduce_precision rsqrt select_n sign sqrt square stop_gradient sub tanh"""
+
+
+class Choice:
+    """By the policy's own `arm_probabilities`. A subclass is faster, or knows its memory."""
+
+    in_turn = False
+
+    def __init__(self, player: Player) -> None:
+        self.player, self.arms = player, player.setting.arms
+
+    def memory(self, player: Player, t: Array) -> Any:
+        """The policy's, after t rounds. `player` is this one, in the precision that it runs in."""
+        return player.start()
+
+    def start(self, lattice: Lattice) -> Any:
+        """What `probabilities` needs to be kept from round to round."""
+        return None
+
+    def advance(self, kept: Any, lattice: Lattice, t: Array) -> Any:
+        return kept
+
+    def probabilities(self, tiles: Tiles, kept: Any) -> Any:
+        """For each arm, an array over the states. It is NaN where the policy gives no arm."""
+
+        def at_state(player: Player, stats: Stats) -> Array:
+            found = player.probabilities(stats, player.start())
+            return _per_arm(player.policy, "arm_probabilities", found, player.setting)
+
+        found = tiles.at_states(at_state, self.player)
+        return normalised(jnp.where(found < 0, jnp.nan, found))
+
+
+class _InTurn(Choice):
+    in_turn = True
+
+    def memory(self, player: Player, t: Array) -> Any:
+        return t % self.arms
+
+    def probabilities(self, tiles: Tiles, kept: Any) -> Any:
+        return as_float(one_hot(tiles.t % self.arms, self.arms))
+
+
+class _Wrapping(Choice):
+    """A strategy around its sampling rule, or a floor around its policy."""
+
+    def __init__(self, player: Player) -> None:
+        super().__init__(player)
+        self._inner, self._is_floor = choice_of(_inner(player)), isinstance(player.policy, Floor)
+        self.in_turn = self._inner.in_turn
+        if self._is_floor and self.in_turn:  # its turn waits while the floor chooses
+            raise _memory_error(player)
+
+    def memory(self, player: Player, t: Array) -> Any:
+        return player.start() if self._is_floor else self._inner.memory(_inner(player), t)
+
+    def start(self, lattice: Lattice) -> Any:
+        return self._inner.start(lattice)
+
+    def advance(self, kept: Any, lattice: Lattice, t: Array) -> Any:
+        return self._inner.advance(kept, lattice, t)
+
+    def probabilities(self, tiles: Tiles, kept: Any) -> Any:
+        found, player = self._inner.probabilities(tiles, kept), self.player
+        if not self._is_floor:
+            return found
+        return [player.policy._floored(player.setting, each) for each in found]
+
+
+class _ByIndex(Choice):
+    """Indices within rounding of each other tie, as IMED's log 3 and d(0, 2/3) should."""
+
+    def probabilities(self, tiles: Tiles, kept: Any) -> Any:
+        def opened(player: Player, stats: Stats) -> Array:
+            found = _scores(player, stats)
+            has_opening = player.policy.has_opening_round(player.setting)
+            return after_opening(stats, found) if has_opening else found
+
+        if _is_arm_by_arm(self.player):  # W indices then serve a whole tile
+            tables = tiles.at_diagonals(opened, self.player)
+            scores = [tiles.along(tables[arm], arm) for arm in range(self.arms)]
+        else:
+            scores = [*tiles.at_states(opened, self.player)]
+        rounding = 2.0**-21 if tiles.is_float32 else 2.0**-43
+        lowered = (x * jnp.where(x > 0, 1 - rounding, 1 + rounding) for x in scores)
+        bar = functools.reduce(jnp.maximum, lowered)
+        wins = [x >= bar for x in scores]
+        shares = np.array([math.nan, *(1 / np.arange(1, self.arms + 1))])
+        share = at_arm(shares, sum(x.astype(COUNT) for x in wins))  # faster than a division
+        return [x * share for x in wins]
+
+
+class _TwoArmThompson(Choice):
+    def start(self, lattice: Lattice) -> Any:
+        return thompson.at_the_prior(self.player, len(lattice.pulls))
+
+    def advance(self, kept: Any, lattice: Lattice, t: Array) -> Any:
+        return thompson.towards_corners(self.player, kept, lattice, t)
+
+    def probabilities(self, tiles: Tiles, kept: Any) -> Any:
+        return thompson.from_corners(self.player, kept, tiles)
+
+
+class _UniformThompson(Choice):
+    def start(self, lattice: Lattice) -> Any:
+        return thompson.tables(self.arms, len(lattice.log_factorials))
+
+    def probabilities(self, tiles: Tiles, kept: Any) -> Any:
+        return thompson.from_tables(kept, tiles)
+
+
+def choice_of(player: Player) -> Choice:
+    """Raises for a policy that needs more than its stats."""
+    policy, setting = player.policy, player.setting
+    written = overridden(type(policy))
+    if not written & _CHOOSING:
+        if isinstance(policy, Uniform | UniformSampling):
+            return _InTurn(player)
+        if isinstance(policy, Floor) or (isinstance(policy, Strategy) and policy._plays_sampling):
+            return _Wrapping(player)
+    if not _keeps_its_memory(player):
+        raise _memory_error(player)
+    if written & {*_CHOOSING - {"start"}, "argmax_probabilities"}:
+        return Choice(player)
+    if isinstance(policy, Thompson) and not written & _DRAWING:
+        if type(setting.family) is Bernoulli and setting.arms == 2:
+            return _TwoArmThompson(player)
+        is_uniform = policy.alpha is None and policy.beta is None
+        if type(setting.family) is Bernoulli and setting.arms > 2 and is_uniform:
+            return _UniformThompson(player)
+    stats = unknown_stats(setting.arms)
+    if isinstance(policy, IndexPolicy) and not uses_key(lambda key: _scores(player, stats, key)):
+        return _ByIndex(player)
+    return Choice(player)
+
+
+def unknown_stats(arms: int) -> Stats:
+    """For a trace that is only read."""
+    return stats_of(jnp.zeros((), COUNT), *jnp.zeros((2, arms), COUNT))
+
+
+def _inner(player: Player) -> Player:
+    policy = player.policy
+    return Player(policy.policy if isinstance(policy, Floor) else policy.sampling, player.setting)
+
+
+@explained()
+def _scores(player: Player, stats: Stats, key: Array | None = None) -> Array:
+    key = jax.random.key(COUNT(0)) if key is None else key
+    found = player.policy.argmax_scores(player.setting, stats, key)
+    return as_float(_per_arm(player.policy, "index", found, player.setting))
+
+
+def _is_arm_by_arm(player: Player) -> bool:
+    """Whether the trace of the index shows that no arm's depends on another arm."""
+
+    def is_elementwise(jaxpr: Any) -> bool:
+        return all(
+            all(map(is_elementwise, inner_jaxprs(step)))
+            if step.primitive.name in _CALLS
+            else step.primitive.name in _ELEMENTWISE.split()
+            for step in jaxpr.eqns
+            if any(operand.aval.shape for operand in step.invars)
+        )
+
+    stats, key = unknown_stats(player.setting.arms), jax.random.key(COUNT(0))
+    return is_elementwise(jax.make_jaxpr(functools.partial(_scores, player))(stats, key).jaxpr)
+
+
+def _keeps_its_memory(player: Player) -> bool:
+    """Whether a round gives back the very memory that it was given, if there is any."""
+
+    def play(memory: Any, stats: Stats, key: Array, reward: Array) -> Any:
+        arm, memory = player.choose(stats, memory, key)
+        return player.learn(memory, arm, reward)
+
+    if not jax.tree.leaves(memory := player.start()):
+        return True
+    inputs = unknown_stats(player.setting.arms), jax.random.key(0), jnp.zeros((), float_dtype())
+    jaxpr = jax.make_jaxpr(play)(memory, *inputs).jaxpr
+    return all(new is old for new, old in zip(jaxpr.outvars, jaxpr.invars))
+
+
+def _memory_error(player: Player) -> ValueError:
+    return ValueError(
+        f"{type(player.policy).__name__} keeps a memory, and exact results need a policy that "
+        "decides from its stats alone: simulate it"
+    )
