@@ -16,10 +16,10 @@ from jax.tree_util import Partial
 from jaxbandit.core.arguments import round_count
 from jaxbandit.core.arrays import AnyArray, as_float, namespace
 from jaxbandit.core.errors import described, explained, name_of
-from jaxbandit.core.platforms import enable_x64, full_precision, is_tracing
-from jaxbandit.core.precision import in_float64, using_float64
-from jaxbandit.exact.choices import unknown_stats
-from jaxbandit.exact.experiment import Experiment, checked_arms, users_code_needs_float32
+from jaxbandit.core.platforms import full_precision, is_tracing
+from jaxbandit.core.precision import in_float64, using_64_bits, using_float64
+from jaxbandit.exact.experiment import Experiment, checked_arms
+from jaxbandit.exact.lattice import unknown_stats
 from jaxbandit.exact.results import ExactResult
 from jaxbandit.families.base import Family, broadcast_fields, gaps, per_instance
 from jaxbandit.identification.stopping import empirical_answer
@@ -172,18 +172,11 @@ class _Statistic:
     """Known by its trace, so that a function that is made again compiles nothing."""
 
     trace: Trace
-    is_float64: bool
     jaxpr: Any = dataclasses.field(compare=False)
 
     def __call__(self, constants: list, player: Player, stats: Stats, memory: Any) -> Array:
-        pairs = zip(
-            (*constants, *jax.tree.leaves(stats)), (*self.jaxpr.constvars, *self.jaxpr.invars)
-        )
-        given = [x.astype(variable.aval.dtype) for x, variable in pairs]
-        with enable_x64(self.is_float64):
-            found = jax.core.eval_jaxpr(
-                self.jaxpr, given[: len(constants)], *given[len(constants) :]
-            )
+        constants = [x.astype(own.aval.dtype) for x, own in zip(constants, self.jaxpr.constvars)]
+        found = jax.core.eval_jaxpr(self.jaxpr, constants, *jax.tree.leaves(stats))
         return jnp.concatenate([as_float(x).ravel() for x in found])
 
 
@@ -191,15 +184,14 @@ def _traced(statistic: Any, arms: int) -> tuple[Partial, Any]:
     """With the arrays that it closes over as leaves, which may have derivatives. And its shapes."""
     if not callable(statistic):
         raise TypeError(f"statistic must be a function of the stats, got {described(statistic)}")
-    is_float64 = not users_code_needs_float32()
-    with using_float64() if is_float64 else contextlib.nullcontext(), full_precision(), explained():
-        stats = jax.eval_shape(functools.partial(unknown_stats, arms))
+    with using_64_bits(), full_precision(), explained():
+        stats = unknown_stats(arms)
         closed, outputs = jax.make_jaxpr(lambda x: statistic(x), return_shape=True)(stats)
         run = functools.partial(jax.core.eval_jaxpr, closed.jaxpr)
         trace = trace_of(run, closed.consts, *jax.tree.leaves(stats))
     if not closed.out_avals or any(x.dtype.kind not in "biuf" for x in closed.out_avals):
         raise TypeError(f"the statistic {name_of(statistic)} must return real numbers or booleans")
-    return Partial(_Statistic(trace, is_float64, closed.jaxpr), closed.consts), outputs
+    return Partial(_Statistic(trace, closed.jaxpr), closed.consts), outputs
 
 
 def _answers(player: Player, stats: Stats, memory: Any) -> Array:

@@ -13,7 +13,7 @@ from jaxbandit.core.arrays import COUNT, as_float, at_arm, float_dtype, one_hot
 from jaxbandit.core.errors import explained
 from jaxbandit.core.platforms import inner_jaxprs
 from jaxbandit.exact import thompson
-from jaxbandit.exact.lattice import Lattice, Tiles, stats_of
+from jaxbandit.exact.lattice import Lattice, Tiles, unknown_stats
 from jaxbandit.families.builtin import Bernoulli
 from jaxbandit.identification.fixed_confidence import UniformSampling
 from jaxbandit.identification.strategy import Strategy
@@ -27,6 +27,8 @@ from jaxbandit.user_code.overrides import overridden
 
 _CHOOSING = {"init", "select", "update", "start", "choose", "learn", "arm_probabilities"}
 _DRAWING = {"index", "argmax_scores", "has_opening_round", "beta_posterior"}
+# Indices that differ by less than this share of their size tie.
+_ROUNDING = 1e-13
 _CALLS = {"jit", "custom_jvp_call", "cond"}
 _ELEMENTWISE = """abs add and clamp convert_element_type div eq erf erf_inv exp expm1 ge gt
     integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow
@@ -41,9 +43,9 @@ class Choice:
     def __init__(self, player: Player) -> None:
         self.player, self.arms = player, player.setting.arms
 
-    def memory(self, player: Player, t: Array) -> Any:
-        """The policy's, after t rounds. `player` is this one, in the precision that it runs in."""
-        return player.start()
+    def memory(self, t: Array) -> Any:
+        """The policy's, after t rounds."""
+        return self.player.start()
 
     def start(self, lattice: Lattice) -> Any:
         """What `probabilities` needs to be kept from round to round."""
@@ -54,19 +56,20 @@ class Choice:
 
     def probabilities(self, tiles: Tiles, kept: Any) -> Any:
         """For each arm, an array over the states. It is NaN where the policy gives no arm."""
+        player = self.player
 
-        def at_state(player: Player, stats: Stats) -> Array:
+        def at_state(stats: Stats) -> Array:
             found = player.probabilities(stats, player.start())
             return _per_arm(player.policy, "arm_probabilities", found, player.setting)
 
-        found = tiles.at_states(at_state, self.player)
+        found = tiles.at_states(at_state)
         return normalised(jnp.where(found < 0, jnp.nan, found))
 
 
 class _InTurn(Choice):
     in_turn = True
 
-    def memory(self, player: Player, t: Array) -> Any:
+    def memory(self, t: Array) -> Any:
         return t % self.arms
 
     def probabilities(self, tiles: Tiles, kept: Any) -> Any:
@@ -83,8 +86,8 @@ class _Wrapping(Choice):
         if self._is_floor and self.in_turn:  # its turn waits while the floor chooses
             raise _memory_error(player)
 
-    def memory(self, player: Player, t: Array) -> Any:
-        return player.start() if self._is_floor else self._inner.memory(_inner(player), t)
+    def memory(self, t: Array) -> Any:
+        return self.player.start() if self._is_floor else self._inner.memory(t)
 
     def start(self, lattice: Lattice) -> Any:
         return self._inner.start(lattice)
@@ -103,18 +106,17 @@ class _ByIndex(Choice):
     """Indices within rounding of each other tie, as IMED's log 3 and d(0, 2/3) should."""
 
     def probabilities(self, tiles: Tiles, kept: Any) -> Any:
-        def opened(player: Player, stats: Stats) -> Array:
-            found = _scores(player, stats)
-            has_opening = player.policy.has_opening_round(player.setting)
+        def opened(stats: Stats) -> Array:
+            found = _scores(self.player, stats, jax.random.key(0))
+            has_opening = self.player.policy.has_opening_round(self.player.setting)
             return after_opening(stats, found) if has_opening else found
 
         if _is_arm_by_arm(self.player):  # W indices then serve a whole tile
-            tables = tiles.at_diagonals(opened, self.player)
+            tables = tiles.stored(lambda: [*tiles.at_diagonals(opened)])
             scores = [tiles.along(tables[arm], arm) for arm in range(self.arms)]
         else:
-            scores = [*tiles.at_states(opened, self.player)]
-        rounding = 2.0**-21 if tiles.is_float32 else 2.0**-43
-        lowered = (x * jnp.where(x > 0, 1 - rounding, 1 + rounding) for x in scores)
+            scores = [*tiles.at_states(opened)]
+        lowered = (x * jnp.where(x > 0, 1 - _ROUNDING, 1 + _ROUNDING) for x in scores)
         bar = functools.reduce(jnp.maximum, lowered)
         wins = [x >= bar for x in scores]
         shares = np.array([math.nan, *(1 / np.arange(1, self.arms + 1))])
@@ -160,15 +162,11 @@ def choice_of(player: Player) -> Choice:
         is_uniform = policy.alpha is None and policy.beta is None
         if type(setting.family) is Bernoulli and setting.arms > 2 and is_uniform:
             return _UniformThompson(player)
-    stats = unknown_stats(setting.arms)
-    if isinstance(policy, IndexPolicy) and not uses_key(lambda key: _scores(player, stats, key)):
-        return _ByIndex(player)
+    if isinstance(policy, IndexPolicy):
+        stats = Stats.empty(setting.arms, variances=True)
+        if not uses_key(lambda key: _scores(player, stats, key)):
+            return _ByIndex(player)
     return Choice(player)
-
-
-def unknown_stats(arms: int) -> Stats:
-    """For a trace that is only read."""
-    return stats_of(jnp.zeros((), COUNT), *jnp.zeros((2, arms), COUNT))
 
 
 def _inner(player: Player) -> Player:
@@ -177,8 +175,7 @@ def _inner(player: Player) -> Player:
 
 
 @explained()
-def _scores(player: Player, stats: Stats, key: Array | None = None) -> Array:
-    key = jax.random.key(COUNT(0)) if key is None else key
+def _scores(player: Player, stats: Stats, key: Array) -> Array:
     found = player.policy.argmax_scores(player.setting, stats, key)
     return as_float(_per_arm(player.policy, "index", found, player.setting))
 
@@ -195,7 +192,7 @@ def _is_arm_by_arm(player: Player) -> bool:
             if any(operand.aval.shape for operand in step.invars)
         )
 
-    stats, key = unknown_stats(player.setting.arms), jax.random.key(COUNT(0))
+    stats, key = unknown_stats(player.setting.arms), jax.random.key(0)
     return is_elementwise(jax.make_jaxpr(functools.partial(_scores, player))(stats, key).jaxpr)
 
 

@@ -10,24 +10,23 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxbandit.core.arguments import broadcast_named, flag, require
-from jaxbandit.core.arrays import COUNT, AnyArray, float_dtype, is_traced, namespace
+from jaxbandit.core.arrays import AnyArray, float_dtype, is_traced, namespace
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.lanes import Shared, map_own
 from jaxbandit.core.names import require_same_order
 from jaxbandit.core.platforms import full_precision, in_exact_pass, is_tracing
-from jaxbandit.core.precision import in_float64, using_float64
+from jaxbandit.core.precision import in_float64, using_64_bits
 from jaxbandit.core.records import advising, without_names
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.exact.choices import choice_of
-from jaxbandit.exact.derivatives import differentiable, stepwise, without_jumps
 from jaxbandit.exact.forward import Plan, expected_values
 from jaxbandit.exact.lattice import checked_lattice
+from jaxbandit.exact.transforms import differentiable, stepwise, without_jumps
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem
 from jaxbandit.families.builtin import Bernoulli
 from jaxbandit.policies.player import check_arm_count, range_conditions
 from jaxbandit.policies.policy import Policy
-from jaxbandit.user_code.compiled import users_code
 
 
 def checked_arms(problem: Any) -> Family:
@@ -72,9 +71,8 @@ class Experiment:
             for x in (without_jumps(policy), stepwise("the question")(question))
         ]
         self._tolerance, self._dtype = stepwise("tolerance")(tolerance), float_dtype()
-        self._is_float32 = bool(users_code(self._records)) and users_code_needs_float32()
         turns: list[bool] = []
-        with using_float64(), in_exact_pass(True):
+        with using_64_bits(), in_exact_pass(True):
             lane = self._usage(self._records, name == "max_rounds", self._tolerance).lane()
             jax.eval_shape(lambda lane: turns.append(choice_of(lane.player).in_turn), lane)
         self._lattice = checked_lattice(self.arms, rounds, turns[0] or self.arms == 1, name)
@@ -91,24 +89,24 @@ class Experiment:
         ranks = jax.tree.leaves(map_own(lambda _: len(self.batch), zeros))
         leaves, structure = jax.tree.flatten((structure.unflatten(own), values))
         traced = [place for place, leaf in enumerate(leaves) if is_traced(leaf)]
-        of_policy = range(1, len(ranks))
+        of_policy, is_transformed = range(1, len(ranks)), bool(traced) or is_tracing()
 
         def compute(moving: frozenset, *arrays: Array) -> AnyArray:
             tree = structure.unflatten(
                 (dict(enumerate(leaves)) | dict(zip(traced, arrays))).values()
             )
-            plan = Plan(size, self._is_float32, not any(traced[x] in of_policy for x in moving))
+            plan = Plan(size, not any(traced[x] in of_policy for x in moving))
             # A derivative rule may run after the call has returned, so this is entered here.
-            with using_float64(), full_precision(), expecting_nans():
+            with using_64_bits(), full_precision(), expecting_nans():
                 found = self._run(plan, *in_float64(tree), times, progress)
-                return found.astype(self._dtype) if arrays or is_traced(found) else found
+                return found.astype(self._dtype) if is_transformed else found
 
-        if traced:
+        if is_transformed:
             batch_ranks = [ranks[place] if place < len(ranks) else 0 for place in traced]
             return differentiable(compute, batch_ranks, len(self.batch))(
                 *(leaves[x] for x in traced)
             )
-        if not is_traced(found := compute(frozenset())) and np.isnan(found[..., self.arms]).any():
+        if np.isnan((found := compute(frozenset()))[..., self.arms]).any():
             raise ValueError(
                 f"{self._title} chooses no arm at some stats that it can reach: its index or "
                 f"weights hold a NaN, a weight is negative, or its arm is not in 0 to {self.arms - 1}"
@@ -123,7 +121,7 @@ class Experiment:
         with usage.followed(), in_exact_pass(True):
             for index, own in zip(np.ndindex(self._passes), means):
                 policy, question = map_own(operator.itemgetter(index), records)
-                lane = Lane(usage.problem, policy, None, COUNT(self.rounds), None, *shared.value)
+                lane = Lane(usage.problem, policy, None, np.int64(self.rounds), None, *shared.value)
                 lane = lane._replace(question=question)
                 found += [expected_values(plan, self._lattice, lane, values, own, times, bar)]
         whole = namespace(found).stack(found)
@@ -134,8 +132,3 @@ class Experiment:
         """On arms whose means no policy sees."""
         arms, (policy, question) = Bernoulli(np.full(self.arms, 0.5)), records
         return Usage(arms, policy, question, None, None, has_risk, tolerance, True)
-
-
-def users_code_needs_float32() -> bool:
-    """JAX cannot compile a 64-bit argmax, which a user may well write, into a 32-bit program."""
-    return float_dtype() == np.float32 and is_tracing()

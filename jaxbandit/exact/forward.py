@@ -5,7 +5,7 @@ the start. A pull of probability p passes V p on, times (s + 1)/(n + 1) to a suc
 to a failure. So V stays in [0, 1], and one pass serves all instances and all derivatives in them.
 """
 
-import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,10 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from jaxbandit.core.arguments import is_risk
-from jaxbandit.core.arrays import COUNT, AnyArray, as_float, entry, namespace
+from jaxbandit.core.arrays import COUNT, AnyArray, as_float, entry
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.records import conditions_hold
 from jaxbandit.engine.execute import progress_bar
@@ -25,7 +24,7 @@ from jaxbandit.engine.machine import devices, require_memory
 from jaxbandit.engine.round import Lane
 from jaxbandit.exact.choices import Choice, choice_of
 from jaxbandit.exact.lattice import Lattice, Tiles, state_counts, tile_width
-from jaxbandit.policies.player import Player, policies_in
+from jaxbandit.policies.player import policies_in, range_conditions
 from jaxbandit.policies.stats import Stats
 
 # The states that are moved together: what a core's cache holds, or enough to fill a GPU.
@@ -38,7 +37,6 @@ class Plan(NamedTuple):
     """What decides the compiled code."""
 
     size: int  # of the vector that is averaged
-    is_float32: bool  # as in `Tiles`
     # A weight of 0 may still have a derivative in the policy's numbers.
     skips_zeros: bool
 
@@ -70,20 +68,21 @@ def expected_values(
     records[times] = np.arange(len(times))
 
     work = state_counts(arms, lattice.in_turn)[:rounds].cumsum()
-    cuts = [] if is_tracing() else np.flatnonzero(np.diff(work // (chunk * _CHUNKS_IN_A_LAUNCH)))
-    ends = [0, *(int(cut) + 1 for cut in cuts), rounds]
-    state = _Pass(jnp.zeros(tiles * states), jnp.zeros(tiles, bool), jnp.zeros(shape))
-    state = state._replace(kept=_start(lattice, lane))
-    inputs = lattice, lane, values, means, records
-    inputs = inputs if is_tracing() else jax.device_put(inputs)
-    with progress_bar(bar and len(ends) > 2, total=work[-1], unit_scale=True) as shown:
-        for first, end in zip(ends, ends[1:]):
-            size = min(max(chunk // states, 1), tiles)
-            state = _play(plan, size, state, *inputs, COUNT(first), COUNT(end))
-            if not is_tracing():
-                state.sums.block_until_ready()
+    state = _Pass(
+        jnp.zeros(tiles * states), jnp.zeros(tiles, bool), jnp.zeros(shape), _start(lattice, lane)
+    )
+    size, inputs = min(max(chunk // states, 1), tiles), (lattice, lane, values, means, records)
+    if is_tracing():
+        state = _play_traced(plan, size, state, *inputs, COUNT(0), COUNT(rounds))
+        return state.sums[: len(times)].swapaxes(0, 1)
+
+    cuts = 1 + np.flatnonzero(np.diff(work // (chunk * _CHUNKS_IN_A_LAUNCH)))
+    inputs = jax.device_put(inputs)
+    with progress_bar(bar, total=work[-1], unit="state", unit_scale=True) as shown:
+        for first, end in itertools.pairwise(np.array([0, *cuts, rounds], COUNT)):
+            state = jax.block_until_ready(_play_in_place(plan, size, state, *inputs, first, end))
             shown.update(work[end - 1] - shown.n)
-    return namespace(state.sums).asarray(state.sums)[: len(times)].swapaxes(0, 1)
+    return np.asarray(state.sums)[: len(times)].swapaxes(0, 1)
 
 
 @jax.jit
@@ -91,7 +90,6 @@ def _start(lattice: Lattice, lane: Lane) -> Any:
     return choice_of(lane.player).start(lattice)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def _play(
     plan: Plan,
     size: int,
@@ -107,11 +105,11 @@ def _play(
     choice, empty = choice_of(lane.player), len(lattice.pulls) - 1
     shape = (size, *[tile_width(choice.arms)] * choice.arms)
 
-    def at_states(function: Callable, tiles: Tiles) -> Array:
-        def at_state(player: Player, stats: Stats, function: Callable) -> Array:
-            return function(player, stats, choice.memory(player, stats.t))
+    player, risk = choice.player, None if lane.risks is None else lane.risks[0]
 
-        return tiles.at_states(at_state, choice.player, function)
+    def stops_at(stats: Stats) -> Array:
+        state = player.state(stats, choice.memory(stats.t))
+        return player.policy.should_stop(player.setting, state, risk) & (stats.t > 0)
 
     def play_round(t: Array, state: _Pass) -> _Pass:
         # From the last row to the first, so that a tile has moved on before anything reaches it.
@@ -120,19 +118,17 @@ def _play(
 
         def play_chunk(number: Array, state: _Pass) -> _Pass:
             rows = empty - 1 - jax.lax.dynamic_slice_in_dim(order, number * size, size)
-            tiles = lattice.tiles(t, rows, plan.is_float32)
-            weights = jnp.take(state.weights.reshape(empty + 1, -1), rows, 0, mode="clip")
-            weights = jnp.where(rows[:, None] < empty, weights, 0).reshape(shape)
+            tiles = lattice.tiles(t, rows)
+            weights = jnp.take(state.weights.reshape(-1, *shape[1:]), rows, 0, mode="clip")
             counted, is_due = [weights], record >= 0
-            if lane.risks is not None:
-                stops = at_states(Partial(_stops, lane.risks[0]), tiles) > 0
-                is_last = t == lane.horizon
+            if risk is not None:
+                stops, is_last = tiles.at_states(stops_at), t == lane.horizon
                 counted = [jnp.where(x, weights, 0) for x in (stops | is_last, stops)]
                 is_due = _in_any_of_a_batch(stops.any()) | is_last
                 weights = jnp.where(stops, 0, weights)
 
             def averages() -> Array:
-                found = at_states(values, tiles)
+                found = tiles.at_states(lambda stats: values(player, stats, choice.memory(t)))
                 terms = [y for x in counted for y in (x[None], _weighted(x, found))]
                 return _averages(jnp.concatenate(terms), tiles, lattice, means)
 
@@ -150,18 +146,16 @@ def _play(
         )
         return now._replace(sums=sums, kept=choice.advance(state.kept, lattice, t))
 
-    # What is traced could not be refused.
-    is_valid = conditions_hold(lane.policy) & conditions_hold(choice.player.setting)
-    is_valid &= True if lane.risks is None else is_risk(lane.risks[0])
-    for holds, _, _ in (
-        x for each in policies_in(lane.policy) for x in each.conditions_for(choice.arms)
-    ):
-        is_valid &= jnp.all(holds)
-    weights = state.weights.at[0].add(jnp.where(is_valid, first == 0, jnp.nan))
+    weights = state.weights.at[0].add(jnp.where(_is_valid(lane), first == 0, jnp.nan))
     is_live = state.is_live.at[0].max(first == 0)
     return jax.lax.fori_loop(
         first, end, play_round, state._replace(weights=weights, is_live=is_live)
     )
+
+
+# Under a transformation the weights change shape, and their buffer could not be used again.
+_play_traced = jax.jit(_play, static_argnums=(0, 1))
+_play_in_place = jax.jit(_play, static_argnums=(0, 1), donate_argnums=2)
 
 
 def _moved(
@@ -171,25 +165,27 @@ def _moved(
     (arms, size, width), (stored, is_live, *_) = tiles.successes.shape, state
     children = jnp.take(lattice.children, tiles.rows, 0, mode="clip")
     probabilities, places = choice.probabilities(tiles, state.kept), np.arange(width**arms)
-    if skips_zeros:  # XLA's products are faster than its sums
-        has_weight = weights.reshape(size, -1) @ jnp.ones(len(places)) != 0
-    else:
-        has_weight = (tiles.successes[..., 0] <= tiles.pulls).all(0)
+    flows = tiles.stored(lambda: [_weighted(weights, x) for x in probabilities])
     for arm in reversed(range(arms)):
         pulls, successes = tiles.pulls[arm][:, None] + 1.0, tiles.successes[arm]
-        flow = _weighted(weights, probabilities[arm])
-        won = flow * tiles.along((successes + 1) / pulls, arm)
-        lost = flow * tiles.along((pulls - successes) / pulls, arm)
+        won = flows[arm] * tiles.along((successes + 1) / pulls, arm)
+        lost = flows[arm] * tiles.along((pulls - successes) / pulls, arm)
         shift = [(1, -1, 0) if axis == 1 + arm else (0, 0, 0) for axis in range(1 + arms)]
-        inside = (lost + jax.lax.pad(won, 0.0, shift)).reshape(size, -1)
+        inside = lost + jax.lax.pad(won, 0.0, shift)
         # A pull of the last arm stays in its tile, and so replaces what was there.
-        child = stored.reshape(-1, len(places)).at[children[:, arm, 0]]
+        child = stored.reshape(-1, *weights.shape[1:]).at[children[:, arm, 0]]
         stored = (child.set if arm == arms - 1 else child.add)(inside, mode="promise_in_bounds")
         edge = places.reshape([width] * arms).take(0, arm).ravel().astype(COUNT)
         beyond = (children[:, arm, 1, None] * len(places) + edge).ravel()
         past_edge = jax.lax.index_in_dim(won, width - 1, 1 + arm).ravel()
         stored = stored.ravel().at[beyond].add(past_edge, mode="promise_in_bounds")
-    is_live = is_live.at[children.reshape(size, -1)].max(has_weight[:, None])
+    # The empty tile pads chunks, and has taken what left the lattice in the last round.
+    stored = stored.at[-len(places) :].set(0)
+    if skips_zeros:  # XLA's products are faster than its sums
+        has_weight = jnp.stack([x.reshape(size, -1) @ jnp.ones(len(places)) != 0 for x in flows], 1)
+    else:
+        has_weight = (tiles.successes[..., 0] <= tiles.pulls).all(0)[:, None]
+    is_live = is_live.at[children].max(has_weight[..., None])
     return state._replace(weights=stored, is_live=is_live)
 
 
@@ -198,9 +194,16 @@ def _weighted(weights: Array, values: Array) -> Array:
     return weights * jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)
 
 
-def _stops(risk: Array, player: Player, stats: Stats, memory: Any) -> Array:
-    state = player.state(stats, memory)
-    return player.policy.should_stop(player.setting, state, risk) & (stats.t > 0)
+def _is_valid(lane: Lane) -> Array:
+    """What is traced could not be refused."""
+    arms, holds = (
+        lane.problem.arms,
+        [conditions_hold(lane.policy), conditions_hold(lane.player.setting)],
+    )
+    holds += [x[0] for each in policies_in(lane.policy) for x in each.conditions_for(arms)]
+    holds += [x[0] for x in range_conditions(lane.policy, np.zeros(()), np.ones(()))]
+    holds += [] if lane.risks is None else [is_risk(lane.risks)]
+    return jnp.array([*map(jnp.all, holds)]).all()
 
 
 def _averages(values: Array, tiles: Tiles, lattice: Lattice, means: Array) -> Array:

@@ -15,9 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import COUNT, AnyArray, as_float
-from jaxbandit.core.platforms import enable_x64
-from jaxbandit.policies.player import Player
+from jaxbandit.core.arrays import COUNT, AnyArray, T, as_float, count_dtype
+from jaxbandit.core.platforms import cpu_or_accelerator
 from jaxbandit.policies.stats import Spread, Stats, Sum
 
 MOST_ARMS = 10
@@ -42,14 +41,14 @@ class Lattice:
     # Whether the arms are pulled in turn, so that all pulls follow from the round.
     in_turn: bool = dataclasses.field(metadata={"static": True})
 
-    def tiles(self, t: Array, rows: Array, is_float32: bool = False) -> "Tiles":
+    def tiles(self, t: Array, rows: Array) -> "Tiles":
         pulls, corners = (jnp.take(x, rows, 0, mode="clip").T for x in (self.pulls, self.corners))
         if self.in_turn:
             pulls += jnp.stack(_pulls_in_turn(t, len(pulls)))[:, None]
         else:
             pulls = jnp.concatenate([pulls[:-1], t - pulls.sum(0, COUNT, keepdims=True)])
         steps = np.arange(tile_width(len(pulls)), dtype=COUNT)
-        return Tiles(t, rows, pulls, corners[..., None] + steps, is_float32)
+        return Tiles(t, rows, pulls, corners[..., None] + steps)
 
 
 class Tiles(NamedTuple):
@@ -62,44 +61,52 @@ class Tiles(NamedTuple):
     rows: Array
     pulls: Array  # [K, tiles]
     successes: Array  # [K, tiles, W]
-    is_float32: bool  # whether policies and rules run in it
 
     def along(self, values: Array, arm: int) -> Array:
         """[tiles, W] or [tiles, 1], for one arm's successes, as an array over the states."""
         return jnp.expand_dims(values, [1 + x for x in range(len(self.pulls)) if x != arm])
 
-    def at_states(self, function: Callable, player: Player, *others: Any) -> Array:
-        """`function(player, stats, *others)`, whose own axes come first."""
+    def stored(self, function: Callable[[], T]) -> T:
+        """`function()`, written to memory. On a CPU, XLA would repeat it inside each of its uses."""
+
+        def in_a_branch() -> T:
+            shapes = jax.eval_shape(function)
+            return jax.lax.cond(self.t >= 0, function, lambda: jax.tree.map(jnp.zeros_like, shapes))
+
+        return cpu_or_accelerator(in_a_branch, function)
+
+    def at_states(self, function: Callable[[Stats], Array]) -> Array:
+        """The function's own axes come first."""
         arms, count, width = self.successes.shape
         shape = (count, *[width] * arms)
-        spread = (
+        pulls, successes = (
             jnp.stack([jnp.broadcast_to(self.along(x[arm], arm), shape) for arm in range(arms)])
             for x in (self.pulls[..., None], self.successes)
         )
-        return self._at(function, (player.policy, player.setting, others), *spread)
+        return self._at(function, pulls, successes)
 
-    def at_diagonals(self, function: Callable, player: Player) -> Array:
+    def at_diagonals(self, function: Callable[[Stats], Array]) -> Array:
         """At the W states of a tile that show each arm each of its successes: [..., tiles, W]."""
         pulls = jnp.broadcast_to(self.pulls[..., None], self.successes.shape)
-        return self._at(function, (player.policy, player.setting, ()), pulls, self.successes)
+        return self._at(function, pulls, self.successes)
 
-    def _at(self, function: Callable, given: tuple, pulls: Array, successes: Array) -> Array:
-        def at_state(pulls: Array, successes: Array) -> Array:
-            return function(Player(*given[:2]), stats_of(self.t, pulls, successes), *given[2])
-
-        if self.is_float32:
-            given = jax.tree.map(lambda x: x.astype("f4") if x.dtype == "f8" else x, given)
+    def _at(self, function: Callable[[Stats], Array], pulls: Array, successes: Array) -> Array:
         flat = [x.reshape(len(x), -1) for x in (pulls, jnp.minimum(successes, pulls))]
-        with enable_x64(not self.is_float32):
-            found = jax.vmap(at_state, 1, -1)(*flat)
-        return as_float(found).reshape(found.shape[:-1] + pulls.shape[1:])
+        found = jax.vmap(lambda *counts: function(stats_of(self.t, *counts)), 1, -1)(*flat)
+        return found.reshape(found.shape[:-1] + pulls.shape[1:])
 
 
 def stats_of(t: Array, pulls: Array, successes: Array) -> Stats:
-    # Of the floats' width, since JAX gives the logarithm or a quotient of int32 in float32.
-    stats, zeros = Stats(*(x.astype(int) for x in (t, pulls, successes))), as_float(0 * pulls)
-    squares = stats.means * as_float(pulls - successes)
+    """In 64 bits, since JAX gives the logarithm or the quotient of int32 in float32."""
+    stats = Stats(*(x.astype(count_dtype()) for x in (t, pulls, successes)))
+    squares, zeros = stats.means * (pulls - successes), as_float(0 * pulls)
     return stats._replace(spread=Spread(Sum(stats.means, zeros), Sum(squares, zeros)))
+
+
+def unknown_stats(arms: int) -> Stats:
+    """Their shapes."""
+    counts = np.zeros(arms, COUNT)
+    return jax.eval_shape(stats_of, COUNT(0), counts, counts)
 
 
 def tile_width(arms: int) -> int:

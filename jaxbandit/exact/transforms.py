@@ -1,9 +1,10 @@
-"""Derivatives of any order and in any mode, from forward mode alone.
+"""The pass under JAX's transformations. Derivatives of any order come from forward mode alone.
 
 Running the pass backwards would keep the weights of every round. But an instance has few numbers,
 so its whole Jacobian is cheap, and the means' does not touch the weights at all.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +12,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, export
 
-from jaxbandit.core.arrays import is_moving, refusing_derivatives
+from jaxbandit.core.arrays import COUNT, float_dtype, is_moving, is_traced, refusing_derivatives
+from jaxbandit.core.precision import using_float64
 from jaxbandit.core.records import with_fields
+from jaxbandit.engine.machine import devices, kernel_target
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.thompson import Thompson
 from jaxbandit.policies.wrappers import Floor
@@ -35,7 +38,12 @@ def differentiable(
 
     @jax.custom_jvp
     def call(*arrays: Array) -> Array:
-        return function(moving, *arrays)
+        own = functools.partial(function, moving)
+        # Even a constant is traced under jit, scan and their like.
+        is_staged = is_traced(jax.lax.iota(COUNT, 1))
+        return (_lowered_in_64_bits(own) if is_staged and float_dtype() == np.float32 else own)(
+            *arrays
+        )
 
     def jvp(arrays: tuple, tangents: tuple) -> tuple[Array, Array]:
         places = [place for place, x in enumerate(tangents) if is_moving(x)]
@@ -68,6 +76,36 @@ def differentiable(
         return both[..., 0], change
 
     call.defjvp(jvp, symbolic_zeros=True)
+    return call
+
+
+def _lowered_in_64_bits(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For a 32-bit program, which could neither batch 64-bit code nor compile its argmax."""
+
+    @jax.custom_batching.custom_vmap
+    def call(*arrays: Array) -> Array:
+        with using_float64():
+            closed = jax.make_jaxpr(function)(*arrays)
+            outer = {
+                at: x for at, x in enumerate(closed.consts) if is_traced(x)
+            }  # a user's closure
+
+            def run(closed_over: dict, *arrays: Array) -> Array:
+                constants = (dict(enumerate(closed.consts)) | closed_over).values()
+                return jax.core.eval_jaxpr(closed.jaxpr, [*constants], *arrays)[0]
+
+            shapes = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (outer, *arrays)
+            )
+            platforms = [kernel_target(devices()[0]) or export.default_export_platform()]
+            exported = export.export(jax.jit(run), platforms=platforms)(*shapes)
+        return exported.call(outer, *arrays)
+
+    @call.def_vmap
+    def batched(size: int, has_axes: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        axes = [0 if has_axis else None for has_axis in has_axes]
+        return _lowered_in_64_bits(jax.vmap(function, axes))(*arrays), True
+
     return call
 
 
