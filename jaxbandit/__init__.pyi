@@ -27,7 +27,8 @@ from .gradients.expectations import (
     expected_regret as expected_regret,
     expected_stopping_time as expected_stopping_time,
 )
-from .gradients.optimisation import hardest_instance as hardest_instance, tune as tune
+from .gradients.hardest import hardest_instance as hardest_instance
+from .gradients.optimisation import tune as tune
 from .gradients.standard_errors import estimate_gradient as estimate_gradient
 from .identification.fixed_budget import (
     UCBE as UCBE,

@@ -26,8 +26,8 @@ from jaxbandit.results import quantities
 from jaxbandit.results.quantities import AT_RISK, BUDGET, FEW_LOCK_INS, LEAPT, LEAST_STDERR, REGRET
 from jaxbandit.results.result import LEVEL, summarise
 from jaxbandit.results.text import as_text, counted, figure, label_of, with_error
-from jaxbandit.simulation.api import try_first_choice
-from jaxbandit.sweeps.request import Task, chosen_task, noting
+from jaxbandit.sweeps.request import noting
+from jaxbandit.sweeps.tasks import Task, chosen_task
 
 Row = dict[str, Any]
 _label = partial(label_of, digits=10)
@@ -119,7 +119,7 @@ def _run_each(task: Task, problem: Any, policies: Row, given: Row) -> Row:
     arguments = {name: value for name, value in given.items() if task.takes(name)}
     for label, policy in policies.items():
         with noting(f"policy {label!r}"):
-            try_first_choice(problem, policy, arguments | task.obstacle(policy))
+            task.check(problem, policy, arguments | task.obstacle(policy))
     results, show = {}, warnings.showwarning
     with warnings.catch_warnings():
         warnings.showwarning = lambda text, *place, **more: show(f"{label}: {text}", *place, **more)

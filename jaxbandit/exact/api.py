@@ -136,7 +136,8 @@ def identify(
 
     asked = {"delta": delta, "budget": budget, "question": goal[0], "tolerance": tolerance}
     fields = jax.tree.map(by_level, *parts)
-    return ExactResult(problem=first.problem, **asked, **fields | {"_regret": None})
+    fields |= {"_regret": None, "_policy": type(strategy).__name__}
+    return ExactResult(problem=first.problem, **asked, **fields)
 
 
 def regret_result(

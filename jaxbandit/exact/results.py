@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.arrays import AnyArray, namespace
 from jaxbandit.core.records import static
 from jaxbandit.results.quantities import AT_RISK, BUDGET, REGRET, Quantity
-from jaxbandit.results.result import Result, asked_attributes
+from jaxbandit.results.result import Result, Summary, asked_attributes
 from jaxbandit.results.text import counted
 
 # With a likelier cap than this, the rounds that it cuts off could show in the mean.
@@ -51,6 +51,7 @@ class ExactResult(Result):
     # For a sweep of regret.
     _times: AnyArray | None = None
     _regret: AnyArray | None = None
+    _policy: str = static("")  # its class
     engine: str = static("exact")
     engine_reason: str = static("it was asked for")
 
@@ -66,6 +67,9 @@ class ExactResult(Result):
         xp = namespace(self._cap_rate)
         return self.mean_rounds * xp.where(self._cap_rate > NEGLIGIBLE, np.nan, 1)
 
+    def variables(self, keep_runs: bool = False, means: bool = True) -> Summary:
+        return super().variables(keep_runs=False)
+
     def _measure(self, quantity: Quantity) -> Any:
         levels = {"median_stopping_time": 0.5, "q95_stopping_time": 0.95}
         if quantity.name in levels:
@@ -73,6 +77,8 @@ class ExactResult(Result):
             return np.where(is_reached[..., -1], is_reached.argmax(-1), np.nan)
         if quantity.name == "invalid_runs":
             return np.zeros(np.shape(self.error_rate), np.int32)
+        if quantity.name == "capped_runs":
+            return np.full(np.shape(self.error_rate), np.nan)
         value = (
             self._regret if quantity.name == "mean_regret" else getattr(self, quantity.name, None)
         )
@@ -93,8 +99,10 @@ class ExactResult(Result):
         axes = {"time": self._times, "delta": self.delta, "budget": self.budget}
         names = self.problem.names
         coords = {name: np.asarray(x) for name, x in axes.items() if x is not None}
+        if self.delta is not None:  # as they were typed, even if `jit` has rounded them
+            coords["delta"] = coords["delta"].astype(str).astype(float)
         return coords | ({"arm_name": ("arm", np.array(names, object))} if names else {})
 
     def _attributes(self) -> dict[str, Any]:
         asked = asked_attributes(self.question, self.tolerance)
-        return super()._attributes() | {"engine": self.engine} | asked
+        return super()._attributes() | {"engine": self.engine, "policy": self._policy} | asked

@@ -1,4 +1,4 @@
-"""Stochastic optimisation of regret or a stopping time: `tune` and `hardest_instance`."""
+"""Stochastic optimisation of regret or a stopping time: the descent, and `tune`."""
 
 import functools
 import inspect
@@ -13,15 +13,7 @@ import optax
 from jax import Array
 from tqdm import tqdm
 
-from jaxbandit.core.arguments import (
-    broadcast_named,
-    count,
-    flag,
-    one_of,
-    real_array,
-    require,
-    round_count,
-)
+from jaxbandit.core.arguments import count, flag, one_of, round_count
 from jaxbandit.core.arrays import choose_tree, strongly_typed
 from jaxbandit.core.errors import warn
 from jaxbandit.core.lanes import is_array_part
@@ -29,33 +21,28 @@ from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import Record, numeric_fields, parameter_fields
 from jaxbandit.engine.leaps.choice import sized
-from jaxbandit.environments.changing import Environment, Problem, checked_any_problem
-from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families.base import Family, checked_problem
+from jaxbandit.environments.changing import Problem, checked_any_problem
+from jaxbandit.families.base import checked_problem
 from jaxbandit.gradients.differences import is_location, means_in, sampled_rounds, smallest_gap
 from jaxbandit.gradients.expectations import expectation, expected_regret, expected_stopping_time
 from jaxbandit.gradients.fields import Coordinate, fields_of, is_inside, suits_problem, with_leaves
 from jaxbandit.gradients.objectives import Objective
 from jaxbandit.gradients.standard_errors import lock_in_error
 from jaxbandit.policies.policy import Policy, checked_policy
-from jaxbandit.policies.setting import as_family
-from jaxbandit.random.samplers import uniform
 from jaxbandit.random.streams import derived_seed
 from jaxbandit.results.estimate import Estimate, at_least, average
-from jaxbandit.solvers.questions import as_question, asks_best_arm, checked_question, has_ties
 from jaxbandit.user_code.compiled import jit
 
 Point = dict[str, Any]
 
-_RATE, _PARAMETERS_RATE, _MEANS_RATE = 0.1, 0.02, 0.05  # Adam's first; `_RATE` is for arguments
+_RATE, _PARAMETERS_RATE = 0.1, 0.02  # Adam's first; `_RATE` is for arguments
 # Of fresh batches for the final figure: enough for its standard error, and few enough to be quick.
 _LEAST_DRAWS, _MOST_DRAWS = 32, 256
 _STEEPEST = 2.0**60  # a slope whose square overflowed float32 would stop Adam for good
 _LEAST_SHARE = 2.0**-10  # of a step that would leave the range
-_MARGIN = 1e-3  # the share of its interval by which a mean stays clear of an end with no gradient
 
 
-def _adam(rate: float, steps: Any) -> optax.GradientTransformation:
+def decaying_adam(rate: float, steps: Any) -> optax.GradientTransformation:
     """Adam ignores the scale of regret, and the decay averages the noise away."""
     adam = optax.adam(optax.cosine_decay_schedule(rate, count("steps", steps)), b2=0.95)
     return optax.chain(optax.clip(_STEEPEST), adam)
@@ -116,7 +103,7 @@ def descend(
     return point, jax.tree.map(lambda *rows: np.stack(rows), *history)
 
 
-def _goal(horizon: Any, delta: Any, options: dict[str, Any]) -> dict[str, Any]:
+def goal_of(horizon: Any, delta: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The keywords of `Objective.of`."""
     if (horizon is None) == (delta is None):
         raise TypeError("give either horizon, for regret, or delta, for stopping times")
@@ -129,12 +116,12 @@ def _goal(horizon: Any, delta: Any, options: dict[str, Any]) -> dict[str, Any]:
 
 
 @sized
-def _loss(problem: Problem, policy: Policy, **goal: Any) -> Array:
+def mean_loss(problem: Problem, policy: Policy, **goal: Any) -> Array:
     return jnp.mean(expectation(Objective.of(problem, policy, **goal).replace(for_descent=True)))
 
 
 @sized
-def _measure(
+def measured(
     problem: Problem, policy: Policy, trial: int, seed: Any, **goal: Any
 ) -> tuple[Estimate, Callable]:
     """The mean over the batch, on a seed that no step and no other trial has used.
@@ -196,7 +183,7 @@ def tune(
     >>> bool(found.policy.epsilon < 0.8)
     True
     """
-    goal, policy = _goal(horizon, delta, options), checked_policy(policy)
+    goal, policy = goal_of(horizon, delta, options), checked_policy(policy)
     final_runs = count("final_runs", final_runs)
     checked = checked_problem if horizon is None else checked_any_problem
     draw = problem if callable(problem) and not isinstance(problem, type | Record) else None
@@ -212,7 +199,7 @@ def tune(
 
     def measure(policy: Policy, runs: int, trial: int) -> Estimate:
         if not draw:
-            found, least = _measure(first, policy, trial, seed, runs=runs, **goal)
+            found, least = measured(first, policy, trial, seed, runs=runs, **goal)
             return at_least(found, least(runs))
         # The error is that among whole draws, since the instances of one need not be independent.
         size, values, errors = math.prod(first.batch_shape), [], []
@@ -220,7 +207,7 @@ def tune(
         each = math.ceil(runs / (draws * size))
         for i in range(draws):
             records = instances(derived_seed(seed, -1 - i)), policy
-            found, least = _measure(*records, trial + i, seed, runs=each, **goal)
+            found, least = measured(*records, trial + i, seed, runs=each, **goal)
             values.append(found.value)
             errors.append(least(each * draws))
         return at_least(average(np.array(values), True, 0), np.mean(errors))
@@ -230,7 +217,7 @@ def tune(
         return {name: point[name] for name in variables.arguments}, felt, loss
 
     def loss(point: Point, key: Array, problem: Problem) -> Array:
-        return _loss(problem, variables.policy_at(point), runs=runs, seed=key, **goal)
+        return mean_loss(problem, variables.policy_at(point), runs=runs, seed=key, **goal)
 
     optimiser = variables.default_optimiser(steps) if optimiser is None else optimiser
     search = variables.start, variables.confined, optimiser, steps, seed, progress
@@ -282,7 +269,7 @@ class _Variables:
 
     def default_optimiser(self, steps: Any) -> optax.GradientTransformation:
         rates = dict.fromkeys(self.start, _PARAMETERS_RATE) | dict.fromkeys(self.arguments, _RATE)
-        optimisers: dict = {name: _adam(rate, steps) for name, rate in rates.items()}
+        optimisers: dict = {name: decaying_adam(rate, steps) for name, rate in rates.items()}
         return optax.partition(optimisers, {name: name for name in rates})
 
     def arguments_at(self, point: Point) -> dict[str, Array]:
@@ -339,137 +326,3 @@ def _moved(value: Array, x: Array, above: Array, below: Array) -> Array:
 
 def _is_float(leaf: Any) -> bool:
     return is_array_part(leaf) and jnp.issubdtype(leaf.dtype, np.floating)
-
-
-class HardestInstance(NamedTuple):
-    problem: Family  # the hardest of the candidates
-    value: Array  # on seeds that neither the search nor the choice has seen
-    stderr: Array
-    candidates: Array  # [starts, K]: where each start ended, or began if that is harder
-    candidate_values: Array  # [starts]
-    history: dict[str, np.ndarray]  # "means": [steps, starts, K]; "value": [steps, starts]
-
-
-def hardest_instance(
-    family: Any,
-    policy: Policy | Callable[[Array], Policy],
-    *,
-    lower: Any,
-    upper: Any,
-    horizon: int | None = None,
-    delta: float | None = None,
-    starts: int = 8,
-    steps: int = 100,
-    runs: int = 512,
-    final_runs: int = 8192,
-    optimiser: Any = None,
-    seed: Any = 0,
-    progress: bool = True,
-    **options: Any,
-) -> HardestInstance:
-    """Climb to the means that give the most regret at `horizon`, or the longest time at `delta`.
-
-    `steps`, `runs`, `final_runs`, `seed`, `progress` and `options` are those of `tune`.
-
-    Args:
-        family: the kind of arms, as `Bernoulli` or `Gaussian(sigma=2)`.
-        policy: a policy, or a function of the means that gives one.
-        lower, upper: bounds on each arm's mean. Equal bounds fix it.
-        starts: how many climbs to make at once.
-        optimiser: any of optax's. It sees each mean as a share of its interval, from 0 to 1.
-
-    >>> sizes = {"horizon": 20, "starts": 1, "steps": 40, "runs": 16, "final_runs": 16}
-    >>> found = jb.hardest_instance(jb.Gaussian, jb.Uniform(), lower=[0, -1], upper=0, **sizes)
-    >>> found.problem.means.tolist(), float(found.value)
-    ([0.0, -1.0], 10.0)
-    """
-    goal, family = _goal(horizon, delta, options), _searchable(family)
-    lower, upper = _checked_bounds(family, lower, upper)
-    count("final_runs", final_runs)
-    if horizon is None and not options.get("tolerance"):
-        _require_one_answer(lower, upper, options.get("question"))
-    free, edges = np.flatnonzero(upper > lower), family.reward_range
-    least = np.where(np.isin(lower[free], edges), _MARGIN, 0)
-    most = np.where(np.isin(upper[free], edges), 1 - _MARGIN, 1)
-
-    def means_at(shares: Array) -> Array:
-        # A line search may look outside the bounds, where the slope stays that of the edge.
-        fixed = jax.lax.stop_gradient(shares)
-        shares = jnp.clip(fixed, least, most) + (shares - fixed)
-        moved = jnp.asarray(lower).at[free].add(shares * (upper - lower)[free])
-        return moved + jax.lax.stop_gradient(jnp.minimum(moved, upper) - moved)
-
-    def experiment(means: Any) -> tuple[Family, Policy]:
-        make: Any = policy if callable(policy) and not isinstance(policy, Policy | type) else None
-        return family.replace(means=means), checked_policy(make(means) if make else policy)
-
-    def loss(shares: Array, key: Array, _: None) -> Array:
-        return -_loss(*experiment(means_at(shares)), runs=runs, seed=key, **goal)
-
-    def measure(means: Array, trial: int) -> tuple[Estimate, Callable]:
-        return _measure(*experiment(means), trial, seed, runs=final_runs, **goal)
-
-    experiment((lower + upper) / 2)  # bad arguments raise here: traced, they would only give NaN
-    # A Latin hypercube: along each mean, one start in the middle of each of as many slices.
-    lots = uniform(derived_seed(seed, -3), (count("starts", starts), len(free)))
-    start = (jnp.argsort(lots, axis=0) + 0.5) / len(lots)
-    optimiser = _adam(_MEANS_RATE, steps) if optimiser is None else optimiser
-    search = start, lambda _, x: jnp.clip(x, least, most), optimiser, steps, seed, progress
-    ends, (visited, losses) = descend(loss, *search, several=True)
-    all_means = jnp.vectorize(means_at, signature="(f)->(k)")
-    # A climb that has gone downhill, by more than noise explains, gives way to its start.
-    both = all_means(jnp.stack([ends, visited[0]]))
-    values, errors = np.moveaxis(np.array([[measure(m, 0)[0] for m in row] for row in both]), -1, 0)
-    is_worse = values[0] + np.nan_to_num(errors[0]) < values[1]
-    candidates = jnp.where(is_worse[:, None], both[1], both[0])
-    values = jnp.where(is_worse, values[1], values[0])
-    final, stderr_floor = measure(hardest := candidates[jnp.argmax(values)], 1)
-    final = at_least(final, stderr_floor(final_runs))
-    history = {"means": np.asarray(all_means(visited)), "value": -losses}
-    return HardestInstance(family.replace(means=hardest), *final, candidates, values, history)
-
-
-def _searchable(family: Any) -> Family:
-    kind = family if isinstance(family, type) else type(family)
-    if issubclass(kind, Empirical):
-        raise TypeError(
-            "hardest_instance moves the means, but an Empirical's follow from its data: search a "
-            "family such as Gaussian"
-        )
-    if issubclass(kind, Environment):
-        raise TypeError(
-            "hardest_instance searches arms that never change: for an environment, climb jax.grad "
-            "of expected_regret in its fields"
-        )
-    return as_family(family)
-
-
-def _checked_bounds(family: Family, lower: Any, upper: Any) -> tuple[np.ndarray, np.ndarray]:
-    lower, upper = real_array("lower", lower), real_array("upper", upper)
-    shape = broadcast_named({"lower": lower.shape, "upper": upper.shape})
-    if len(shape) != 1 or family.batch_shape:
-        raise ValueError("lower and upper must list a bound for each arm of one instance")
-    lower, upper = np.broadcast_arrays(lower, upper)
-    for name, bound in (("lower", lower), ("upper", upper)):
-        within = family.admits(bound) | (np.isin(bound, family.reward_range) & np.isfinite(bound))
-        require(within, f"{name} must hold means of {type(family).__name__} arms", bound)
-    require(lower <= upper, "lower must not exceed upper", lower)
-    require(np.any(lower < upper), "lower equals upper, so there is nothing to search")
-    return lower, upper
-
-
-def _require_one_answer(lower: np.ndarray, upper: np.ndarray, question: Any) -> None:
-    """The search would climb to a tie, in compiled steps of up to max_rounds rounds each."""
-    question = checked_question(question, len(lower))
-    if question is not None and question.batch_shape:
-        raise ValueError(f"hardest_instance takes one question, got a batch: {question!r}")
-    # Each pair comes closest in a corner where one arm goes one way, and the rest the other.
-    alone = np.eye(len(lower), dtype=bool)
-    corners = jnp.where(np.concatenate([alone, ~alone]), lower, upper)
-    answers = jax.vmap(as_question(question).answer)(corners)
-    if (answers != answers[0]).any() or jax.vmap(lambda x: has_ties(question, x))(corners).any():
-        tied = "the best arms" if asks_best_arm(question) else f"means that {question!r} must part"
-        raise ValueError(
-            f"lower and upper let {tied} tie, where the stopping time is infinite: keep their "
-            "bounds apart, or give a tolerance"
-        )

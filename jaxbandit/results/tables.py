@@ -22,6 +22,7 @@ _USUALLY_ASKED = {"question": repr(BestArm()), "tolerance": 0.0}
 _TIME, _ERROR = quantities.headline(quantities.AT_RISK), quantities.headline(BUDGET)
 _STOP_RATE = QUANTITIES["stop_rate"]
 _ROUNDING = 1e-4  # of a mean in float32, with room to spare
+_EXACT_ROUNDING = 1e-10  # of a value that has no standard error
 
 
 def table(results: Results, quantity: str | None = None) -> "Table":
@@ -200,6 +201,8 @@ def _errors(source: Series, quantity: Quantity) -> tuple[xarray.DataArray, xarra
     if quantity is _ERROR and source.task == BUDGET:
         runs = data.sizes.get("run") or data.attrs.get("runs", 1)
         stderr = data["stderr"] if "stderr" in data else (values * (1 - values) / (runs - 1)) ** 0.5
+        if "error_low" in data:  # an exact rate's interval has no width
+            stderr = stderr.where(data["error_low"] != data["error_high"], 0)
         if runs > 1:
             least = values.copy(data=unseen_share(values.to_numpy(), runs).astype(values.dtype))
     elif len(quantity.errors) == 1:
@@ -262,7 +265,7 @@ def _against(best: Entry, entry: Entry) -> Entry:
             stderr = float(average(entry.runs - best.runs, True, 0, best.instances).stderr)
             stderr = max(stderr, entry.least_stderr, best.least_stderr)
     excess = entry.value - best.value
-    near = abs(excess) <= 2 * stderr
+    near = abs(excess) <= max(2 * stderr, _EXACT_ROUNDING * abs(best.value) * (stderr == 0))
     return entry._replace(excess=excess, excess_stderr=stderr, paired=paired, near_best=near)
 
 

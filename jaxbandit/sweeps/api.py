@@ -39,6 +39,7 @@ def sweep(
     delta: Any = None,
     budget: Any = None,
     question: Any = None,
+    exact: bool = False,
     rare: bool = False,
     above: Any = None,
     common_noise: bool = True,
@@ -61,6 +62,7 @@ def sweep(
         horizon: one, for regret curves; or a list, for an axis of final regrets.
         delta, budget: one, or a list for an axis, as `feedback_every` and `tolerance` may be.
         question: like `delay`: one, a list or a dict of labels for an axis, or a function of axes.
+        exact: give the values of `jaxbandit.exact`, whose errors are 0. The runs then do not count.
         rare: estimate the mean regret or the error probability as `jaxbandit.rare` does.
         above: estimate the probability of a regret above this level, or above each of a list.
         common_noise: give each cell the numbers that it would get alone, so that curves over the
@@ -74,7 +76,8 @@ def sweep(
     progress = options.pop("progress", None)
     progress = progress is None or flag("progress", progress)
     given = {"horizon": horizon, "delta": delta, "budget": budget, "question": question, **options}
-    given |= {"rare": rare, "above": above, "common_noise": common_noise, "keep_runs": keep_runs}
+    given |= {"exact": exact, "rare": rare, "above": above}
+    given |= {"common_noise": common_noise, "keep_runs": keep_runs}
     folder = None if store is None else Store(store)
     workers = 0 if client is None else worker_count(client)
     cells = Cells(Request(problem, policies, grid, given))
@@ -141,7 +144,7 @@ def compute_missing(
 
 @precise
 def _ties(problem: Any, arguments: dict[str, Any]) -> list[ResultWarning]:
-    if "delta" not in arguments or arguments["tolerance"]:
+    if "delta" not in arguments or "exact" in arguments or arguments["tolerance"]:
         return []
     question = question_for(problem, arguments.get("question"))
     return list(tie_warnings(problem, question, arguments["max_rounds"]))

@@ -56,7 +56,7 @@ def code_of(problem: Any, policy: Any, arguments: dict[str, Any]) -> Code | None
     usage = Usage.of_call(problem, policy, arguments)
     if not (code := users_code(usage)):
         return None
-    if needs_wide_counts(problem, policy, arguments):
+    if "exact" in arguments or needs_wide_counts(problem, policy, arguments):
         with using_64_bits():
             trace = in_float64(usage).trace()
     else:
@@ -188,7 +188,7 @@ class Cells:
         request, calls = self.request, self.request.calls
         are_long = [request.task.is_long(request.shared | call) for call in calls]
         is_fine: dict[int, bool] = {}  # by a problem's entry: whether it needs float64
-        has_long = any(are_long)
+        has_long = any(are_long) or request.task.is_exact
 
         def add(table: Table, record: Any, twice: bool) -> int:
             entry = table.add(record)
@@ -231,6 +231,7 @@ class Cells:
                 return leaps_for(job)[0] is not None, needs_wide_counts(*call)
 
         found[:, long] = np.reshape([*map(decided, long[firsts])], (-1, 2))[case_of].T
+        found[1] |= self.request.task.is_exact
         return found
 
     def _pairs(self) -> np.ndarray:
@@ -351,13 +352,14 @@ class Cells:
         request = self.request
         same = {n: x for n, x in self.calls[0].items() if n not in (*request.dims, "record")}
         fixed = request.shared | same
-        if isinstance(request.seed, int | np.integer):
+        if "seed" in fixed and isinstance(request.seed, int | np.integer):
             fixed["seed"] = request.seed
         for name, source in request.sources.items():
             if source.axes and name not in request.dims:
                 first = f", first {fixed[name]!r}" if name in fixed else ""
                 fixed[name] = f"a function of {' and '.join(source.axes)}{first}"
-        fixed["engine_requested"] = fixed.pop("engine")
+        if "engine" in fixed:
+            fixed["engine_requested"] = fixed.pop("engine")
         families = {type(form.example).__name__ for form in self.problems.forms}
         labelled = zip(request.policy_axis.labels.tolist(), request.policies)
         return {

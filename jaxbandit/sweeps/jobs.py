@@ -26,10 +26,10 @@ from jaxbandit.core.records import described_fields
 from jaxbandit.engine import machine
 from jaxbandit.results.result import LEVEL, Variable
 from jaxbandit.results.warnings import result_warnings
-from jaxbandit.simulation.api import try_first_choice
 from jaxbandit.sweeps.cells import Cells, Code, code_of, numerics
 from jaxbandit.sweeps.collector import Block, Collector
-from jaxbandit.sweeps.request import Task, noting
+from jaxbandit.sweeps.request import noting
+from jaxbandit.sweeps.tasks import Task
 from jaxbandit.user_code.digests import is_library
 from jaxbandit.version import __version__
 
@@ -42,6 +42,8 @@ _LANES_PER_CORE, _LANES_PER_ACCELERATOR = 256, 2**17
 _GUESSED_STOPPING_TIME = 1000
 # Whatever its horizon, a run that leaps is taken to cost no more than this many rounds.
 _GUESSED_LEAPING = 10**6
+# Of all the instances of an exact job, which may keep some numbers for each round.
+_EXACT_ROUNDS = 2**21
 # Enough to keep a cluster busy, while finished blocks cannot pile up.
 _JOBS_PER_WORKER = 4
 # Data of at most this many numbers travel with each job.
@@ -49,7 +51,7 @@ _SMALL = 2**12
 
 
 class Job(NamedTuple):
-    """One call of `simulate`, `identify` or a rare-event estimate."""
+    """One call of `simulate`, `identify`, a rare-event estimate or an exact pass."""
 
     task: Task
     problem: Any  # with one batch axis, whose last entries may be padding
@@ -97,7 +99,9 @@ def run_job(job: Job, progress: bool = False) -> Outcome:
     provenance = ran | {"jaxbandit_version": __version__, "jax_version": jax.__version__}
     block = Block(job.keys, variables, arguments.get("record"), provenance)
     looks = arguments.get("feedback_at")
-    return block, [] if task.is_rare else list(result_warnings(result, looks=looks))
+    return block, [] if task.is_rare or task.is_exact else list(
+        result_warnings(result, looks=looks)
+    )
 
 
 class Jobs:
@@ -130,21 +134,23 @@ class Jobs:
 
     def raise_early(self) -> None:
         """Refuse unsuited policies and jobs of days, before other cells have taken hours."""
-        kinds: dict[int, int] = {}
+        kinds: dict[Any, int] = {}
         for group, width in self._groups:
-            kinds.setdefault(self._cells.kind_of[group[0, 0]], group[0, 0])
+            # Whether an exact result fits depends on the call's rounds.
+            call = self._cells.call_of[group[0, 0]] * self._cells.request.task.is_exact
+            kinds.setdefault((self._cells.kind_of[group[0, 0]], call), group[0, 0])
             for first in range(0, len(group), width) if self._cells.is_long[group[0, 0]] else ():
                 self._require_playable(group[first : first + width], width)
         for cell in list(kinds.values())[1:]:  # the first job's errors show at once
             with noting(self._cells.policy_title(cell)):
-                try_first_choice(*self._cells.example(cell))
+                self._cells.request.task.check(*self._cells.example(cell))
 
     def _require_playable(self, chunk: np.ndarray, width: int) -> None:
         """Whether a job would take days depends on its numbers."""
         job = self._job(chunk, width)
         try:
             with noting(job.title if width > 1 else self._cells.title(chunk[0, 0])), silenced():
-                try_first_choice(job.problem, job.policy, job.arguments)
+                job.task.check(job.problem, job.policy, job.arguments)
         except ValueError as refusal:
             error = refusal
         else:
@@ -156,6 +162,8 @@ class Jobs:
     def _job(self, chunk: np.ndarray, width: int) -> Job:
         cells, request, padded = self._cells, self._cells.request, np.resize(chunk[:, 0], width)
         problem, policy, arguments = cells.stacked(padded)
+        if request.task.is_exact:  # a batch of policies would take a pass for each
+            policy = cells.stacked(padded[:1])[1]
         if request.deltas is not None:
             arguments["delta"] = request.deltas[cells.risk_of[chunk[0]]]
         if not arguments.get("common_noise", True):
@@ -179,7 +187,8 @@ class Jobs:
         policy_data = np.take(cells.policies.data_of, cells.policy_of[first])
         problem_data = np.take(cells.problems.data_of, cells.problem_of[first])
         common = cells.pair_of[first], cells.call_of[first], policy_data, problem_data
-        traits = np.column_stack([*common, cells.is_widened[first], by_risk >= 0])
+        own_policy = cells.policy_of[first] * cells.request.task.is_exact
+        traits = np.column_stack([*common, own_policy, cells.is_widened[first], by_risk >= 0])
         _, group_of, sizes = np.unique(traits, axis=0, return_inverse=True, return_counts=True)
         order = np.argsort(group_of.ravel(), kind="stable")
         for group in np.split(by_risk[order], sizes.cumsum()[:-1]):
@@ -191,6 +200,9 @@ class Jobs:
         # A rare event is estimated for each instance alone, and a batch needs a field to lie in.
         if request.task.is_rare or not [*described_fields(problem), *described_fields(policy)]:
             return 1
+        if request.task.is_exact:  # one pass serves all that memory allows
+            rounds = risks * request.task.rounds(arguments)
+            return math.ceil(instances / math.ceil(instances * rounds / _EXACT_ROUNDS))
         # The longest call sets the width, so that all the horizons share it.
         arms, runs, leaps = problem.arms, arguments["runs"], self._cells.leaps[group[0, 0]]
         rounds = request.task.rounds(longest := self._longest[leaps])

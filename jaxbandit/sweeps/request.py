@@ -14,21 +14,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxbandit.core.arguments import (
-    count,
-    count_array,
-    flag,
-    one_of,
-    round_count,
-    suggestion,
-    unmasked,
-)
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, is_traced
+from jaxbandit.core.arguments import count, count_array, one_of, round_count, suggestion, unmasked
+from jaxbandit.core.arrays import COUNT, is_traced
 from jaxbandit.core.errors import warn
 from jaxbandit.core.options import Options
 from jaxbandit.core.records import Record
-from jaxbandit.engine.leaps.base import Job
-from jaxbandit.engine.leaps.choice import is_meant_to_leap
 from jaxbandit.engine.machine import require_memory
 from jaxbandit.engine.plan import ENGINES
 from jaxbandit.environments.feedback import checked_looks
@@ -36,118 +26,17 @@ from jaxbandit.families.base import Family
 from jaxbandit.random.streams import seed_key
 from jaxbandit.results import quantities
 from jaxbandit.results.result import RUN_NAMES
-from jaxbandit.simulation.api import checked_goal, identify, recorded_rounds, simulate
+from jaxbandit.simulation.api import checked_goal, recorded_rounds
 from jaxbandit.solvers.questions import BestArm, Question
+from jaxbandit.sweeps.tasks import KEEP_RUNS, Task, changed_arguments, chosen_task, defaults
 
 # The arguments whose values are whole numbers, and the least of each.
 _COUNTS = {"horizon": 1, "budget": 1, "feedback_every": 1, "delay": 0}
 # What a cell takes besides its curves and runs: its key, its labels and its single numbers.
 _CELL_BYTES = 256
 _DATASET_NAMES = ("policy", "arm", "arm_name", "done", "instance", "true_means", "true_sigma")
-# Each of these keeps the runs.
-_KEEP_RUNS = ("keep_runs", "observe", "trace", "probabilities")
-# What the functions of `jaxbandit.rare` do not take. Importing them would load SciPy.
-_NOT_FOR_RARE_EVENTS = (*_KEEP_RUNS, "first_run", "common_noise", "variances", "record")
 # Where Colab's Files pane mounts Google Drive, and the two other usual places.
 _MOUNT_POINTS = (Path("/content/drive"), Path("/content/gdrive"), Path("/gdrive"))
-
-
-class Task(NamedTuple):
-    """What a sweep measures."""
-
-    name: str  # in a Dataset's attributes
-    title: str  # in messages
-    size: str  # the argument that says how long a run is
-    varying: tuple[str, ...]  # the arguments that may be axes, in the order of their dimensions
-    is_rare: bool = False
-
-    def takes(self, argument: str) -> bool:
-        if argument == "max_rounds":
-            return self.size == "delta"
-        if self.is_rare and argument in _NOT_FOR_RARE_EVENTS:
-            return False
-        options = Options.fields("simulate" if self.size == "horizon" else "identify")
-        return argument in (*self.varying, *options, "keep_runs")
-
-    def rounds(self, arguments: dict[str, Any]) -> int:
-        """The horizon, the budget or the cap."""
-        return arguments["max_rounds" if self.size == "delta" else self.size]
-
-    def is_long(self, arguments: dict[str, Any]) -> bool:
-        """Whether a call may have 64-bit counts, for some problem and policy."""
-        rounds, stops = self.rounds(arguments), self.size == "delta"
-        job = Job(None, None, Options.among(arguments), rounds, stops)
-        return rounds > MAX_COUNT or is_meant_to_leap(job)
-
-    def obstacle(self, policy: Any) -> dict[str, Any]:
-        """What the task itself adds to its arguments, for checks that come before it runs."""
-        if not self.is_rare:
-            return {}
-        from jaxbandit.rare.draws import obstacle_to_leaps  # it loads SciPy
-
-        return {"_obstacle": obstacle_to_leaps(policy)}
-
-    def run(self, problem: Any, policy: Any, /, **arguments: Any) -> Any:
-        if self.is_rare:
-            from jaxbandit import rare  # it loads SciPy
-
-            arguments.pop("_obstacle", None)
-            return getattr(rare, self.name)(problem, policy, **arguments)
-        return (simulate if self.size == "horizon" else identify)(problem, policy, **arguments)
-
-
-_LATE = ("feedback_every", "delay")
-_ASKING = (*_LATE, "tolerance", "question")
-_TASKS = (
-    Task(quantities.REGRET, "regret", "horizon", (*_LATE, "horizon")),
-    Task(quantities.AT_RISK, "identification", "delta", (*_ASKING, "delta")),
-    Task(quantities.BUDGET, "fixed budgets", "budget", (*_ASKING, "budget")),
-    Task(quantities.RARE_REGRET, "rare events", "horizon", (*_LATE, "horizon"), True),
-    Task(quantities.RARE_TAIL, "the regret's tail", "horizon", (*_LATE, "horizon", "above"), True),
-    Task(quantities.RARE_ERROR, "rare events", "delta", (*_ASKING, "delta"), True),
-    Task(quantities.RARE_ERROR, "rare events", "budget", (*_ASKING, "budget"), True),
-)
-
-
-def chosen_task(given: Mapping[str, Any], grid: Collection[str]) -> Task:
-    """From a sweep's arguments and the names of its axes."""
-    changed = _changed(given)
-    sizes = [name for name in ("delta", "budget", "horizon") if name in changed]
-    sizes += [name for name in ("horizon", "delta", "budget") if name in grid]
-    if not sizes:
-        raise ValueError(
-            "a sweep needs horizon= for regret, or delta= or budget= for identification"
-        )
-    is_rare = "rare" in changed or "above" in changed
-    fitting = [task for task in _TASKS if (task.size, task.is_rare) == (sizes[0], is_rare)]
-    task = fitting[-1 if "above" in (*changed, *grid) else 0]
-    for name in changed:
-        others = [other for other in _TASKS if other.takes(name)]
-        if others and task not in others:
-            if any(other.size == task.size for other in others):
-                raise ValueError(f"{name} has no meaning for an estimate of a rare event")
-            raise ValueError(
-                f"{name} is for sweeps of {others[0].title}, but this one has {task.size}, so it "
-                f"is of {task.title}: leave one of them out"
-            )
-    return task
-
-
-def _defaults() -> dict[str, Any]:
-    options = {name: field.default for name, field in Options.fields().items()}
-    return options | {"common_noise": True, "keep_runs": False, "rare": False}
-
-
-def _changed(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that are neither None nor at their defaults. Flags are checked."""
-    defaults, changed = _defaults(), {}
-    for name, value in given.items():
-        default = defaults.get(name)
-        if value is not None and (isinstance(default, bool) or name == "leap"):
-            value = flag(name, value)
-        if value is not None and not (np.isscalar(value) and value == default):
-            changed[name] = value
-    return changed
 
 
 class Axis(NamedTuple):
@@ -274,7 +163,7 @@ class Request:
             raise TypeError(f'grid must be a dict, such as {{"gap": [0.1, 0.2]}}, got {grid!r}')
         grid, given = dict(grid or {}), {n: x for n, x in arguments.items() if x is not None}
         self.task = task = chosen_task(given, grid)
-        self.keep_runs = any(given.get(name) for name in _KEEP_RUNS)
+        self.keep_runs = any(given.get(name) for name in KEEP_RUNS)
         self.shared = _shared_arguments(task, given)
         self.seed = given.get("seed", Options.seed)
 
@@ -296,7 +185,7 @@ class Request:
         over = {n for n in self.axes if n not in self._own and (n != "delta" or task.is_rare)}
         over = over.union(*(source.axes for source in self.sources.values()))
         is_final = "horizon" in self.dims and "record" not in given
-        given = _defaults() | given | ({"record": 1} if is_final else {})
+        given = defaults() | given | ({"record": 1} if is_final else {})
         self.calls = [self._call(given, point) for point in self.points(over)]
         self.call_of = np.arange(len(self.calls), dtype=COUNT).reshape(self.shape_over(over))
         self.times = None
@@ -323,6 +212,7 @@ class Request:
         varying = [name for name in self.task.varying if name in given or name not in theirs]
         summaries = quantities.quantities_of(self.task.name)
         reserved = {name for x in summaries for name in (x.name, *x.errors)} - {"mean_variances"}
+        reserved -= set() if self.task.is_exact else {"mean_rounds"}
         reserved |= {*_DATASET_NAMES, quantities.LEAPT, *(RUN_NAMES if self.keep_runs else ())}
         reserved |= {"time"} if self.task.name == quantities.REGRET else set()
         reserved |= {"variances", "mean_variances"} if given.get("variances") else set()
@@ -374,6 +264,10 @@ class Request:
             with noting(source.title + at_point(own)):
                 given[name] = source.at(own)
         call = {"feedback_every": given["feedback_every"], **_delay(given)}
+        if task.is_exact and call != {"feedback_every": 1}:  # which an axis can still ask for
+            raise ValueError(
+                "an exact sweep's policy gets each reward at once: leave out the delay and feedback_every"
+            )
         if task.size == "horizon":
             call["horizon"] = given["horizon"]
         else:
@@ -394,7 +288,7 @@ class Request:
         run_bytes = 4 * points + 24
         if self.shared.get("trace") or self.shared.get("probabilities"):
             run_bytes += 8 * max(self.axes["horizon"].values)
-        cell_bytes = _CELL_BYTES + 8 * points + self.keep_runs * self.shared["runs"] * run_bytes
+        cell_bytes = _CELL_BYTES + 8 * points + (self.keep_runs and self.shared["runs"] * run_bytes)
         require_memory(math.prod(self.shape) * cell_bytes, "the sweep's result")
 
 
@@ -404,8 +298,8 @@ def _shared_arguments(task: Task, given: dict[str, Any]) -> dict[str, Any]:
     The first release keyed those named here even at their defaults. Any other is left out at its
     default, so that a new option changes no stored key.
     """
-    changed = _changed(given)
-    values = _defaults() | changed
+    changed = changed_arguments(given)
+    values = defaults() | changed
     one_of("engine", values["engine"], ENGINES)
     if is_traced(seed := seed_key(values["seed"])):
         raise TypeError("sweep cannot run under jit, vmap or grad: use simulate or identify")
@@ -420,7 +314,8 @@ def _shared_arguments(task: Task, given: dict[str, Any]) -> dict[str, Any]:
     shared |= {n: changed[n] for n in Options.fields() if n in changed and n not in apart}
     if "feedback_at" in shared:
         shared["feedback_at"] = checked_looks(shared["feedback_at"])
-    return {name: value for name, value in shared.items() if task.takes(name)}
+    taken = {name: value for name, value in shared.items() if task.takes(name)}
+    return taken | ({"exact": True} if task.is_exact else {})
 
 
 def _delay(given: dict[str, Any]) -> dict[str, Any]:

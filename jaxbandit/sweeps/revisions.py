@@ -28,7 +28,7 @@ from jaxbandit.results.lock_ins import Seen, lock_in, stderr_floor
 from jaxbandit.results.quantities import FEW_COMMITMENTS, LEAST_STDERR
 from jaxbandit.results.result import Variable
 from jaxbandit.sweeps.collector import Block
-from jaxbandit.sweeps.request import Task
+from jaxbandit.sweeps.tasks import Task
 
 # In version 1, which files do not state, `error_rate` counted capped runs, there was no
 # `stop_rate`, and `stderr` left out rare lock-ins.

@@ -14,7 +14,7 @@ from jaxbandit.cli.experiment import AXES, from_flags
 from jaxbandit.cli.values import PARTS, POLICIES, QUESTIONS, STRATEGIES, is_word, named
 from jaxbandit.core.options import Options, option
 from jaxbandit.results.text import with_error
-from jaxbandit.sweeps.request import _TASKS, Task
+from jaxbandit.sweeps.tasks import _TASKS, Task
 
 REGRET = "regret --means 0.9,0.8"
 
