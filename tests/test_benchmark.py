@@ -18,6 +18,7 @@ SECTIONS = [
     "scaling",
     "long_and_wide",
     "leaps",
+    "exact",
     "policies",
     "questions",
     "rare",

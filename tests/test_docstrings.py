@@ -8,7 +8,7 @@ import pytest
 
 import jaxbandit as jb
 
-PACKAGES = [jb, jb.plots, jb.random, jb.rare, jb.theory]
+PACKAGES = [jb, jb.plots, jb.random, jb.rare, jb.theory, jb.exact]
 EXPORTS = {
     f"{package.__name__}.{name}": value
     for package in PACKAGES

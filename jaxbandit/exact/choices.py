@@ -120,8 +120,9 @@ class _ByIndex(Choice):
         bar = functools.reduce(jnp.maximum, lowered)
         wins = [x >= bar for x in scores]
         shares = np.array([math.nan, *(1 / np.arange(1, self.arms + 1))])
-        share = at_arm(shares, sum(x.astype(COUNT) for x in wins))  # faster than a division
-        return [x * share for x in wins]
+        count = sum(x.astype(COUNT) for x in wins)
+        share = at_arm(shares, count)  # faster than a division
+        return [jnp.where(x | (count == 0), share, 0) for x in wins]
 
 
 class _TwoArmThompson(Choice):

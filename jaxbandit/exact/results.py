@@ -52,8 +52,8 @@ class ExactResult(Result):
     _times: AnyArray | None = None
     _regret: AnyArray | None = None
     _policy: str = static("")  # its class
-    engine: str = static("exact")
-    engine_reason: str = static("it was asked for")
+
+    engine, engine_reason = "exact", "it was asked for"
 
     @property
     def task(self) -> str:

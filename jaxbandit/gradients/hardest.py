@@ -104,7 +104,8 @@ def hardest_instance(
     experiment((lower + upper) / 2)  # bad arguments raise here: traced, they would only give NaN
     # A Latin hypercube: along each mean, one start in the middle of each of as many slices.
     lots = uniform(derived_seed(seed, -3), (count("starts", starts), len(free)))
-    start = (jnp.argsort(lots, axis=0) + 0.5) / len(lots)
+    # With no noise to move it, a start at equal means would stay there.
+    start = (jnp.argsort(lots, axis=0) + (0.25 + lots / 2 if exact else 0.5)) / len(lots)
     optimiser = decaying_adam(_MEANS_RATE, steps) if optimiser is None else optimiser
     search = start, lambda _, x: jnp.clip(x, least, most), optimiser, steps, seed, progress
     ends, (visited, losses) = descend(loss, *search, several=True)

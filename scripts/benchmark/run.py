@@ -19,6 +19,7 @@ SECTIONS = {
     "scaling": 1,
     "long_and_wide": 1,
     "leaps": 1,
+    "exact": 1,
     "policies": 1,
     "questions": 1,
     "rare": 1,

@@ -77,6 +77,14 @@ def check_true_errors(data):
     assert ((errors.error_probability > 0) & (errors.error_probability < errors.delta)).all()
 
 
+def check_exact_regret(data):
+    found = data["square"]
+    np.testing.assert_allclose(found.regret, found.regret.values.swapaxes(1, 2), atol=1e-12)
+    assert not found.regret.values.diagonal(0, 1, 2).any()
+    above_the_grid = found.hardest_regret / found.regret.max(["first", "second"])
+    assert ((above_the_grid > 1 - 1e-5) & (above_the_grid < 1.02)).all()
+
+
 def check_switching_arms(data):
     # From a plain NumPy simulation of 3000 runs, with standard errors below 0.5.
     known = {"UCB": 190.9, "Thompson": 214.1, "UCB, window 300": 106.1}
