@@ -81,9 +81,12 @@ def expectation(
     ends = np.cumsum([0, *(x.size for x in shapes)]).tolist()
     found = experiment.averages(values, ends[-1], [experiment.rounds], progress)
     found = found[..., 0, experiment.arms + 1 :]
-    return structure.unflatten(
-        found[..., first:end].reshape(experiment.batch + x.shape)[()]
-        for x, first, end in zip(shapes, ends, ends[1:])
+    return jax.tree.unflatten(
+        structure,
+        (
+            found[..., first:end].reshape(experiment.batch + x.shape)[()]
+            for x, first, end in zip(shapes, ends, ends[1:])
+        ),
     )
 
 
@@ -134,7 +137,7 @@ def identify(
     def by_level(*each: AnyArray) -> AnyArray:
         return namespace(each).stack(each, len(first.batch)) if levels.shape else each[0]
 
-    asked = {"delta": delta, "budget": budget, "question": goal[0], "tolerance": tolerance}
+    asked: Any = {"delta": delta, "budget": budget, "question": goal[0], "tolerance": tolerance}
     fields = jax.tree.map(by_level, *parts)
     fields |= {"_regret": None, "_policy": type(strategy).__name__}
     return ExactResult(problem=first.problem, **asked, **fields)

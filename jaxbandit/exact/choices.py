@@ -119,7 +119,7 @@ class _ByIndex(Choice):
         lowered = (x * jnp.where(x > 0, 1 - _ROUNDING, 1 + _ROUNDING) for x in scores)
         bar = functools.reduce(jnp.maximum, lowered)
         wins = [x >= bar for x in scores]
-        shares = np.array([math.nan, *(1 / np.arange(1, self.arms + 1))])
+        shares: Any = np.array([math.nan, *(1 / np.arange(1, self.arms + 1))])
         count = sum(x.astype(COUNT) for x in wins)
         share = at_arm(shares, count)  # faster than a division
         return [jnp.where(x | (count == 0), share, 0) for x in wins]

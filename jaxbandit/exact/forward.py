@@ -196,10 +196,8 @@ def _weighted(weights: Array, values: Array) -> Array:
 
 def _is_valid(lane: Lane) -> Array:
     """What is traced could not be refused."""
-    arms, holds = (
-        lane.problem.arms,
-        [conditions_hold(lane.policy), conditions_hold(lane.player.setting)],
-    )
+    arms, records = lane.problem.arms, (lane.policy, lane.player.setting)
+    holds: list[Any] = [*map(conditions_hold, records)]
     holds += [x[0] for each in policies_in(lane.policy) for x in each.conditions_for(arms)]
     holds += [x[0] for x in range_conditions(lane.policy, np.zeros(()), np.ones(()))]
     holds += [] if lane.risks is None else [is_risk(lane.risks)]
@@ -207,7 +205,7 @@ def _is_valid(lane: Lane) -> Array:
 
 
 def _averages(values: Array, tiles: Tiles, lattice: Lattice, means: Array) -> Array:
-    """Σ values × Π_a Binomial(s_a; n_a, µ_a), after the same for the first times each arm's pulls."""
+    """Σ x Π_a Binomial(s_a; n_a, µ_a), for x the first value times each n_a, then each value."""
 
     def of_instance(means: Array) -> Array:
         sums = values
@@ -222,7 +220,7 @@ def _averages(values: Array, tiles: Tiles, lattice: Lattice, means: Array) -> Ar
 @jax.custom_jvp
 def binomial(mean: Array, n: Array, s: Array, lattice: Lattice) -> Array:
     """The probability of s successes in n pulls. All its derivatives are right at 0 and 1 too."""
-    whole, won, lost = (entry(lattice.log_factorials, x) for x in (n, s, n - s))
+    whole, won, lost = (entry(as_float(lattice.log_factorials), x) for x in (n, s, n - s))
     # No exponential tells this from −∞, and 0 times it is 0.
     success, failure = (jnp.maximum(x, -1e5) for x in (jnp.log(mean), jnp.log1p(-mean)))
     log = (whole - won - lost) + s * success + (n - s) * failure

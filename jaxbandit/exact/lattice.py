@@ -67,7 +67,7 @@ class Tiles(NamedTuple):
         return jnp.expand_dims(values, [1 + x for x in range(len(self.pulls)) if x != arm])
 
     def stored(self, function: Callable[[], T]) -> T:
-        """`function()`, written to memory. On a CPU, XLA would repeat it inside each of its uses."""
+        """`function()`, written to memory. On a CPU, XLA would repeat it in each of its uses."""
 
         def in_a_branch() -> T:
             shapes = jax.eval_shape(function)
@@ -98,7 +98,8 @@ class Tiles(NamedTuple):
 
 def stats_of(t: Array, pulls: Array, successes: Array) -> Stats:
     """In 64 bits, since JAX gives the logarithm or the quotient of int32 in float32."""
-    stats = Stats(*(x.astype(count_dtype()) for x in (t, pulls, successes)))
+    t, pulls, successes = (x.astype(count_dtype()) for x in (t, pulls, successes))
+    stats = Stats(t, pulls, successes)
     squares, zeros = stats.means * (pulls - successes), as_float(0 * pulls)
     return stats._replace(spread=Spread(Sum(stats.means, zeros), Sum(squares, zeros)))
 

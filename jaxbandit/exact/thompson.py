@@ -71,7 +71,7 @@ def from_corners(player: Player, duels: Duel, tiles: Tiles) -> list[Array]:
                 duel.first + sign * (a + b + c + d - 1) * step, (a + c) * (b - 1) * step
             ), duel
 
-        return jax.lax.scan(turned, duel, [x.T for x in own])[1]
+        return jax.lax.scan(turned, duel, tuple(x.T for x in own))[1]
 
     corners = Duel(*(jnp.take(x, tiles.rows, mode="clip")[:, None] for x in duels))
     edges = along(corners, (c, d, failures[1] > 0), (a[:, :1], b[:, :1]), -1)

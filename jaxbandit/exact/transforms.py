@@ -6,7 +6,7 @@ so its whole Jacobian is cheap, and the means' does not touch the weights at all
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, export
 
 from jaxbandit.core.arrays import COUNT, float_dtype, is_moving, is_traced, refusing_derivatives
+from jaxbandit.core.lanes import map_own
 from jaxbandit.core.precision import using_float64
 from jaxbandit.core.records import with_fields
 from jaxbandit.engine.machine import devices, kernel_target
@@ -23,60 +24,75 @@ from jaxbandit.policies.thompson import Thompson
 from jaxbandit.policies.wrappers import Floor
 from jaxbandit.user_code.overrides import overridden
 
-# Each direction in a policy's numbers has weights of its own.
-_DIRECTIONS_AT_ONCE = 8
+# Slopes that are taken together. Each one in a policy's numbers has weights of its own.
+_AT_ONCE = 8
 
 
-def differentiable(
-    function: Callable, batch_ranks: list[int], rank: int, moving: frozenset = frozenset()
-) -> Callable[..., Array]:
-    """`function(moving, *arrays)`, in which `moving` are the places of those with a derivative.
+def transformed(function: Callable[[Any, Collection[int]], Any], tree: Any, rank: int) -> Array:
+    """`function(tree, moving)` in JAX's precision. `moving` are the leaves that have derivatives.
 
-    The first `batch_ranks` axes of the arrays broadcast to the first `rank` of the result, and no
+    The result and the leaves that are not `Shared` have `rank` batch axes, which broadcast. No
     instance depends on the numbers of another.
     """
+    leaves, structure = jax.tree.flatten(tree)
+    ranks = jax.tree.leaves(map_own(lambda _: rank, jax.tree.map(lambda _: 0, tree)))
+    traced, dtype = [place for place, leaf in enumerate(leaves) if is_traced(leaf)], float_dtype()
 
+    def of_traced(moving: frozenset, *arrays: Array) -> Array:
+        now = jax.tree.unflatten(structure, _replaced(leaves, traced, arrays))
+        found = function(now, [traced[place] for place in moving])
+        with using_float64():
+            return found.astype(dtype)
+
+    call = _differentiable(of_traced, [ranks[place] for place in traced], rank, frozenset())
+    return call(*(leaves[place] for place in traced))
+
+
+def _differentiable(
+    function: Callable, ranks: list[int], rank: int, moving: frozenset
+) -> Callable[..., Array]:
     @jax.custom_jvp
     def call(*arrays: Array) -> Array:
-        own = functools.partial(function, moving)
-        # Even a constant is traced under jit, scan and their like.
-        is_staged = is_traced(jax.lax.iota(COUNT, 1))
-        return (_lowered_in_64_bits(own) if is_staged and float_dtype() == np.float32 else own)(
-            *arrays
-        )
+        own: Callable = functools.partial(function, moving)
+        # Under jit, scan and their like, even a constant is traced.
+        if float_dtype() == np.float32 and is_traced(jax.lax.iota(COUNT, 1)):
+            own = _lowered_in_64_bits(own)
+        return own(*arrays)
 
     def jvp(arrays: tuple, tangents: tuple) -> tuple[Array, Array]:
         places = [place for place, x in enumerate(tangents) if is_moving(x)]
-        shapes = {place: arrays[place].shape[batch_ranks[place] :] for place in places}
-        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+        shapes = [arrays[place].shape[ranks[place] :] for place in places]
+        *cuts, count = np.cumsum([*map(math.prod, shapes)]).tolist()
 
         def with_slopes(moving: frozenset, *arrays: Array) -> Array:
-            def along(direction: Array) -> tuple:
-                parts = zip(places, jnp.split(direction, ends[:-1]))
-                steps = [x.reshape(shapes[at]) + jnp.zeros_like(arrays[at]) for at, x in parts]
-                return jax.jvp(moved, [arrays[at] for at in places], steps)
+            """On a last axis: the value, and its slope in each number of an instance."""
 
             def moved(*own: Array) -> Array:
-                return function(
-                    moving, *(dict(enumerate(arrays)) | dict(zip(places, own))).values()
-                )
+                return function(moving, *_replaced(arrays, places, own))
 
-            found, eye = [], np.eye(ends[-1], dtype=np.int8)
-            for first in range(0, len(eye), _DIRECTIONS_AT_ONCE):
-                directions = eye[first : first + _DIRECTIONS_AT_ONCE]
-                found += jax.vmap(along, out_axes=(None, -1))(directions)
-            return jnp.concatenate([found[0][..., None], *found[1::2]], -1)
+            def along(direction: Any) -> tuple:
+                own, parts = [arrays[place] for place in places], jnp.split(direction, cuts)
+                steps = [jnp.zeros_like(x) + y.reshape(z) for x, y, z in zip(own, parts, shapes)]
+                return jax.jvp(moved, own, steps)
 
-        both = differentiable(with_slopes, batch_ranks, rank, moving.union(places))(*arrays)
+            groups = np.split(np.eye(count, dtype=bool), range(_AT_ONCE, count, _AT_ONCE))
+            values, slopes = zip(*map(jax.vmap(along, out_axes=(None, -1)), groups))
+            return jnp.concatenate([values[0][..., None], *slopes], -1)
+
+        both = _differentiable(with_slopes, ranks, rank, moving.union(places))(*arrays)
         change = jnp.zeros(both.shape[:-1], both.dtype)
-        for place, slopes in zip(places, jnp.split(both[..., 1:], ends[:-1], -1)):
-            batch = arrays[place].shape[: batch_ranks[place]]
+        for place, slopes in zip(places, jnp.split(both[..., 1:], cuts, -1)):
+            batch = arrays[place].shape[: ranks[place]]
             step = tangents[place].reshape(*batch, *[1] * (change.ndim - rank), -1)
             change += (slopes * step).sum(-1).astype(both.dtype)
         return both[..., 0], change
 
     call.defjvp(jvp, symbolic_zeros=True)
     return call
+
+
+def _replaced(items: Iterable, places: Iterable[int], others: Iterable) -> list:
+    return [*(dict(enumerate(items)) | dict(zip(places, others))).values()]
 
 
 def _lowered_in_64_bits(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -86,20 +102,18 @@ def _lowered_in_64_bits(function: Callable[..., Array]) -> Callable[..., Array]:
     def call(*arrays: Array) -> Array:
         with using_float64():
             closed = jax.make_jaxpr(function)(*arrays)
-            outer = {
-                at: x for at, x in enumerate(closed.consts) if is_traced(x)
-            }  # a user's closure
+            places = [place for place, x in enumerate(closed.consts) if is_traced(x)]
+            outer = [closed.consts[place] for place in places]  # which a user's code closes over
 
-            def run(closed_over: dict, *arrays: Array) -> Array:
-                constants = (dict(enumerate(closed.consts)) | closed_over).values()
-                return jax.core.eval_jaxpr(closed.jaxpr, [*constants], *arrays)[0]
+            def run(outer: list, *arrays: Array) -> Array:
+                constants = _replaced(closed.consts, places, outer)
+                return jax.core.eval_jaxpr(closed.jaxpr, constants, *arrays)[0]
 
-            shapes = jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (outer, *arrays)
-            )
+            given = outer, *arrays
+            shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), given)
             platforms = [kernel_target(devices()[0]) or export.default_export_platform()]
             exported = export.export(jax.jit(run), platforms=platforms)(*shapes)
-        return exported.call(outer, *arrays)
+        return exported.call(*given)
 
     @call.def_vmap
     def batched(size: int, has_axes: list[bool], *arrays: Array) -> tuple[Array, bool]:

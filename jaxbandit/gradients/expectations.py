@@ -59,7 +59,7 @@ _FEWEST_DRAWS = 16
 
 _differentiable_once = refusing_derivatives(
     "expected_regret and expected_stopping_time have no second derivatives: their gradient is an "
-    "estimate that cannot be differentiated again"
+    "estimate that cannot be differentiated again. On Bernoulli arms, jaxbandit.exact has them"
 )
 
 

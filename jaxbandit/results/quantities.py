@@ -120,7 +120,7 @@ _DEFINITIONS = (
         samples="stopping_time",
         unit="pulls",
     ),
-    # Of min(τ, max_rounds). Only exact results have it, since there some run is nearly always capped.
+    # Of min(τ, max_rounds). Only an exact result has it, where some run is nearly always capped.
     Quantity("mean_rounds", (AT_RISK,), lambda out: None, unit="pulls", digits=6),
     Quantity("median_stopping_time", (AT_RISK,), lambda out: out.quantiles(0.5), short="median"),
     Quantity("q95_stopping_time", (AT_RISK,), lambda out: out.quantiles(0.95), short="95%"),

@@ -266,7 +266,7 @@ class Request:
         call = {"feedback_every": given["feedback_every"], **_delay(given)}
         if task.is_exact and call != {"feedback_every": 1}:  # which an axis can still ask for
             raise ValueError(
-                "an exact sweep's policy gets each reward at once: leave out the delay and feedback_every"
+                "an exact sweep gets each reward at once: leave out delay and feedback_every"
             )
         if task.size == "horizon":
             call["horizon"] = given["horizon"]

@@ -1,4 +1,4 @@
-"""Exact regret over the whole square of two Bernoulli means, with each policy's hardest instance."""
+"""Exact regret over the square of two Bernoulli means, with each policy's hardest instance."""
 
 import numpy as np
 import xarray
@@ -53,7 +53,7 @@ def draw(data: Data) -> Figure:
         look = {"mfc": "white", "mec": "black", "ms": 12, "clip_on": False}
         ax.plot([first, second], [second, first], "*", label=label, **look)
         ax.set(xlabel="the first arm's mean", ylabel="the second arm's mean", aspect="equal")
-        ax.legend(loc="lower left", fontsize="small")
+        ax.legend(loc="upper right", fontsize="small")
     figure.colorbar(colours, ax=axes, shrink=0.5, label=f"regret in {found.horizon.item()} rounds")
     return figure
 

@@ -105,7 +105,7 @@ def test_what_cannot_be_exact_is_refused_before_any_pass(arguments, message, mon
 @pytest.mark.slow
 def test_the_hardest_instance_beats_a_grid():
     found = jb.hardest_instance(
-        jb.Bernoulli, jb.UCB(), lower=[0, 0], upper=1, horizon=20, exact=True, starts=1
+        jb.Bernoulli, jb.UCB(), lower=[0, 0], upper=1, horizon=20, exact=True
     )
     grid = np.stack(np.meshgrid(*[np.linspace(0, 1, 41)] * 2), -1)
     on_grid = jb.exact.regret(jb.Bernoulli(grid), jb.UCB(), horizon=20).max()
