@@ -1,6 +1,5 @@
 """`regret`, `expectation` and `identify`: what each averages over the states, and its result."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -16,8 +15,9 @@ from jax.tree_util import Partial
 from jaxbandit.core.arguments import round_count
 from jaxbandit.core.arrays import AnyArray, as_float, namespace
 from jaxbandit.core.errors import described, explained, name_of
-from jaxbandit.core.platforms import full_precision, is_tracing
-from jaxbandit.core.precision import in_float64, using_64_bits, using_float64
+from jaxbandit.core.options import Options
+from jaxbandit.core.platforms import full_precision
+from jaxbandit.core.precision import in_float64, precise, using_64_bits
 from jaxbandit.exact.experiment import Experiment, checked_arms
 from jaxbandit.exact.lattice import unknown_stats
 from jaxbandit.exact.results import ExactResult
@@ -39,6 +39,8 @@ from jaxbandit.solvers.questions import (
 )
 from jaxbandit.user_code.compiled import jit
 from jaxbandit.user_code.digests import Trace, trace_of
+
+NEEDS_A_CAP = "an exact result at a risk needs max_rounds, the last round to follow"
 
 
 def regret(
@@ -111,36 +113,39 @@ def identify(
     >>> print(f"{out.stop_rate:.6f} {out.error_rate:.3e} {out.mean_rounds:.4f}")
     0.694356 5.188e-07 27.9223
     """
-    problem, cap = checked_arms(problem), max_rounds and round_count("max_rounds", max_rounds)
-    delta, budget = checked_goal(delta, budget, *([cap] if cap else []))
+    problem, cap = checked_arms(problem), Options.max_rounds if max_rounds is None else max_rounds
+    delta, budget = checked_goal(delta, budget, cap := round_count("max_rounds", cap))
     if budget is None and max_rounds is None:
-        raise TypeError("an exact result at a risk needs max_rounds, the last round to follow")
+        raise TypeError(NEEDS_A_CAP)
     question, tolerance = question_for(problem, question), checked_tolerance(tolerance)
     budgets = None if budget is None else budget.reshape(-1).tolist()
     strategy = checked_for(strategy, problem.arms, question, budgets)
     for family in (problem, *assumed_families(strategy)):
         check_tolerance_under(family, tolerance)
-    delta, tolerance = in_float64((delta, tolerance))
 
-    name, lengths = (
-        ("budget", budgets) if budgets else ("max_rounds", [round_count("max_rounds", max_rounds)])
-    )
-    experiments = [Experiment(problem, strategy, name, x, question, tolerance) for x in lengths]
-    first, levels = experiments[0], budget if budgets else delta
-    goal = question and broadcast_fields(in_float64(question), first.batch, first.arms), tolerance
+    name, lengths = ("budget", budgets) if budgets else ("max_rounds", [cap])
+    first, *others = (Experiment(problem, strategy, name, x, question, tolerance) for x in lengths)
+    is_wrong = _are_wrong(Game(problem, question, tolerance))
+    is_wrong, delta = namespace(is_wrong).asarray(is_wrong), in_float64(delta)
+    outcomes = functools.partial(_outcomes, progress=progress, is_wrong=is_wrong, question=question)
     if budgets:
-        parts = [_outcomes(x, [x.rounds], progress, *goal) for x in experiments]
+        parts = [outcomes(each, [each.rounds]) for each in (first, *others)]
     else:
-        times = np.arange(first.rounds + 1)
-        parts = [_outcomes(first, times, progress, *goal, risk) for risk in delta.reshape(-1)]
+        parts = [outcomes(first, np.arange(cap + 1), risk=risk) for risk in delta.reshape(-1)]
 
     def by_level(*each: AnyArray) -> AnyArray:
-        return namespace(each).stack(each, len(first.batch)) if levels.shape else each[0]
+        has_axis = (budget if budgets else delta).shape
+        return namespace(each).stack(each, len(first.batch)) if has_axis else each[0]
 
-    asked: Any = {"delta": delta, "budget": budget, "question": goal[0], "tolerance": tolerance}
-    fields = jax.tree.map(by_level, *parts)
-    fields |= {"_regret": None, "_policy": type(strategy).__name__}
-    return ExactResult(problem=first.problem, **asked, **fields)
+    return ExactResult(
+        problem=first.problem,
+        question=question and broadcast_fields(question, first.batch, first.arms),
+        delta=delta,
+        budget=budget,
+        tolerance=tolerance,
+        _policy=type(strategy).__name__,
+        **jax.tree.map(by_level, *parts),
+    )
 
 
 def regret_result(
@@ -149,17 +154,15 @@ def regret_result(
     """All that a sweep of regret keeps."""
     experiment = _for_horizon(problem, policy, horizon)
     times = recorded_rounds(record, experiment.rounds)
-    fields = _outcomes(experiment, times, progress)
+    fields = _outcomes(
+        experiment, times, progress, gaps(checked_arms(problem)) > 0, has_regret=True
+    )
     return ExactResult(problem=experiment.problem, _times=times, **fields)
 
 
 def _for_horizon(problem: Any, policy: Any, horizon: Any) -> Experiment:
-    problem, policy, horizon = (
-        checked_arms(problem),
-        checked_policy(policy),
-        round_count("horizon", horizon),
-    )
-    check_budgets(policy, problem.arms, horizon)
+    problem, policy = checked_arms(problem), checked_policy(policy)
+    check_budgets(policy, problem.arms, horizon := round_count("horizon", horizon))
     return Experiment(problem, policy, "horizon", horizon)
 
 
@@ -231,16 +234,18 @@ def _outcomes(
     experiment: Experiment,
     times: Any,
     progress: bool,
+    is_wrong: AnyArray,
     question: Any = None,
-    tolerance: Any = None,
     risk: Any = None,
-) -> dict[str, AnyArray]:
-    """The fields of an `ExactResult`."""
-    arms, answers = experiment.arms, len(_possible_answers(question, experiment.arms))
+    has_regret: bool = False,
+) -> dict[str, Any]:
+    """The fields of an `ExactResult`. `is_wrong` has an entry for each of `_possible_answers`."""
+    arms, answers = experiment.arms, is_wrong.shape[-1]
     size = arms if asks_best_arm(question) else arms + answers
-    found, fields = experiment.averages(Partial(_answers), size, times, progress, risk), {}
+    found = experiment.averages(Partial(_answers), size, times, progress, risk)
+    fields = {"_regret": _regret(experiment, found)} if has_regret else {}
     if risk is None:
-        end, fields["_regret"] = found[..., -1, :], _regret(experiment, found)
+        end = found[..., -1, :]
         fields["stop_rate"] = 0 * end[..., arms] + 1
     else:
         end, stops = found.sum(-2), found[..., -1 - size]
@@ -248,10 +253,6 @@ def _outcomes(
         stopped_by = stops.cumsum(-1)  # over its total, so that no rounding keeps it from 1
         stopped_by /= stopped_by[..., -1:] + fields["_cap_rate"][..., None]
         fields |= {"stopped_by": stopped_by, "stop_rate": stopped_by[..., -1][()]}
-    given = jax.lax.stop_gradient(Game(experiment.problem, question, tolerance))
-    with contextlib.nullcontext() if is_tracing() else using_float64():
-        is_wrong = _are_wrong(given)
-    is_wrong = namespace(is_wrong).asarray(is_wrong)
     return fields | {
         "mean_pulls": end[..., :arms],
         "mean_rounds": end[..., :arms].sum(-1),
@@ -260,8 +261,11 @@ def _outcomes(
     }
 
 
+@precise
 @jit
 def _are_wrong(games: Game) -> Array:
+    """In a simulation's precision, which allows for the rounding of a gap at the tolerance."""
+
     def of_game(game: Game) -> Array:
         answers, means = _possible_answers(game.question, game.problem.arms), game.problem.means
         return ~jax.vmap(lambda x: is_correct(game.question, x, means, game.tolerance))(answers)

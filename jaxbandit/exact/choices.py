@@ -26,7 +26,7 @@ from jaxbandit.policies.wrappers import Floor
 from jaxbandit.user_code.overrides import overridden
 
 _CHOOSING = {"init", "select", "update", "start", "choose", "learn", "arm_probabilities"}
-_DRAWING = {"index", "argmax_scores", "has_opening_round", "beta_posterior"}
+_DRAWING = {"index", "has_opening_round", "beta_posterior"}
 # Indices that differ by less than this share of their size tie.
 _ROUNDING = 1e-13
 _CALLS = {"jit", "custom_jvp_call", "cond"}
@@ -157,6 +157,11 @@ def choice_of(player: Player) -> Choice:
         raise _memory_error(player)
     if written & {*_CHOOSING - {"start"}, "argmax_probabilities"}:
         return Choice(player)
+    if isinstance(policy, Thompson) and "argmax_scores" in written and "index" not in written:
+        raise ValueError(
+            f"{type(policy).__name__} has argmax_scores of its own, whose probabilities are known "
+            "only by trials, and no result can be exact: simulate it"
+        )
     if isinstance(policy, Thompson) and not written & _DRAWING:
         if type(setting.family) is Bernoulli and setting.arms == 2:
             return _TwoArmThompson(player)

@@ -70,7 +70,7 @@ class Experiment:
             x and broadcast_fields(in_float64(without_names(x)), self._passes, self.arms)
             for x in (without_jumps(policy), stepwise("the question")(question))
         ]
-        self._tolerance = stepwise("tolerance")(tolerance)
+        self._tolerance = in_float64(stepwise("tolerance")(tolerance))
         turns: list[bool] = []
         with using_64_bits(), in_exact_pass(True):
             lane = self._usage(self._records, name == "max_rounds", self._tolerance).lane()

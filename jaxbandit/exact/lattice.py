@@ -18,6 +18,7 @@ from jax import Array
 from jaxbandit.core.arrays import COUNT, AnyArray, T, as_float, count_dtype
 from jaxbandit.core.platforms import cpu_or_accelerator
 from jaxbandit.policies.stats import Spread, Stats, Sum
+from jaxbandit.results.text import counted
 
 MOST_ARMS = 10
 # In one round, which sets the memory, and in all rounds, which sets the time.
@@ -122,7 +123,7 @@ def checked_lattice(arms: int, rounds: int, in_turn: bool, name: str) -> Lattice
     states = state_counts(arms, in_turn)
     if rounds >= len(states):
         raise ValueError(
-            f"{name}={rounds} has too many states for an exact result: with {arms} arms"
+            f"{name}={rounds} has too many states for an exact result: with {counted(arms, 'arm')}"
             f"{' pulled in turn' * in_turn}, the largest {name} is {len(states) - 1}. Past that, "
             "simulate"
         )

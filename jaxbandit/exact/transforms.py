@@ -128,17 +128,16 @@ def without_jumps(record: Any) -> Any:
 
     The true one is 0 between the jumps, which says nothing of what the number does.
     """
-    is_smooth = isinstance(record, Thompson | Floor) or (
-        isinstance(record, Policy)
-        and (record.chooses_by == "weights" or "arm_probabilities" in overridden(type(record)))
-        and getattr(record, "smooth", True) is not False
-    )
+    written = overridden(type(record))
+    is_drawn = isinstance(record, Thompson | Floor) and not written & {"index", "choose"}
+    is_drawn |= record.chooses_by == "weights" or "arm_probabilities" in written
+    is_smooth = is_drawn and getattr(record, "smooth", True) is not False
     fields = {}
     for name in record._leaf_names:
         value, title = vars(record)[name], f"{type(record).__name__}'s {name}"
         if isinstance(value, Policy):
             fields[name] = without_jumps(value)
-        elif not is_smooth or name == "family":
+        elif not is_smooth or name in ("family", "stopping", "threshold", "recommendation"):
             fields[name] = stepwise(title)(value)
     return with_fields(record, **fields)
 

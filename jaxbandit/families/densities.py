@@ -193,8 +193,9 @@ class LogOdds(_OnLogScale):
 
     def log_and_slope(self, z: Array) -> tuple[Array, Array]:
         """−(a + b) d(peak, x), seen from the smaller parameter, whose share rounds least."""
-        least, most = jnp.minimum(self.a, self.b), jnp.maximum(self.a, self.b)
-        unit = jnp.where(self.a <= self.b, 1, -1) * self.widths
+        in_order = self.a <= self.b  # at a tie, `minimum` would halve the slope in each
+        least, most = jnp.where(in_order, self.a, self.b), jnp.where(in_order, self.b, self.a)
+        unit = jnp.where(in_order, 1, -1) * self.widths
         offset, share = unit * z, least / (least + most)
         capped = jnp.minimum(offset, _LARGEST_EXPONENT)
         growth = jnp.expm1(capped)

@@ -72,7 +72,8 @@ def _integrals(laws: Density) -> Array:
 
         nodes, weights, partial = map(as_float, _gauss_rule())
         masses = jax.lax.map(at, nodes)
-        inside = jnp.maximum(below + (partial[:, :, None] * masses).sum(1), kind.tiny)
+        floor = 2 * kind.tiny**0.5  # a derivative divides by its square
+        inside = jnp.maximum(below + (partial[:, :, None] * masses).sum(1), floor)
         gains = (weights * inside.prod(-1))[:, None] * (masses / inside)
         wins += jnp.where(is_early, 0, gains.sum(0))
         return _March(after, below + (weights[:, None] * masses).sum(0), wins)

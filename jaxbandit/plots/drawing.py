@@ -55,7 +55,9 @@ def having(what: str, whole: list[Series]) -> list[Series]:
 def require_runs(whole: list[Series], *names: str) -> None:
     for name in names:
         if any(name not in series.data for series in whole):
-            raise ValueError(f"this plot needs each run's {name}: sweep with keep_runs=True")
+            is_exact = any(series.data.attrs.get("engine") == "exact" for series in whole)
+            advice = "an exact result has no runs" if is_exact else "sweep with keep_runs=True"
+            raise ValueError(f"this plot needs each run's {name}: {advice}")
 
 
 def wanted(name: str, choice: bool | None, series: list[Series]) -> bool:

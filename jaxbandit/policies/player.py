@@ -176,8 +176,8 @@ def choice_probabilities(choose: Callable[[Array], Array], arms: int, source: st
         return jnp.where(total(found) > 1 - 1e-4, found, jnp.nan)
     if in_exact_pass.value:
         raise ValueError(
-            f"{source} uses its key for more than one tie-break, so its probabilities are known "
-            "only by trials, and no result can be exact: simulate it"
+            f"{source} uses its key for more than a plain tie-break, so its probabilities are "
+            "known only by trials, and no result can be exact: simulate it"
         )
     raw_key = run_key(seed_key(0), 0, 0)
 

@@ -14,6 +14,7 @@ from jaxbandit.families.quadrature import probabilities_of_largest
 from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats
+from jaxbandit.user_code.overrides import overridden
 
 
 class Thompson(IndexPolicy):
@@ -61,7 +62,8 @@ class Thompson(IndexPolicy):
         family: Any = setting.family
         name, is_uniform = type(family).__name__, self.alpha is None and self.beta is None
         if family.has_beta_prior:
-            return family.posterior(stats, self.beta_posterior, at_least_one=is_uniform)
+            at_least_one = is_uniform and "beta_posterior" not in overridden(type(self))
+            return family.posterior(stats, self.beta_posterior, at_least_one=at_least_one)
         if not is_uniform:
             raise ValueError(
                 f"Thompson's alpha and beta are a prior for Bernoulli arms, not {name}"

@@ -135,7 +135,9 @@ class Floor(Wrapper):
         return arms * self.floor <= 1 + 1e-6  # 1/K itself may have been rounded up
 
     def _floored(self, setting: Setting, p: Array) -> Array:
-        return self.floor + jnp.maximum(1 - setting.arms * as_float(self.floor), 0) * p
+        rest = 1 - setting.arms * as_float(self.floor)
+        # Not below 0, where 1/K was rounded up, but still with its whole slope.
+        return self.floor + (rest - jax.lax.stop_gradient(jnp.minimum(rest, 0))) * p
 
 
 def _unless(is_forced: Array, before: Any, after: Any) -> Any:

@@ -24,6 +24,7 @@ from jaxbandit.random.streams import random_bits, scramble, to_raw_key
 _MOST_ARMS_RANKED = 32
 # Up to here the ways to break a tie are few, and their weights are whole numbers in float32.
 _MOST_ARMS_LISTED = 16
+_DRAWS_LISTED = 3  # the built-ins use no others
 # Two numbers of this many bits have an exact product in float32.
 _HALF_PRECISION = 12
 
@@ -73,7 +74,7 @@ def mean_over_ties(function: Callable[[Any], Array], arms: int) -> Array | None:
     whole = math.lcm(*range(1, arms + 1))
     ends = np.unique([whole * i // n for n in range(1, arms + 1) for i in range(n + 1)])
     points = as_float((ends[1:] + ends[:-1]) / (2 * whole))
-    for draw in range(3):
+    for draw in range(_DRAWS_LISTED):
         with contextlib.suppress(Exception):  # whatever a sampler makes of something that is no key
             found = jax.vmap(function)(_TieBreak(points, draw, arms))
             return (as_float(np.diff(ends))[:, None] * found).sum(0) / whole
@@ -95,11 +96,13 @@ def _offset_tie_bits(key: Array, offset: Array) -> Array:
     return scramble(scramble(second) ^ (first + offset))
 
 
-def with_unused_draw(function: Callable[[Array], Any], key: Array) -> tuple[Any, int]:
+def with_unused_draw(function: Callable[[Any], Any], key: Array) -> tuple[Any, int]:
     """`function(key)`, and the first `draw` number with which it breaks no tie from this very key.
 
     The jaxpr shows it even where a jitted helper, traced long ago, breaks the tie.
     """
+    if isinstance(key, _TieBreak):  # which has no second draw, so a function that needs one fails
+        return function(None), 0
     function = jax.jit(function, inline=True)  # so that it is traced once
     value, used = function(key), set[int]()
     # Code that cannot be traced may still be run under `jax.disable_jit`.

@@ -145,7 +145,8 @@ class Table:
         notes, paired = [], [x.paired for x in self._entries if math.isfinite(x.excess)]
         if paired and any(entry.marked for entry in self._entries):
             how = "paired" if all(paired) else "partly paired" if any(paired) else "unpaired"
-            notes.append(f"{mark} within 2 standard errors of the best, by {how} differences")
+            near = f"within 2 standard errors of the best, by {how} differences"
+            notes.append(f"{mark} {near if any(x.stderr for x in self._entries) else 'the best'}")
         if any(math.isnan(entry.value) for entry in self._entries):
             notes.append("A dash stands for runs that are capped or not valid, or not yet computed")
         if any(entry.runs is not None and entry.runs.size == 1 for entry in self._entries):

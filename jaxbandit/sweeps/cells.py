@@ -365,7 +365,7 @@ class Cells:
         return {
             "task": request.task.name,
             **{name: _attribute(value) for name, value in fixed.items()},
-            **numerics(),
+            **numerics() | ({"precision": "float64"} if request.task.is_exact else {}),
             "family": ", ".join(sorted(families)),
             "problem": self._shown[request.problem],
             "policies": json.dumps({label: self._shown[source] for label, source in labelled}),

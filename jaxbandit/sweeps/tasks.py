@@ -122,6 +122,8 @@ def chosen_task(given: Mapping[str, Any], grid: Collection[str]) -> Task:
     for name in sorted(changed.keys() - {"exact", *_FOR_EXACT, *_NO_EFFECT_IF_EXACT}):
         reason = "its policy gets each reward at once" if name in _FEEDBACK else "it has no runs"
         raise ValueError(f"an exact sweep takes no {name}, since {reason}: leave one of them out")
+    if task.size == "delta" and "max_rounds" not in changed:
+        raise ValueError(exact.NEEDS_A_CAP)
     return task._replace(is_exact=True)
 
 

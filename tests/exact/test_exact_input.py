@@ -22,6 +22,16 @@ class TwoDraws(jb.StatsPolicy):
         return (jb.argmax(stats.sums, key) + jb.argmax(stats.pulls, key, draw=1)) % 2, memory
 
 
+class Challenger(jb.IndexPolicy):
+    def index(self, setting, stats, key):
+        return -1.0 * (jnp.arange(setting.arms) == jb.argmax(stats.means, key))
+
+
+class Optimistic(jb.Thompson):
+    def argmax_scores(self, setting, stats, key):
+        return jnp.maximum(self.index(setting, stats, key), stats.means)
+
+
 class Backwards(jb.Uniform):
     def start(self, setting):
         return 1
@@ -53,6 +63,8 @@ class Undefined(jb.IndexPolicy):
         (ARMS, Backwards(), "Backwards keeps a memory"),
         (ARMS, jb.Strategy(sampling=jb.Exp3()), "Exp3 keeps a memory"),
         (ARMS, Noisy(), "Noisy .* known only by trials"),
+        (ARMS, Challenger(), "Challenger .* known only by trials"),
+        (ARMS, Optimistic(), "Optimistic .* known only by trials"),
         (ARMS, jb.Floor(TwoDraws(), 0.1), "TwoDraws .* known only by trials"),
         (ARMS, jb.Floor(jb.UCB(), 0.6), "floor must be at most 1/2"),
         (ARMS, jb.UCB(family=jb.Bounded(0, 0.5)), "outside that range"),

@@ -54,6 +54,15 @@ def test_a_policy_that_follows_the_grid_has_a_pass_for_each_value():
     np.testing.assert_allclose(data.mean_regret[0], wanted, rtol=1e-12)
 
 
+@pytest.mark.exhaustive
+def test_cells_may_have_any_number_of_arms():
+    def problem(count):
+        return jb.Bernoulli([0.5, 0.25, 0.0][:count])
+
+    data = jb.sweep(problem, jb.Uniform(), grid={"count": [1, 2, 3]}, horizon=[6], exact=True)
+    np.testing.assert_allclose(data.mean_regret.squeeze(), [0, 0.75, 1.5])
+
+
 @pytest.mark.slow
 def test_a_mean_that_the_cap_cuts_short_is_not_called_the_stopping_time():
     case, strategy = REFERENCE["identify"][2], jb.UniformSampling(threshold="heuristic")
@@ -93,7 +102,7 @@ def test_a_result_is_printed_and_tabled_and_equal_values_tie():
         ({"horizon": 10, "keep_runs": True}, "takes no keep_runs, since it has no runs"),
         ({"horizon": 10, "rare": True}, "takes no rare"),
         ({"horizon": [10, 10**12]}, "largest horizon is 5859"),
-        ({"delta": 0.1}, "largest max_rounds is 5859"),
+        ({"delta": 0.1}, "needs max_rounds"),
     ],
 )
 def test_what_cannot_be_exact_is_refused_before_any_pass(arguments, message, monkeypatch):

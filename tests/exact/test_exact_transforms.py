@@ -84,14 +84,17 @@ def test_the_gradient_in_a_networks_parameters_is_that_over_all_histories():
 
 
 @exhaustive
-def test_the_gradient_in_thompsons_prior_and_in_a_floor():
+@pytest.mark.parametrize(
+    "point", [[0.5, 2, 1.5, 0.1], [2, 1, 1, 0.1], [0.5, 0.5, 0.5, 0], [1, 1, 1, 0.5]]
+)
+def test_the_gradient_in_thompsons_prior_and_in_a_floor(point):
     def at(x):
         return regret(MEANS, jb.Floor(jb.Thompson(x[:2], x[2]), x[3]), 20)
 
     with enable_x64(True):
-        point = np.array([0.5, 2.0, 1.5, 0.1])
-        by_hand = [(at(point + step) - at(point - step)) / 2e-4 for step in 1e-4 * np.eye(4)]
-        close(jax.grad(at)(point), by_hand)
+        point, step = np.array(point, float), -1e-4 if point[3] else 1e-4  # into the floor's range
+        near, far = (np.array([*map(at, point + n * step * np.eye(4))]) for n in (1, 2))
+        close(jax.grad(at)(point), (4 * near - far - 3 * at(point)) / (2 * step), 1e-4, 1e-7)
 
 
 @exhaustive

@@ -131,6 +131,16 @@ def test_round_robins_error_is_a_sum_over_two_binomials(budget):
     close([out.stop_rate, out.mean_stopping_time], [1, budget])
 
 
+@pytest.mark.parametrize(
+    ("means", "tolerance", "error"),
+    [([0.6, 0.5], 0.1, 0), (jnp.array([0.6, 0.5]), 0.1, 0), ([0.5 + 1e-9, 0.5], 0, 0.5)],
+)
+def test_an_answer_is_judged_as_in_a_simulation(means, tolerance, error):
+    problem, strategy = jb.Bernoulli(means), jb.UniformSampling()
+    out = jb.exact.identify(problem, strategy, budget=2, tolerance=tolerance)
+    close(out.error_rate, error, rtol=1e-8)
+
+
 def test_random_instances_keep_their_symmetry_and_regret_only_grows():
     means = np.random.default_rng(0).uniform(size=(150, 2))
     problem = jb.Bernoulli([means, means[:, ::-1]])

@@ -160,3 +160,29 @@ def test_a_floor_lifts_every_probability():
     assert_allclose(probabilities(jb.Floor(jb.UCB(), 1 / 3), CLICKS, [9] * 3, [1, 5, 2]), 1 / 3)
     with pytest.raises(ValueError, match="with 3 arms, floor must be at most 1/3"):
         jb.Floor(jb.UCB(), 0.4).init(CLICKS)
+
+
+def test_ties_that_a_choice_breaks_are_shared_exactly():
+    class Leader(jb.StatsPolicy):
+        def choose(self, setting, stats, memory, key):
+            return jb.argmax(stats.sums, key, draw=1), memory
+
+    found = probabilities(Leader(), jb.Setting(5, "bernoulli"), [4] * 5, [3, 1, 3, 3, 0])
+    assert_allclose(found, np.array([1, 0, 1, 1, 0]) / 3, 1e-6)
+
+
+def test_an_index_that_breaks_a_tie_leaves_the_next_one_independent():
+    class Challenger(jb.IndexPolicy):
+        def index(self, setting, stats, key):
+            return -1.0 * (jnp.arange(setting.arms) == jb.argmax(stats.means, key))
+
+    assert_allclose(probabilities(Challenger(), CLICKS, [2] * 3, [1] * 3), 1 / 3, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_the_slope_in_a_prior_that_is_even():
+    def first(alpha):
+        policy, setting = jb.Thompson(alpha=alpha), jb.Setting(2, "bernoulli")
+        return policy.probabilities(setting, policy.init(setting))[0]
+
+    assert_allclose(jax.grad(first)(jnp.ones(2)), [0.25, -0.25], 1e-3)  # of α₀/(α₀ + α₁)

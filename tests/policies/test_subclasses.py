@@ -135,3 +135,15 @@ def test_a_users_shortcut_holds_only_for_the_index_beside_it():
             return -stats.means
 
     assert Worst().select(CLICKS, Worst().from_totals(CLICKS, *TOTALS), KEY)[0] == 0
+
+
+@pytest.mark.slow
+def test_an_overridden_beta_posterior_may_have_small_parameters():
+    class Vague(jb.Thompson):
+        def beta_posterior(self, stats):
+            return tuple(x / 10 for x in super().beta_posterior(stats))
+
+    stats = jb.Stats.empty(2).add(0, 1.0)
+    draw = jax.jit(jax.vmap(lambda key: Vague().index(jb.Setting(2, "bernoulli"), stats, key)))
+    draws = np.asarray(draw(jax.random.split(jax.random.key(0), 20_000)))
+    assert (abs(draws.mean(0) - [2 / 3, 1 / 2]) < 4 * draws.std(0) / len(draws) ** 0.5).all()

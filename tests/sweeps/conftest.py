@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from jaxbandit.sweeps import request
+from jaxbandit.sweeps import tasks
 
 
 @pytest.fixture
@@ -18,5 +18,5 @@ def calls(monkeypatch):
         return counted
 
     for name in ("simulate", "identify"):
-        monkeypatch.setattr(request, name, counting(getattr(request, name)))
+        monkeypatch.setattr(tasks, name, counting(getattr(tasks, name)))
     return made

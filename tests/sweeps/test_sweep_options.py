@@ -10,7 +10,7 @@ from sweep_support import SIZE, assert_same_cells, small_sweep, two_arms
 
 import jaxbandit as jb
 from jaxbandit.core.options import Options, lists_options, option
-from jaxbandit.sweeps import request
+from jaxbandit.sweeps import tasks
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def received(monkeypatch):
         return jb.simulate(problem, policy, **options)
 
     monkeypatch.setattr(dataclasses, "fields", with_added)
-    monkeypatch.setattr(request, "simulate", simulate)
+    monkeypatch.setattr(tasks, "simulate", simulate)
     monkeypatch.setattr(jb, "sweep", lists_options()(inspect.unwrap(jb.sweep)))  # as on import
     return found
 
@@ -71,7 +71,7 @@ def test_probabilities_are_kept_with_the_runs(tmp_path):
     assert_same_cells(jb.load_sweep(tmp_path), data)
 
 
-@pytest.mark.parametrize("task", [x for x in request._TASKS if x.is_rare], ids=lambda x: x.name)
+@pytest.mark.parametrize("task", [x for x in tasks._TASKS if x.is_rare], ids=lambda x: x.name)
 def test_a_sweep_of_rare_events_takes_the_options_that_its_function_does(task):
     listed = inspect.signature(getattr(jb.rare, task.name)).parameters
     options = Options.fields().keys() - {"max_rounds"}  # which a budget has no use for

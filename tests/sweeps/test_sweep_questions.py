@@ -35,7 +35,7 @@ def test_stopping_times_have_their_quantiles():
 
 
 def test_a_tie_that_a_question_must_part_is_told_before_its_runs(monkeypatch):
-    monkeypatch.setattr("jaxbandit.sweeps.request.identify", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("jaxbandit.sweeps.tasks.identify", lambda *_, **__: 1 / 0)
     with pytest.warns(RuntimeWarning, match="must part tie"), pytest.raises(ZeroDivisionError):
         sweep(delta=0.1, question=jb.AboveThreshold(-0.5))
 
