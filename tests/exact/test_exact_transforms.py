@@ -94,7 +94,7 @@ def test_the_gradient_in_thompsons_prior_and_in_a_floor(point):
     with enable_x64(True):
         point, step = np.array(point, float), -1e-4 if point[3] else 1e-4  # into the floor's range
         near, far = (np.array([*map(at, point + n * step * np.eye(4))]) for n in (1, 2))
-        close(jax.grad(at)(point), (4 * near - far - 3 * at(point)) / (2 * step), 1e-4, 1e-7)
+        close(jax.grad(at)(point), (4 * near - far - 3 * at(point)) / (2 * step), atol=1e-5)
 
 
 @exhaustive
