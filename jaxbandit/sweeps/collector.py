@@ -135,7 +135,8 @@ def warn_of_failed_runs(data: xarray.Dataset) -> None:
         if name in data and (cells := np.count_nonzero(data.variables[name].values > 0)):
             message = f"{cells} of {data['done'].size} cells have {failure}"
             warn(RuntimeWarning(f"{message}, so their means are NaN: see {name}"))
-    if "mean_rounds" in data and (cells := np.count_nonzero(data["mean_stopping_time"].isnull())):
+    is_exact = "mean_rounds" in data.data_vars
+    if is_exact and (cells := np.count_nonzero(data["mean_stopping_time"].isnull())):
         message = (
             f"in {cells} of {data['done'].size} cells a run may reach max_rounds="
             f"{data.attrs['max_rounds']}, so their mean_stopping_time is NaN: see mean_rounds"
