@@ -119,7 +119,8 @@ def _play(
         def play_chunk(number: Array, state: _Pass) -> _Pass:
             rows = empty - 1 - jax.lax.dynamic_slice_in_dim(order, number * size, size)
             tiles = lattice.tiles(t, rows)
-            weights = jnp.take(state.weights.reshape(-1, *shape[1:]), rows, 0, mode="clip")
+            table = state.weights.reshape(empty + 1, -1)  # whose rows are copied fastest
+            weights = tiles.stored(lambda: jnp.take(table, rows, 0, mode="clip")).reshape(shape)
             counted, is_due = [weights], record >= 0
             if risk is not None:
                 stops, is_last = tiles.at_states(stops_at), t == lane.horizon
@@ -181,8 +182,9 @@ def _moved(
         stored = stored.ravel().at[beyond].add(past_edge, mode="promise_in_bounds")
     # The empty tile pads chunks, and has taken what left the lattice in the last round.
     stored = stored.at[-len(places) :].set(0)
-    if skips_zeros:  # XLA's products are faster than its sums
-        has_weight = jnp.stack([x.reshape(size, -1) @ jnp.ones(len(places)) != 0 for x in flows], 1)
+    if skips_zeros:  # by slices first, since XLA's reductions are slow on a CPU
+        sums = (sum(jnp.split(flow.reshape(size, -1), width, 1)) for flow in flows)
+        has_weight = jnp.stack([jnp.sum(x, 1) != 0 for x in sums], 1)
     else:
         has_weight = (tiles.successes[..., 0] <= tiles.pulls).all(0)[:, None]
     is_live = is_live.at[children].max(has_weight[..., None])
