@@ -102,7 +102,7 @@ def with_unused_draw(function: Callable[[Any], Any], key: Array) -> tuple[Any, i
     The jaxpr shows it even where a jitted helper, traced long ago, breaks the tie.
     """
     if isinstance(key, _TieBreak):  # which has no second draw, so a function that needs one fails
-        return function(None), 0
+        return function(dataclasses.replace(key, draw=-1)), 0
     function = jax.jit(function, inline=True)  # so that it is traced once
     value, used = function(key), set[int]()
     # Code that cannot be traced may still be run under `jax.disable_jit`.

@@ -62,7 +62,7 @@ def sweep(
         horizon: one, for regret curves; or a list, for an axis of final regrets.
         delta, budget: one, or a list for an axis, as `feedback_every` and `tolerance` may be.
         question: like `delay`: one, a list or a dict of labels for an axis, or a function of axes.
-        exact: give the values of `jaxbandit.exact`, whose errors are 0. The runs then do not count.
+        exact: give the values of `jaxbandit.exact`, whose errors are 0, and play no runs.
         rare: estimate the mean regret or the error probability as `jaxbandit.rare` does.
         above: estimate the probability of a regret above this level, or above each of a list.
         common_noise: give each cell the numbers that it would get alone, so that curves over the

@@ -98,10 +98,9 @@ def run_job(job: Job, progress: bool = False) -> Outcome:
     ran = {} if task.is_rare else {"engine": result.engine, "engine_reason": result.engine_reason}
     provenance = ran | {"jaxbandit_version": __version__, "jax_version": jax.__version__}
     block = Block(job.keys, variables, arguments.get("record"), provenance)
-    looks = arguments.get("feedback_at")
-    return block, [] if task.is_rare or task.is_exact else list(
-        result_warnings(result, looks=looks)
-    )
+    if task.is_rare or task.is_exact:
+        return block, []
+    return block, list(result_warnings(result, looks=arguments.get("feedback_at")))
 
 
 class Jobs:

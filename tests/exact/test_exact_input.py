@@ -24,7 +24,7 @@ class TwoDraws(jb.StatsPolicy):
 
 class Challenger(jb.IndexPolicy):
     def index(self, setting, stats, key):
-        return -1.0 * (jnp.arange(setting.arms) == jb.argmax(stats.means, key))
+        return -1.0 * (jnp.arange(setting.arms) == jb.likelihood_ratio(setting, stats, key).leader)
 
 
 class Optimistic(jb.Thompson):
