@@ -67,13 +67,8 @@ class Batch:
         self.leaps, obstacle = leaps_for(job)
 
         own = problem.batch_shape
-        others = {type(policy).__name__: policy, "the delay": feedback, "the question": question}
-        others = {name: record for name, record in others.items() if record is not None}
-        with advising(problem, policy):
-            shapes = {f"{name}'s batch": record.batch_shape for name, record in others.items()}
-            self._inner = inner = broadcast_named({"the problem's batch": own} | shapes)
-        for record in others.values():
-            require_same_order(problem.names, record)
+        others = {"the delay": feedback, "the question": question}
+        self._inner = inner = common_batch(problem, policy, others)
         self.shape = (*(() if risks is None else risks.shape[:-1]), *inner)
         self.lanes = math.prod(self.shape) * self.runs
         if self.lanes == 0:
@@ -139,6 +134,17 @@ class Batch:
         key = run_key(seed, gathered(self.places), (run + self.first_run).astype(COUNT))
         problem, policy, feedback, question = map_own(gathered, self._records)
         return Lane(problem, policy, key, horizon, feedback, risks, tolerance, question)
+
+
+def common_batch(problem: Problem, policy: Policy, others: dict[str, Any]) -> tuple[int, ...]:
+    """The shape to which a call's records broadcast. `others` are by title, and may be None."""
+    records = {type(policy).__name__: policy} | {n: x for n, x in others.items() if x is not None}
+    with advising(problem, policy):
+        shapes = {f"{name}'s batch": record.batch_shape for name, record in records.items()}
+        batch = broadcast_named({"the problem's batch": problem.batch_shape} | shapes)
+    for record in records.values():
+        require_same_order(problem.names, record)
+    return batch
 
 
 def _check_options(options: Options) -> None:

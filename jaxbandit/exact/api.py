@@ -23,20 +23,12 @@ from jaxbandit.exact.lattice import unknown_stats
 from jaxbandit.exact.results import ExactResult
 from jaxbandit.families.base import Family, broadcast_fields, gaps, per_instance
 from jaxbandit.identification.stopping import empirical_answer
-from jaxbandit.identification.strategy import Strategy, checked_for
-from jaxbandit.policies.player import Player, assumed_families, choice_probabilities, exact_mean
+from jaxbandit.identification.strategy import Strategy
+from jaxbandit.policies.player import Player, choice_probabilities, exact_mean
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.policies.stats import Stats
-from jaxbandit.simulation.api import check_budgets, checked_goal, recorded_rounds
-from jaxbandit.solvers.questions import (
-    Game,
-    Question,
-    asks_best_arm,
-    check_tolerance_under,
-    checked_tolerance,
-    is_correct,
-    question_for,
-)
+from jaxbandit.simulation.api import check_budgets, checked_goal, checked_search, recorded_rounds
+from jaxbandit.solvers.questions import Game, Question, asks_best_arm, is_correct
 from jaxbandit.user_code.compiled import jit
 from jaxbandit.user_code.digests import Trace, trace_of
 
@@ -117,11 +109,8 @@ def identify(
     delta, budget = checked_goal(delta, budget, cap := round_count("max_rounds", cap))
     if budget is None and max_rounds is None:
         raise TypeError(NEEDS_A_CAP)
-    question, tolerance = question_for(problem, question), checked_tolerance(tolerance)
     budgets = None if budget is None else budget.reshape(-1).tolist()
-    strategy = checked_for(strategy, problem.arms, question, budgets)
-    for family in (problem, *assumed_families(strategy)):
-        check_tolerance_under(family, tolerance)
+    strategy, question, tolerance = checked_search(problem, strategy, question, tolerance, budgets)
 
     name, lengths = ("budget", budgets) if budgets else ("max_rounds", [cap])
     first, *others = (Experiment(problem, strategy, name, x, question, tolerance) for x in lengths)

@@ -165,8 +165,7 @@ def choice_of(player: Player) -> Choice:
     if isinstance(policy, Thompson) and not written & _DRAWING:
         if type(setting.family) is Bernoulli and setting.arms == 2:
             return _TwoArmThompson(player)
-        is_uniform = policy.alpha is None and policy.beta is None
-        if type(setting.family) is Bernoulli and setting.arms > 2 and is_uniform:
+        if type(setting.family) is Bernoulli and setting.arms > 2 and policy._has_default_prior:
             return _UniformThompson(player)
     if isinstance(policy, IndexPolicy):
         stats = Stats.empty(setting.arms, variances=True)

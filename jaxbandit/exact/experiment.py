@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxbandit.core.arguments import broadcast_named, flag, require
+from jaxbandit.core.arguments import flag, require
 from jaxbandit.core.arrays import AnyArray, is_traced, namespace
 from jaxbandit.core.errors import expecting_nans
 from jaxbandit.core.lanes import Shared, map_own
-from jaxbandit.core.names import require_same_order
 from jaxbandit.core.platforms import full_precision, in_exact_pass, is_tracing
 from jaxbandit.core.precision import in_float64, using_64_bits
-from jaxbandit.core.records import advising, without_names
+from jaxbandit.core.records import without_names
+from jaxbandit.engine.batch import common_batch
 from jaxbandit.engine.round import Lane
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.exact.choices import choice_of
@@ -54,16 +54,12 @@ class Experiment:
         check_arm_count(policy, self.arms)
         for holds, message, values in range_conditions(policy, np.zeros(()), np.ones(())):
             require(holds, message, values)
-        records = {self._title: policy, "the question": question}
-        shapes = {f"{title}'s batch": x.batch_shape for title, x in records.items() if x}
-        with advising(problem, policy):
-            self.batch = broadcast_named({"the problem's batch": problem.batch_shape} | shapes)
+        self.batch = common_batch(problem, policy, {"the question": question})
         if not math.prod(self.batch):
             raise ValueError(f"the batch is empty: its shape is {self.batch}")
-        for record in filter(None, records.values()):
-            require_same_order(problem.names, record)
         # Instances share a pass along the axes that have size 1 here.
-        self._passes = np.broadcast_shapes((1,) * len(self.batch), *shapes.values())
+        shapes = (x.batch_shape for x in (policy, question) if x)
+        self._passes = np.broadcast_shapes((1,) * len(self.batch), *shapes)
 
         self.problem = broadcast_fields(in_float64(problem), self.batch, self.arms)
         self._records = [

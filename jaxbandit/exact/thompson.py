@@ -32,8 +32,7 @@ def at_the_prior(player: Player, tiles: int) -> Duel:
     def log_beta(x: Array, y: Array) -> Array:
         return gammaln(x) + gammaln(y) - gammaln(x + y)
 
-    is_uniform = player.policy.alpha is None and player.policy.beta is None
-    first = 0.5 if is_uniform else player.probabilities(Stats.empty(2), ())[0]
+    first = 0.5 if player.policy._has_default_prior else player.probabilities(Stats.empty(2), ())[0]
     h = jnp.exp(log_beta(a + c, b + d) - log_beta(a, b) - log_beta(c, d))
     return Duel(jnp.full(tiles, as_float(first)), jnp.full(tiles, h))
 

@@ -58,9 +58,13 @@ class Thompson(IndexPolicy):
         """The parameters of each arm's Beta posterior, from the stats of rewards in [0, 1]."""
         return beta_parameters(stats, *(1 if x is None else x for x in (self.alpha, self.beta)))
 
+    @property
+    def _has_default_prior(self) -> bool:
+        return self.alpha is None and self.beta is None
+
     def _posterior(self, setting: Setting, stats: Stats) -> Callable[[Array], Array]:
         family: Any = setting.family
-        name, is_uniform = type(family).__name__, self.alpha is None and self.beta is None
+        name, is_uniform = type(family).__name__, self._has_default_prior
         if family.has_beta_prior:
             at_least_one = is_uniform and "beta_posterior" not in overridden(type(self))
             return family.posterior(stats, self.beta_posterior, at_least_one=at_least_one)

@@ -149,12 +149,10 @@ def identify(
     chosen = Options(**options, record=1)  # only the end of a run is kept
     problem, max_rounds = checked_problem(problem), round_count("max_rounds", chosen.max_rounds)
     delta, budget = checked_goal(delta, budget, max_rounds)
-    question = question_for(problem, question)
     budgets = None if budget is None else budget.reshape(-1).tolist()
-    strategy = checked_for(strategy, problem.arms, question, budgets)
-    tolerance = checked_tolerance(chosen.tolerance)
-    for family in (problem, *assumed_families(strategy)):
-        check_tolerance_under(family, tolerance)
+    strategy, question, tolerance = checked_search(
+        problem, strategy, question, chosen.tolerance, budgets
+    )
     problem, strategy, delta, question, tolerance = _not_differentiable(
         (problem, strategy, delta, question, tolerance)
     )
@@ -201,6 +199,18 @@ def identify(
     independent = not chosen.common_noise and batch.problem.batch_shape == problem.batch_shape
     warn_of_result(result, independent, chosen.feedback_at)
     return as_jax_arrays(result)
+
+
+def checked_search(
+    problem: Family, strategy: Any, question: Any, tolerance: Any, budgets: list[int] | None
+) -> tuple[Any, Any, Any]:
+    """The strategy, the question and the tolerance, if they suit each other and the problem."""
+    question = question_for(problem, question)
+    strategy = checked_for(strategy, problem.arms, question, budgets)
+    tolerance = checked_tolerance(tolerance)
+    for family in (problem, *assumed_families(strategy)):
+        check_tolerance_under(family, tolerance)
+    return strategy, question, tolerance
 
 
 def checked_goal(delta: Any, budget: Any, max_rounds: int = Options.max_rounds) -> tuple[Any, Any]:
