@@ -15,9 +15,9 @@ from .engine.round import Observation as Observation
 from .environments.changing import Environment as Environment, Piecewise as Piecewise
 from .environments.empirical import Empirical as Empirical
 from .families.base import Family as Family
+from .families.bounded import Bounded as Bounded
 from .families.builtin import (
     Bernoulli as Bernoulli,
-    Bounded as Bounded,
     Exponential as Exponential,
     Gaussian as Gaussian,
     Poisson as Poisson,
@@ -55,6 +55,7 @@ from .identification.track_and_stop import (
     TrackAndStop as TrackAndStop,
     weights_step as weights_step,
 )
+from .policies.bayesian import BayesUCB as BayesUCB, InformationDirected as InformationDirected
 from .policies.bounded_regret import KnownGap as KnownGap, Potential as Potential
 from .policies.commit import (
     AdaptiveETC as AdaptiveETC,
@@ -79,13 +80,13 @@ from .policies.policy import (
 from .policies.randomised import (
     EpsilonGreedy as EpsilonGreedy,
     Exp3 as Exp3,
-    MultinomialThompson as MultinomialThompson,
     Softmax as Softmax,
     TsallisINF as TsallisINF,
 )
+from .policies.restarted import Restarted as Restarted
 from .policies.setting import Setting as Setting
 from .policies.stats import PolicyState as PolicyState, Stats as Stats
-from .policies.thompson import Thompson as Thompson
+from .policies.thompson import MultinomialThompson as MultinomialThompson, Thompson as Thompson
 from .policies.wrappers import (
     Discounted as Discounted,
     Floor as Floor,
@@ -107,6 +108,7 @@ from .solvers.allocation import (
     optimal_weights as optimal_weights,
 )
 from .solvers.confidence import kl as kl, kl_lower as kl_lower, kl_upper as kl_upper
+from .solvers.kinf import kinf as kinf
 from .solvers.pairs import Pairs as Pairs
 from .solvers.questions import (
     AboveThreshold as AboveThreshold,

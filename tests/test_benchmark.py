@@ -20,6 +20,7 @@ SECTIONS = [
     "leaps",
     "exact",
     "policies",
+    "bounded",
     "questions",
     "rare",
     "gradients",

@@ -87,7 +87,10 @@ def _compare(noun: str, flags: Row) -> None:
     results = _run_each(task, problem, policies, given | {"progress": "quiet" not in flags})
 
     first, axis = next(iter(results.values())), task.varying[-1]
-    theory, bounds, remark = _theory(task, problem, given)
+    # Data have their bounds under a family that sees all of each arm's law.
+    family = described.assumed
+    family = family if family and (family._grid or not described.arms.states_family) else None
+    theory, bounds, remark = _theory(task, problem, given, family)
     levels = [{}] if axis == "horizon" else [{axis: value} for value in given[axis]]
     cells = [
         {noun: label, **level, **_result_cell(task, result, place, first, bounds)}
@@ -104,9 +107,11 @@ def _compare(noun: str, flags: Row) -> None:
 
     def draw(ax: Any) -> None:
         if task.name == REGRET:
-            jb.plots.regret_curves(results, lai_robbins=theory["lai_robbins"] is not None, ax=ax)
-        elif task.name == AT_RISK and len(levels) == 1:
-            jb.plots.stopping_boxes(results, ax=ax)
+            has_line = theory["lai_robbins"] is not None
+            jb.plots.regret_curves(results, lai_robbins=has_line, family=family, ax=ax)
+        elif task.name == AT_RISK:
+            plot = jb.plots.stopping_boxes if len(levels) == 1 else jb.plots.stopping_against_risk
+            plot(results, family=family, ax=ax)
         else:
             _plot(task)(results, ax=ax)
 
@@ -129,30 +134,30 @@ def _run_each(task: Task, problem: Any, policies: Row, given: Row) -> Row:
     return results
 
 
-def _theory(task: Task, problem: Any, given: Row) -> tuple[Row, Any, str]:
+def _theory(task: Task, problem: Any, given: Row, family: Any) -> tuple[Row, Any, str]:
     """Its entries in JSON, the lower bound at each risk if there is one, and a line to print."""
     # Lai and Robbins's line and T* are for a family with a divergence, whose arms stay put.
-    applies = not isinstance(problem, jb.Empirical | jb.Environment)
+    applies = family is not None or not isinstance(problem, jb.Empirical | jb.Environment)
     if task.is_rare:
         return {"quantity": task.name}, None, ""
     if task.name == REGRET and not applies:
         remark = "Regret is against each round's best arm, and errors against the last round's."
         return {"lai_robbins": None}, None, remark if isinstance(problem, jb.Piecewise) else ""
     if task.name == REGRET:
-        constant = jb.lai_robbins(problem)
+        constant = jb.lai_robbins(problem, family=family)
         line = f"{figure(constant)} log T = {figure(float(constant) * math.log(given['horizon']))}"
         remark = f"Lai-Robbins line: {line}. It is a limit, and good policies can be below it."
         return {"lai_robbins": constant}, None, remark
     if task.name == BUDGET or not applies:
         return {"characteristic_time": None, "optimal_weights": None}, None, ""
     question, risks = given.get("question"), np.minimum(given["delta"], 0.5)
-    best = jb.optimal_allocation(problem, question=question)
+    best = jb.optimal_allocation(problem, question=question, family=family)
     time, weights = best.characteristic_time, np.asarray(best.weights)
     entries = {"characteristic_time": time, "optimal_weights": weights}
     remark = f"T* = {figure(time)}, w* = {', '.join(figure(weight, 3) for weight in weights)}"
     if given["tolerance"] > 0:  # the bound is on the exact answer
         return entries, risks * math.nan, f"{remark} (with no tolerance)"
-    bounds = jb.theory.sample_complexity(problem, risks, question=question)
+    bounds = jb.theory.sample_complexity(problem, risks, question=question, family=family)
     return entries, np.asarray(bounds), remark
 
 

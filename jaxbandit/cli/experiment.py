@@ -19,6 +19,7 @@ from jaxbandit.cli import values
 from jaxbandit.cli.flags import flag_name, plain_options
 from jaxbandit.cli.values import ARMS, Cell, Named, by_arm, choice, named, number, numbers, whole
 from jaxbandit.core.arguments import one_of
+from jaxbandit.policies.player import policies_in
 from jaxbandit.solvers.questions import asks_best_arm
 from jaxbandit.sweeps.request import function_of, noting
 
@@ -44,6 +45,9 @@ _WITHOUT_FAMILY = {
     *("Greedy", "EpsilonGreedy", "Softmax", "ExploreThenCommit", "KnownGap", "Potential"),
     *("Uniform", "UniformSampling", "SequentialHalving", "SuccessiveRejects", "UCBE"),
 }
+_READ_HISTOGRAMS = (jb.KLUCB, jb.IMED, jb.Thompson)
+# More save few rounds, and cost time and Thompson's regret: see docs/performance.md.
+_MOST_BINS = 16
 # A true sample of a family overstates a little, by chance.
 _MOST_OVERSTATED = 2
 _TILTS = np.outer([-1, 1], np.geomspace(0.1, 1e6, 24)).ravel()  # per standard deviation
@@ -120,7 +124,9 @@ class Arms:
             if np.isin(data.values, (0, 1)).all():
                 return jb.Bernoulli()
             low, high = data.data_range
-            return jb.Bounded(low, high) if low < high else jb.Bounded(min(low, 0), max(high, 0))
+            if low == high:
+                return jb.Bounded(min(low, 0), max(high, 0))
+            return jb.Bounded(low, high, _bins(np.unique(data.values)))
         stated = named(values.PARTS["family"], self._table["family"])
         family, sigma = stated.build(cell), self._sigma(stated, cell)
         if stated.cls is jb.Gaussian:
@@ -133,9 +139,17 @@ class Arms:
     def policy(self, policy: Named, stops: bool, cell: Cell) -> jb.Policy:
         """On data, one that names no family gets that which is assumed of its own cell."""
         built = policy.build(cell)
-        if self.files and _takes_family(policy, stops or self.states_family):
-            return built.replace(family=self.assumed(cell))
-        return built
+        if not (self.files and _takes_family(policy, stops or self.states_family)):
+            return built
+        family = self.assumed(cell)
+        readers = [
+            x
+            for x in policies_in(built)
+            if isinstance(x, jb.Strategy) or type(x) in _READ_HISTOGRAMS
+        ]
+        if isinstance(family, jb.Bounded) and not readers:  # it would only be slower, and not leap
+            family = family.replace(bins=2)
+        return built.replace(family=family)
 
     def question(self, given: Any, cell: Cell) -> jb.Question:
         """A control that is an arm's name becomes its number."""
@@ -164,6 +178,15 @@ def _read_data(path: Path, **layout: Any) -> jb.Empirical:
 
     with noting(f"the data {path}"):
         return read_data(path, **layout)
+
+
+def _bins(values: np.ndarray) -> int:
+    """The fewest whose grid holds all of these sorted values, as 5 do for ratings from 1 to 5."""
+    shares = (values.astype(float) - values[0]) / (float(values[-1]) - float(values[0]))
+    for bins in range(len(values), _MOST_BINS):
+        if np.allclose(places := shares * (bins - 1), places.round(), rtol=0, atol=1e-4):
+            return bins
+    return _MOST_BINS
 
 
 def drawn_delay(given: Any, cell: Cell) -> Any:

@@ -36,6 +36,7 @@ from jaxbandit.policies.player import (
     check_arm_count,
     checked_arm,
     in_same_form,
+    more_than_sums,
     range_conditions,
     traits,
 )
@@ -220,7 +221,7 @@ def _check_sampling(experiment: Experiment, simulated: bool) -> History:
         expect_most(same, DELTA, f"{_DECLARE_DELTA}: δ changed its arms")
     if declares(policy, SHIFT):
         _check_shift_invariance(experiment)
-    if declares(policy, INDEX) and setting.arms > 1 and not traits(policy).reads_variances:
+    if declares(policy, INDEX) and setting.arms > 1 and not more_than_sums(policy, setting.family):
         check_monotone_index(experiment, np.min(history.rewards), np.max(history.rewards))
     if simulated:
         _expect_same_pulls(experiment, history, 1, LIVE)

@@ -177,6 +177,25 @@ def at_arm(values: Array, arm: ArrayLike) -> Array:
     return value
 
 
+def require_challengers(arms: int) -> None:
+    if arms < 2:
+        raise ValueError("identification needs at least two arms, but the problem has one")
+
+
+def without_leader(values: Array, leader: ArrayLike) -> Array:
+    """From [K, ...] to [K − 1, ...]."""
+    require_challengers(len(values))
+    arms = jnp.arange(len(values) - 1, dtype=COUNT).reshape(-1, *(1,) * (values.ndim - 1))
+    return jnp.where(arms < leader, values[:-1], values[1:])
+
+
+def with_leader(values: Array, leader: ArrayLike, own: float) -> Array:
+    """From [K − 1] to [K], where the leader's entry is `own`."""
+    arms, padded = len(values) + 1, jnp.pad(values, 1)
+    spread = jnp.where(jnp.arange(arms, dtype=COUNT) < leader, padded[1:], padded[:-1])
+    return jnp.where(one_hot(leader, arms), own, spread)
+
+
 def entry(table: Array, place: Array) -> Array:
     """A place past an end reads that end."""
     return table.at[place].get(mode="clip")

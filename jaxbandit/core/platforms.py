@@ -71,6 +71,11 @@ def not_unrolled(function: Callable, *arguments: Any) -> Any:
     return jax.jit(not_unrolled)(*arguments) if in_kernel.value else function(*arguments)
 
 
+def by_rows(function: Callable, rows: Any) -> Any:
+    """`vmap(function)(rows)`. A kernel takes them in turn, so its code does not grow with them."""
+    return jax.lax.map(function, rows) if in_kernel.value else jax.vmap(function)(rows)
+
+
 def never_whole(x: Any) -> Any:
     """A random float that is about to be rounded. A kernel need not match XLA's last digit."""
     return checkpoint_name(x, "never_whole") if in_kernel.value else x

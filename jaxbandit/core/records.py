@@ -68,6 +68,11 @@ def per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     return dataclasses.field(default=default, metadata={"per_arm": True}, **options)
 
 
+def vector_per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """Declare a numeric field of the shape [*batch, K, n]."""
+    return dataclasses.field(default=default, metadata={"per_arm": 2}, **options)
+
+
 def parameters(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     """Declare a field for any pytree of arrays, such as a table or a network's weights.
 
@@ -92,7 +97,7 @@ R = TypeVar("R", bound="Record")
 
 @dataclass_transform(
     frozen_default=True,
-    field_specifiers=(static, per_arm, parameters, long_count, dataclasses.field),
+    field_specifiers=(static, per_arm, vector_per_arm, parameters, long_count, dataclasses.field),
 )
 class Record:
     """A frozen dataclass and a pytree; subclasses need no decorator.
@@ -143,8 +148,8 @@ class Record:
     def batch_shape(self) -> tuple[int, ...]:
         """The shape to which the batch axes of all numeric fields broadcast."""
         shapes = {
-            f"{name}'s batch": np.shape(leaf)[:-1] if is_per_arm else np.shape(leaf)
-            for name, leaf, is_per_arm in numeric_fields(self)
+            f"{name}'s batch": np.shape(leaf)[: -own_axes or None]
+            for name, leaf, own_axes in numeric_fields(self)
         }
         with advising(self):
             return broadcast_named(shapes)
@@ -259,11 +264,14 @@ def fields_of(record: Any) -> tuple[dataclasses.Field, ...]:
     return dataclasses.fields(record)
 
 
-def numeric_fields(record: Record) -> Iterator[tuple[str, Array, bool]]:
-    """`(name, value, is_per_arm)` of each leaf that can have batch axes, nested ones included."""
+def numeric_fields(record: Record) -> Iterator[tuple[str, Array, Any]]:
+    """`(name, value, by_arm)` of each leaf that can have batch axes, nested ones included.
+
+    `by_arm` counts the axes after the batch's: none, that of the arms, or a vector's as well.
+    """
     for name, value, field in _leaf_fields(record):
         if not field.metadata.get("parameters"):
-            yield name, value, bool(field.metadata.get("per_arm"))
+            yield name, value, int(field.metadata.get("per_arm", 0))
 
 
 def described_fields(record: Record) -> Iterator[tuple[str, Array, bool]]:
@@ -294,7 +302,7 @@ def _parameter_names(cls: type) -> frozenset[str]:
 
 def _arms(record: Record) -> tuple[int, ...]:
     return np.broadcast_shapes(
-        *(np.shape(x)[-1:] for _, x, by_arm in numeric_fields(record) if by_arm)
+        *(np.shape(x)[-1:] for _, x, by_arm in numeric_fields(record) if by_arm == 1)
     )
 
 

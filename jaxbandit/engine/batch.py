@@ -25,7 +25,7 @@ from jaxbandit.environments.feedback import checked_feedback
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.families.builtin import Gaussian
 from jaxbandit.families.precision import is_resolved
-from jaxbandit.policies.player import check_arm_count, range_conditions, traits
+from jaxbandit.policies.player import check_arm_count, histogram_grid, range_conditions, traits
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.wrappers import within_horizon
 from jaxbandit.random.streams import run_key, seed_key
@@ -79,6 +79,7 @@ class Batch:
         self.first_run, self._valid = _first_run(options.first_run, self.runs)
         for holds, message, values in range_conditions(policy, *reward_limits(problem)):
             self._valid = self._valid & require(holds, message, values)
+        histogram_grid(policy)  # which refuses parts that disagree
         if isinstance(self.problem, Gaussian):
             resolved = is_resolved(self.problem.means, self.problem.sigma)
             self._valid = self._valid & require(resolved, _UNRESOLVED)

@@ -18,6 +18,7 @@ from jaxbandit.identification.fixed_confidence import IdentifyThenCommit
 from jaxbandit.identification.stopping import ThresholdRule
 from jaxbandit.identification.strategy import Strategy
 from jaxbandit.policies.commit import AdaptiveETC, ExploreThenCommit, SequentialETC
+from jaxbandit.policies.player import histogram_grid
 from jaxbandit.solvers.questions import Game, asks_best_arm
 from jaxbandit.user_code.compiled import jit
 
@@ -80,7 +81,8 @@ def _days(job: Job, lanes: int, steps: AnyArray) -> AnyArray:
         at_once = machine.LANES_AT_ONCE * len(devices)
     xp = namespace(steps)
     steps = xp.maximum(steps, xp.minimum(steps, xp.mean(steps)) * lanes / at_once)
-    return steps * (arms * together * _SECONDS_AN_ARM / _DAY)
+    grid = histogram_grid(job.policy)  # each of whose bins costs as much as an arm
+    return steps * (arms * (grid.bins if grid else 1) * together * _SECONDS_AN_ARM / _DAY)
 
 
 def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:

@@ -13,7 +13,7 @@ from jaxbandit.core.records import conditions_hold
 from jaxbandit.environments.changing import RegretSums, arms_at
 from jaxbandit.environments.feedback import Feedback, Pull, Queue, drawn_arrival
 from jaxbandit.families.base import Family, gaps, one_arm
-from jaxbandit.policies.player import Player, traits
+from jaxbandit.policies.player import Player, empty_stats, traits
 from jaxbandit.policies.policy import Policy
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, with_sums
@@ -99,9 +99,7 @@ def start_run(lane: Lane, variances: bool = False) -> Run:
     zero, feedback, player = jnp.zeros((), COUNT), lane.feedback, lane.player
     arms = arms_at(lane.problem, zero)
     reward = jax.eval_shape(draw_reward, one_arm(arms, zero), lane.raw_key, zero, zero)
-    stats = Stats.empty(
-        arms.arms, reward.dtype, variances or traits(lane.policy, arms).reads_variances
-    )
+    stats = empty_stats(lane.policy, arms, arms.arms, reward.dtype, variances)
     valid = jnp.asarray(True)
     for record in filter(None, (lane.problem, lane.policy, player.setting, feedback)):
         valid &= conditions_hold(record)

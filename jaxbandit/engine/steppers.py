@@ -33,7 +33,7 @@ from jaxbandit.engine.round import (
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.families.base import Family, one_arm
 from jaxbandit.families.builtin import FAMILIES
-from jaxbandit.policies.player import Player, traits
+from jaxbandit.policies.player import Player, more_than_sums
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import RawKey
 
@@ -113,7 +113,7 @@ class Streaks(Stepper):
             and isinstance(problem, Family)
             # A user's divergence may round too coarsely for the margins.
             and (is_built_in(policy.family or problem) or not is_built_in(policy))
-            and not traits(policy, problem).reads_variances
+            and not more_than_sums(policy, problem)
             and lane.feedback is None
             and lane.alteration is None
         )
@@ -254,7 +254,13 @@ class Commitment(Stepper):
         arm, pulls = self.arm(run, lane), self.pulls(run, lane)
         if wide_counts.value:  # too many to draw one by one
             return ending_after_commitment(run, lane, arm)
-        rest = Remainder(run.stats, arm, one_arm(lane.problem, arm), lane.raw_key, lane.horizon)
+        rest = Remainder(
+            run.stats._replace(histogram=None),
+            arm,
+            one_arm(lane.problem, arm),
+            lane.raw_key,
+            lane.horizon,
+        )
         return conclusion(run, lane)._replace(pulls=pulls, means=rest, variances=None)
 
 

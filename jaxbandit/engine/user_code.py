@@ -11,8 +11,7 @@ from jaxbandit.core.arrays import COUNT, count_dtype, float_dtype
 from jaxbandit.core.records import is_built_in
 from jaxbandit.engine.round import Lane, Observation, if_pulled
 from jaxbandit.identification.strategy import Strategy
-from jaxbandit.policies.player import traits
-from jaxbandit.policies.stats import Stats
+from jaxbandit.policies.player import empty_stats
 from jaxbandit.random.streams import from_raw_key
 from jaxbandit.solvers.questions import asks_best_arm, checked_tolerance
 from jaxbandit.user_code.compiled import (
@@ -67,11 +66,9 @@ class Usage(NamedTuple):
     def _calls(self, lane: Lane, arm: Array, reward: Array) -> list:
         player, key = lane.player, from_raw_key(lane.raw_key)
         policy, setting = player.policy, player.setting
-        variances = self.variances or traits(policy, lane.problem).reads_variances
+        stats = empty_stats(policy, setting.family, setting.arms, float, self.variances)
         # Python would settle what it can on constants, and the trace would miss the later rounds.
-        stats, memory = jax.lax.optimization_barrier(
-            (Stats.empty(setting.arms, variances=variances), player.start())
-        )
+        stats, memory = jax.lax.optimization_barrier((stats, player.start()))
         state, outputs = player.state(stats, memory), list[Any]()
         if self.observe is not None:
             seen = Observation(stats.t, stats.pulls, if_pulled(stats, stats.means), state)

@@ -199,12 +199,10 @@ def means_at(problem: Problem, rounds: Array) -> Array:
 def reward_limits(problem: Problem) -> tuple[Array, Array]:
     """The lowest and the highest reward that the arms can give, in any instance."""
     arms: Any = problem if isinstance(problem, Family) else problem._outline()
-    if not isinstance(arms, Empirical):
-        return arms.reward_range
     # An outline has no numbers, so a user's environment is asked for its first round.
-    if isinstance(arms.values, jax.ShapeDtypeStruct):
+    if isinstance(arms, Empirical) and isinstance(arms.values, jax.ShapeDtypeStruct):
         arms = _first_arms(problem)
-    return arms.data_range
+    return arms._reward_limits
 
 
 def arms_in_round(problem: Problem, t: int) -> Family:

@@ -47,8 +47,14 @@ class Support(NamedTuple):
     def by_arm(self, ufunc: str, x: AnyArray) -> AnyArray:
         """Combine `x`, [N], within each arm, by "add" or "maximum" from 0: [*batch, K]."""
         if is_traced(self, x):
-            zeros = jnp.zeros(self.source.size, x.dtype)
-            return getattr(jnp, ufunc).at(zeros, self.arm, x, inplace=False)[self.source]
+            # In interleaved parts, since one long sum would drift in float32.
+            parts, combine = max(len(x) // (16 * self.source.size), 1), getattr(jnp, ufunc)
+            parts = min(parts, math.isqrt(len(x)))
+            places = np.arange(len(x)) % parts, self.arm
+            found = combine.at(
+                jnp.zeros((parts, self.source.size), x.dtype), places, x, inplace=False
+            )
+            return combine.reduce(found, axis=0)[self.source]
         found = np.zeros(self.source.size, x.dtype)
         getattr(np, ufunc).at(found, self.arm, x)
         return found[self.source]

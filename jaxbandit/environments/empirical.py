@@ -9,9 +9,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import not_negative, real_array, require, suggestion
-from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, is_traced, last_not_above, namespace
+from jaxbandit.core.arrays import (
+    COUNT,
+    MAX_COUNT,
+    AnyArray,
+    is_traced,
+    last_not_above,
+    namespace,
+    without_slope,
+)
 from jaxbandit.core.errors import silenced
 from jaxbandit.core.names import (
+    Names,
     as_names,
     in_order,
     labelled_parts,
@@ -23,6 +32,7 @@ from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import parameters, per_arm, with_fields
 from jaxbandit.environments.data_sums import SumTables, Support
 from jaxbandit.families.base import Family
+from jaxbandit.families.bounded import Grid, fixed_on_grid
 from jaxbandit.families.tails import Tail, bounded_tail
 from jaxbandit.random.streams import RARE, random_bits
 
@@ -35,7 +45,7 @@ class Empirical(Family):
     `samples` has a list of rewards for each arm, and their lengths may differ. A dict or a frame's
     columns name the arms. A policy never sees the data: one that needs a divergence or a scale
     takes `family=Bounded(*problem.data_range)`. The other fields follow from the data: `means`,
-    and the tables `values`, `first`, `size`, `cutoffs`, `fine_cutoffs` and `sum_tables`.
+    and the tables `values`, `first`, `size`, `cutoffs`, `fine_cutoffs`, `shares` and `sum_tables`.
 
     >>> jb.Empirical({"old": [0, 0, 3], "new": [1, 2]}).means.tolist()
     [1.0, 1.5]
@@ -49,6 +59,8 @@ class Empirical(Family):
     cutoffs: Array = parameters(default=None, kw_only=True, repr=False)
     # Where a value is rare: the cutoffs' next 32 bits.
     fine_cutoffs: Array = parameters(default=None, kw_only=True, repr=False)
+    # Where the counts are traced: their shares, which unlike the cutoffs have a derivative.
+    shares: Array = parameters(default=None, kw_only=True, repr=False)
     first: int = per_arm(default=None, kw_only=True, repr=False)
     size: int = per_arm(default=None, kw_only=True, repr=False)
     # Only inside a simulation that leaps.
@@ -89,26 +101,16 @@ class Empirical(Family):
         A dict of counts, or a frame with a row for each arm, names the arms. Counts that are
         labelled with values are matched to them, and a value that a row lacks counts 0.
         """
-        names, counts = labelled_rows(counts.T if hasattr(counts, "columns") else counts)
-        checked = _rewards(values, "values")
-        given = values, _counts_by_value(values, counts)
-        values, counts = checked, real_array("counts", given[1])
-        if counts.ndim < 2 or counts.shape[-1] != len(values) or not counts.size:
-            raise ValueError(
-                f"counts must have a row for each arm, and a column for each of the {len(values)} "
-                f"values, got shape {counts.shape}"
-            )
-        xp = namespace(values, counts)
-        counts = _as_given(given[1], counts)
-        is_valid = require(*next(not_negative(counts=counts)))
+        names, given, counts = checked_histogram(values, counts)
+        xp = namespace(given, counts)
         sums = xp.cumsum(counts, -1)
         for arm in () if is_traced(sums) else np.nonzero(sums[..., -1] == 0)[-1]:
             raise ValueError(f"{_title(names, int(arm))} has no data: its counts are all 0")
-        totals = xp.sum(xp.where(is_valid, counts, np.nan) * _as_given(given[0], values), -1)
-        means = totals / sums[..., -1]
-        tables = _cutoffs(counts.reshape(-1, len(values)), sums.reshape(-1, len(values)))
-        first: Any = np.arange(0, counts.size, len(values)).reshape(means.shape)
-        return with_fields(cls(means=means, values=values, first=first, **tables), names=names)
+        is_valid = next(not_negative(counts=counts))[0]
+        means = xp.sum(xp.where(is_valid, counts, np.nan) * given, -1) / sums[..., -1]
+        tables = _cutoffs(counts.reshape(-1, len(given)), sums.reshape(-1, len(given)))
+        first: Any = np.arange(0, counts.size, len(given)).reshape(means.shape)
+        return with_fields(cls(means=means, values=given, first=first, **tables), names=names)
 
     @classmethod
     def from_frame(cls, frame: Any, *, arm: str, reward: str) -> Self:
@@ -171,8 +173,17 @@ class Empirical(Family):
         drift = abs(self._tables().drift)
         return super()._deviation(count, level, upper) + count * drift
 
-    def support(self) -> Support:
-        """Each arm's values and their probabilities."""
+    def _histograms(self, grid: Grid) -> AnyArray:
+        law = self.support(self.shares)
+        cells = law.source[..., None] * grid.bins + np.arange(grid.bins)
+
+        def add(bins: AnyArray, amounts: AnyArray) -> AnyArray:
+            return law._replace(arm=law.arm * grid.bins + bins, source=cells).by_arm("add", amounts)
+
+        return grid.counted(fixed_on_grid(law.values), law.probabilities, add)
+
+    def support(self, shares: Array | None = None) -> Support:
+        """Each arm's values, and the probabilities that it draws them with, or else `shares`."""
         xp = namespace(self)
         values, first = xp.asarray(self.values), xp.ravel(self.first)
         order = xp.argsort(first)
@@ -192,8 +203,9 @@ class Empirical(Family):
             size, weights = len(values), widths(xp.asarray(self.cutoffs))
             if self.fine_cutoffs is not None:
                 weights = weights + widths(xp.asarray(self.fine_cutoffs, float)) * 2.0**-32
+        weights = weights if shares is None else xp.ravel(shares)
         # A slice of a batch keeps all the data, and some are then no arm's.
-        is_drawn = (places >= first[arm]) & (places - first[arm] < size) & (weights > 0)
+        is_drawn = (places >= first[arm]) & (places - first[arm] < size)
         return Support(values[places % len(values)], weights * is_drawn, arm, arm_at(self.first))
 
     def replace(self, **changes: Any) -> Self:
@@ -206,21 +218,40 @@ class Empirical(Family):
         """The lowest and the highest value in the data."""
         return self.values.min(), self.values.max()
 
+    _reward_limits = data_range
+
     @property
     def family(self) -> Self:
-        data = dict.fromkeys(("values", "cutoffs", "fine_cutoffs", "first", "size", "sum_tables"))
-        return with_fields(super().family, **data)
+        tables = ("values", "cutoffs", "fine_cutoffs", "shares", "first", "size", "sum_tables")
+        return with_fields(super().family, **dict.fromkeys(tables))
 
     @property
     def _noise(self) -> Array:
         return np.ptp(given_digits(self.values)) / 2
 
 
+def checked_histogram(values: Any, counts: Any) -> tuple[Names, Any, Any]:
+    """The arms' names, the values [V] and the counts [*batch, K, V], with all their digits."""
+    names, counts = labelled_rows(counts.T if hasattr(counts, "columns") else counts)
+    checked, given = _rewards(values, "values"), _counts_by_value(values, counts)
+    counts = real_array("counts", given)
+    if counts.ndim < 2 or counts.shape[-1] != len(checked) or not counts.size:
+        raise ValueError(
+            f"counts must have a row for each arm, and a column for each of the {len(checked)} "
+            f"values, got shape {counts.shape}"
+        )
+    require(*next(not_negative(counts=(counts := _as_given(given, counts)))))
+    return names, _as_given(values, checked), counts
+
+
 def _cutoffs(counts: Array, sums: Array) -> dict[str, Any]:
     xp, totals = namespace(counts), sums[..., -1:]
     exact = (sums - counts) / totals * 2.0**32
     whole = xp.minimum(exact, float(_UINT32_MAX)).astype(np.uint32)
-    if is_traced(counts) or not np.any((counts > 0) & (counts < RARE * totals)):
+    if is_traced(counts):
+        # At a count of 0, the derivative of a bound can be infinite.
+        return {"cutoffs": whole, "shares": without_slope(counts / totals, counts, counts == 0)}
+    if not np.any((counts > 0) & (counts < RARE * totals)):
         return {"cutoffs": whole}
     fine = np.minimum((exact - whole) * 2.0**32, _UINT32_MAX).astype(np.uint32)
     return {"cutoffs": whole, "fine_cutoffs": fine}

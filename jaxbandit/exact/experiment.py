@@ -25,7 +25,7 @@ from jaxbandit.exact.lattice import checked_lattice
 from jaxbandit.exact.transforms import stepwise, transformed, without_jumps
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem
 from jaxbandit.families.builtin import Bernoulli
-from jaxbandit.policies.player import check_arm_count, range_conditions
+from jaxbandit.policies.player import check_arm_count, histogram_grid, range_conditions
 from jaxbandit.policies.policy import Policy
 
 
@@ -54,6 +54,11 @@ class Experiment:
         check_arm_count(policy, self.arms)
         for holds, message, values in range_conditions(policy, np.zeros(()), np.ones(())):
             require(holds, message, values)
+        if histogram_grid(policy, problem):
+            raise ValueError(
+                f"{self._title} reads a histogram, and exact results need a policy that decides "
+                "from counts and sums, which say as much of Bernoulli arms: simulate it"
+            )
         self.batch = common_batch(problem, policy, {"the question": question})
         if not math.prod(self.batch):
             raise ValueError(f"the batch is empty: its shape is {self.batch}")

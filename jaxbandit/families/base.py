@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arguments import Condition, broadcast_named, is_table
-from jaxbandit.core.arrays import at_arm, float_dtype, is_traced, namespace
+from jaxbandit.core.arguments import Condition, broadcast_named, is_table, require
+from jaxbandit.core.arrays import AnyArray, at_arm, float_dtype, is_traced, largest, namespace
 from jaxbandit.core.errors import silenced, warn
 from jaxbandit.core.lanes import each_lane, map_own
 from jaxbandit.core.records import (
@@ -67,6 +67,8 @@ class Family(Record):
     has_beta_prior: ClassVar[bool] = False
     # The lowest stopping threshold that is proven for it.
     default_threshold: ClassVar[str] = "mixture"
+    # The `Grid` on which a policy that assumes this family keeps each arm's histogram, if any.
+    _grid: ClassVar[Any] = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -120,6 +122,10 @@ class Family(Record):
     def upper_scores(self, means: Array, levels: Array) -> Array:
         """For all arms: anything that is largest, and ties, where the upper `kl_bound` is."""
         return self.kl_bound(means, levels)
+
+    def _kl_to_best(self, means: Array) -> Array:
+        """For all arms: the divergence to the largest mean."""
+        return self.kl(means, largest(means))
 
     def pair_cost(
         self, other: Self, mean: Array, other_mean: Array, ratio: Array, tolerance: Array | None
@@ -184,9 +190,35 @@ class Family(Record):
             return bounded_tail(below * above, above if upper else below)
         return None
 
-    def _fitted(self, stats: Any) -> "Family":
-        """The family whose `kl` a strategy uses, with any parameters estimated from the `Stats`."""
+    def _with_histograms(self, stats: Any) -> "Family":
+        """The family whose `kl` a policy uses, which may know each arm by its histogram."""
         return self
+
+    def _fitted(self, stats: Any) -> "Family":
+        """The same for a strategy, which may also estimate parameters from the `Stats`."""
+        return self._with_histograms(stats)
+
+    def _assumed_of(self, problem: "Family") -> "Family":
+        """The problem of this family that has the means of another."""
+        low, high = self.reward_range
+        lowest, highest = problem._reward_limits
+        message = f"the arms give rewards outside the range of {type(self).__name__}"
+        require((lowest >= low) & (highest <= high), message)
+        return (self._on_data() if problem.range_is_unknown else self).replace(means=problem.means)
+
+    def _histograms(self, grid: Any) -> AnyArray:
+        """Each arm's law on the `Grid`: [*batch, K, B]."""
+        if grid.bins > 2:
+            raise TypeError(
+                f"the histograms of {type(self).__name__} arms are not known: give samples of "
+                "them to Empirical"
+            )
+        return jnp.stack([1 - grid.place(self.means), grid.place(self.means)], -1)
+
+    @property
+    def _reward_limits(self) -> tuple[Any, Any]:
+        """The lowest and the highest reward that the arms can give, in any instance."""
+        return self.reward_range
 
     def _on_data(self) -> "Family":
         """What this family says of rewards that come from the user, and not from a simulation."""
@@ -267,9 +299,8 @@ class Family(Record):
 
     def _per_arm_shape(self) -> tuple[int, ...]:
         with advising(self):
-            return broadcast_named(
-                {name: np.shape(leaf) for name, leaf, by_arm in numeric_fields(self) if by_arm}
-            )
+            fields = (field for field in numeric_fields(self) if field[2] == 1)
+            return broadcast_named({name: np.shape(leaf) for name, leaf, _ in fields})
 
 
 class Assumption(Family):
@@ -279,6 +310,12 @@ class Assumption(Family):
         if self.means is not None:
             raise self._refusal()
         super()._check()
+
+    def _assumed_of(self, problem: Family) -> Family:
+        raise TypeError(
+            f"{type(self).__name__} has no divergence, so it gives no bound: assume a range, with "
+            "Bounded(low, high), or Gaussian(sigma=...)"
+        )
 
     def _refusal(self) -> TypeError:
         name = type(self).__name__
@@ -291,6 +328,21 @@ class Assumption(Family):
 
 def one_arm(family: F, arm: Any, take: Callable = at_arm) -> F:
     return map_fields(lambda _, x, by_arm: take(x, arm) if by_arm and np.ndim(x) else x, family)
+
+
+def either(condition: Any, first: F, second: F) -> F:
+    """For each pair, the fields of one of its arms."""
+    others = (leaf for _, leaf, _ in numeric_fields(second))
+
+    def chosen(_: str, leaf: Array, by_arm: int) -> Array:
+        other, where = next(others), jnp.asarray(condition)
+        return (
+            leaf
+            if leaf is other
+            else jnp.where(where[..., None] if by_arm == 2 else where, leaf, other)
+        )
+
+    return map_fields(chosen, first)
 
 
 def gaps(problem: Family) -> Array:
@@ -327,7 +379,9 @@ def checked_problem(problem: Any) -> Family:
 def broadcast_fields(record: R, batch: tuple[int, ...], arms: int) -> R:
     """Give each leaf the shape [*batch], or [*batch, K] if it is per arm."""
 
-    def broadcast(name: str, leaf: Array, by_arm: bool) -> Array:
+    def broadcast(name: str, leaf: Array, by_arm: int) -> Array:
+        if by_arm == 2:
+            return namespace(leaf).broadcast_to(leaf, (*batch, arms, leaf.shape[-1]))
         if by_arm and np.shape(leaf)[-1:] not in ((), (1,), (arms,)):
             raise ValueError(
                 f"{type(record).__name__}'s {name} has {np.shape(leaf)[-1]} values on its last "

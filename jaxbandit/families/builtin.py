@@ -6,16 +6,17 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arguments import Condition, finite
+from jaxbandit.core.arguments import Condition, one_of
 from jaxbandit.core.arrays import as_float, largest, total
+from jaxbandit.core.names import names_of, require_same_order
 from jaxbandit.core.records import per_arm, with_fields
 from jaxbandit.families import kl, posteriors
-from jaxbandit.families.base import Assumption, Family
+from jaxbandit.families.base import Assumption, Family, checked_problem
 from jaxbandit.families.posteriors import Posterior, beta_parameters
-from jaxbandit.families.precision import is_narrow
 from jaxbandit.families.tails import BennettTail, Tail, bounded_tail
 from jaxbandit.random import samplers
 from jaxbandit.user_code.overrides import unless_overridden
@@ -72,6 +73,10 @@ class Bernoulli(Family):
 
     def _kl_step(self, mean: Array, step: Array) -> Array:
         return kl.poisson_step(mean, step) + kl.poisson_step(1 - mean, -step)
+
+    def _histograms(self, grid: Any) -> Array:
+        means = self.means[..., None]
+        return (1 - means) * grid.shares(0.0) + means * grid.shares(1.0)
 
 
 class Gaussian(Family):
@@ -283,71 +288,6 @@ class Exponential(Family):
         return "finite and positive, not NaN"
 
 
-class Bounded(Assumption):
-    """Assumes only that rewards lie between `low` and `high`. It takes no `means`.
-
-    It rescales them to [0, 1], and uses Bernoulli's divergence and posterior. That divergence is
-    valid for any law there. Its scale is half the width.
-
-    >>> round(float(jb.Bounded(0, 4).kl(2.0, 1.0)), 4)
-    0.1438
-    """
-
-    means: Array = per_arm(default=None, kw_only=True)
-    low: float = 0.0
-    high: float = 1.0
-
-    has_beta_prior = unless_overridden("posterior", value=True)
-    default_threshold = "informational"
-
-    @property
-    def reward_range(self) -> tuple[float, float]:  # type: ignore[override]
-        return self.low, self.high
-
-    @property
-    def scale(self) -> float:
-        return (self.high - self.low) / 2
-
-    def kl(self, p: Array, q: Array) -> Array:
-        return kl.bernoulli_kl(self._to_unit(p), self._to_unit(q))
-
-    def variance(self, mean: Array) -> Array:
-        """The largest that an arm of this mean can have."""
-        return (mean - self.low) * (self.high - mean)
-
-    def posterior(
-        self, stats: Any, parameters: Callable = beta_parameters, at_least_one: bool = True
-    ) -> Posterior:
-        pulls = as_float(stats.pulls)
-        sums = jnp.clip((stats.sums - self.low * pulls) / (self.high - self.low), 0, pulls)
-        rescaled = stats._replace(totals=sums, residues=None, spread=None)
-        unit = Bernoulli().posterior(rescaled, parameters, at_least_one)
-        return Posterior(lambda key: self._from_unit(unit(key)), unit.density, unit.scores)
-
-    def invert_kl(self, mean: Array, level: Array, upper: bool) -> Array:
-        return self._from_unit(Bernoulli().invert_kl(self._to_unit(mean), level, upper))
-
-    def upper_scores(self, means: Array, levels: Array) -> Array:
-        return kl.upper_bound_scores(self._to_unit(means), levels)
-
-    def _kl_step(self, mean: Array, step: Array) -> Array:
-        return Bernoulli()._kl_step(self._to_unit(mean), step / (self.high - self.low))
-
-    def _to_unit(self, mean: Array) -> Array:
-        """Rescaled to [0, 1], from which only rounding could take a mean."""
-        return jnp.clip((mean - self.low) / (self.high - self.low), 0, 1)
-
-    def _from_unit(self, share: Array) -> Array:
-        return self.low + (self.high - self.low) * share
-
-    def conditions(self) -> Iterator[Condition]:
-        yield from finite(low=self.low, high=self.high)
-        yield self.low < self.high, "high must be above low", self.high
-
-    def _is_blurred(self) -> bool:
-        return is_narrow(self.low, self.high)
-
-
 class UnknownVariance(Assumption):
     """Assumes Gaussian rewards, and learns each arm's variance from them. It takes no `means`.
 
@@ -391,3 +331,28 @@ class UnknownVariance(Assumption):
 
 # The names that `Setting`, `family=` and the command take.
 FAMILIES = {kind.__name__.lower(): kind for kind in (Bernoulli, Gaussian, Poisson, Exponential)}
+
+
+def as_family(family: Any) -> Family:
+    if isinstance(family, str):
+        one_of("family", family.lower(), FAMILIES)
+        family = FAMILIES[family.lower()]
+    if isinstance(family, type) and issubclass(family, Family):
+        family = family()
+    if not isinstance(family, Family):
+        raise TypeError(f"family must be one such as jaxbandit.Bernoulli(), got {family!r}")
+    if family.means is not None and np.ndim(family.means) == 0:
+        raise ValueError(
+            f"{family!r} has one mean, which a family would drop: give parameters by name, as in "
+            "Gaussian(sigma=2)"
+        )
+    return family.family
+
+
+def assumed_problem(problem: Any, family: Any) -> Family:
+    """The checked problem, as it looks to a policy that assumes the `family`, if there is one."""
+    problem = checked_problem(problem)
+    if family is None:
+        return problem
+    require_same_order(names_of(problem), family := as_family(family))
+    return family._assumed_of(problem)

@@ -210,8 +210,46 @@ class LogOdds(_OnLogScale):
         y = kl.bernoulli_root(near / far, level / far)
         return (y + jnp.log1p(-jnp.expm1(-y) * far / near)) / self.widths
 
+    def upper_quantile(self, level: Array) -> Array:
+        """The log-odds that a draw exceeds with the chance e^−level, at most 1/(a + b − 1) and 1/2.
+
+        The tail's logarithm is concave, so Newton's method on it converges.
+        """
+        (a, b), widths, log_peaks = (self.a, self.b), self.widths, self.log_peaks
+        steps, depth = (3, 8) if float_dtype() == np.float32 else (5, 32)
+
+        def newton(_: Array, z: Array) -> Array:
+            log, slope = self.log_and_slope(z)
+            odds = jnp.exp(jnp.minimum(self.centres + z * widths, _LARGEST_EXPONENT))
+            hazard = widths * _beta_hazard(a, b, odds, -slope / widths, depth)
+            return z + (log + log_peaks - jnp.log(hazard) + level) / hazard
+
+        # The part of the spread that comes from a has a short tail, as a Gamma's cube root shows.
+        spread = (jnp.sqrt(2 * level) - 0.8) * jnp.sqrt(self.variances) / (a + b)
+        start = (3 * jnp.log1p(spread * b / 3) + spread * a) / widths
+        return self.centres + widths * jax.lax.fori_loop(0, steps, newton, start)
+
     def draw(self, key: Array) -> Array:
         return samplers.beta_log_odds(key, self.a, self.b)
+
+
+def _beta_hazard(a: Array, b: Array, odds: Array, excess: Array, depth: int) -> Array:
+    """The log-odds' density over their upper tail, at the x with (a + b) x − a = `excess`.
+
+    It is DiDonato and Morris's (1992) continued fraction, in which nothing cancels.
+    """
+    rest = 1 / (1 + odds)
+
+    def term(n: int) -> Array:
+        shared = (b + n) / (b + 2 * n + 1) * (excess + 1 + n * (1 + odds * rest))
+        return shared + n + (n * (a - n) / (b + 2 * n - 1) * rest if n else 0)
+
+    fraction = term(depth)
+    for n in range(depth, 0, -1):
+        factor = (b + (n - 1)) * (a + b + (n - 1)) / (b + 2 * n - 1) ** 2 * n * (a - n)
+        # For a whole a, the fraction ends where n = a.
+        fraction = term(n - 1) + jnp.where(n == a, 0, factor * rest * rest / fraction)
+    return fraction
 
 
 def _tiny() -> float:

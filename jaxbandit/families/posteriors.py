@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit.core.arrays import as_float, wide_counts
@@ -17,10 +18,10 @@ _EDGE = 2.0**-12
 
 @dataclass
 class Posterior:
-    """A function of a key, with the density that makes Thompson's probabilities exact."""
+    """A function of a key, with any density, which makes Thompson's probabilities exact."""
 
     draw: Callable[[Array], Array]
-    density: Callable[[], Density]
+    density: Callable[[], Density] | None
     scores: Callable[[Array], Array] | None = None  # in the draws' order, but with fewer ties
     improper: Array | None = None  # the arms that have too few rewards, and so come first
 
@@ -45,6 +46,19 @@ def beta(a: Array, b: Array, at_least_one: bool) -> Posterior:
         return jnp.where(at_edge, samplers.beta_log_odds(key, a, b), draws)
 
     return Posterior(draw, lambda: LogOdds(a, b), draw if at_least_one else scores)
+
+
+def dirichlet(histogram: Any) -> Posterior:
+    """The mean of a law on the histogram's grid, whose weights are Dirichlet(1 + counts)."""
+    low, high, bins = histogram.grid
+
+    def places(key: Array) -> Array:
+        # As one list, a kernel draws them in a loop, and does not compile code for each.
+        weights = samplers.gamma(key, 1 + histogram.counts.ravel(), at_least_one=True)
+        weights = weights.reshape(-1, bins)
+        return (weights * as_float(np.arange(bins))).sum(-1) / weights.sum(-1)
+
+    return Posterior(lambda key: low + (high - low) / (bins - 1) * places(key), None, places)
 
 
 def gaussian(means: Array, sigma: Array, pulls: Array) -> Posterior:

@@ -5,6 +5,7 @@ All F and all these integrals advance together from left to right, by Gauss's co
 suits the narrowest law that has mass left, so widths may differ by any factor.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from jax import Array
 from numpy.polynomial import legendre
 
 from jaxbandit.core.arrays import as_float, at_arm, first_best, float_dtype, largest, some, total
+from jaxbandit.core.platforms import not_unrolled
 from jaxbandit.families.densities import Density
 
 _NODES = 8
@@ -26,30 +28,43 @@ _FALL, _RISE = 28.0, 20.0
 class _March(NamedTuple):
     places: Array
     below: Array  # each F at its place
-    wins: Array
+    wins: Array  # [K], or as the first row above the overlaps
 
 
-@jax.custom_jvp
 def probabilities_of_largest(laws: Density) -> Array:
-    return _integrals(laws)
+    return _differentiable(laws, False)
 
 
-@probabilities_of_largest.defjvp
-def _probabilities_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def probabilities_and_overlaps(laws: Density) -> tuple[Array, Array]:
+    """With ∫ G (f/F)_a (f/F)_b for each two draws, [K, K]: the density of their tying for first."""
+    found = _differentiable(laws, True)
+    return found[0], found[1:]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _differentiable(laws: Density, overlaps: bool) -> Array:
+    return _integrals(laws, overlaps)
+
+
+@_differentiable.defjvp
+def _integrals_jvp(overlaps: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """By the whole Jacobian, since a loop of unknown length cannot be run backwards."""
-    slopes = jax.tree.leaves(jax.jacfwd(_integrals)(*primals))
-    return _integrals(*primals), jnp.hstack(slopes) @ jnp.hstack(jax.tree.leaves(tangents))
+    (laws,) = primals
+    slopes = jnp.concatenate(jax.tree.leaves(jax.jacfwd(_integrals)(laws, overlaps)), -1)
+    return _integrals(laws, overlaps), slopes @ jnp.hstack(jax.tree.leaves(tangents))
 
 
-def _integrals(laws: Density) -> Array:
+def _integrals(laws: Density, overlaps: bool) -> Array:
     kind = np.finfo(float_dtype())
     level = 52.0 if kind.bits == 64 else 20.0  # tails of less than e^−level are left out
-    lowest, highest = -laws.reach(level, False), laws.reach(level, True)
+    lowest, highest, log_peaks = not_unrolled(
+        lambda x: (-x.reach(level, False), x.reach(level, True), x.log_peaks + 0 * x.widths), laws
+    )
     # The law that begins last can be told apart from the others only near its own peak.
     centres = laws.centres - at_arm(laws.centres, first_best(laws.centres + lowest * laws.widths))
     widths = jnp.maximum(laws.widths, 64 * kind.eps * abs(centres))
     starts, ends = jax.lax.stop_gradient((centres + lowest * widths, centres + highest * widths))
-    start, log_peaks, bends = largest(starts), laws.log_peaks, laws.bends
+    start, bends = largest(starts), laws.bends
 
     def advance(march: _March) -> _March:
         places, below, wins = march
@@ -75,15 +90,20 @@ def _integrals(laws: Density) -> Array:
         floor = 2 * kind.tiny**0.5  # a derivative divides by its square
         inside = jnp.maximum(below + (partial[:, :, None] * masses).sum(1), floor)
         gains = (weights * inside.prod(-1))[:, None] * (masses / inside)
+        if overlaps:
+            hazards = masses / inside / jnp.where(is_early, 1, after - places)
+            rows = jnp.pad(hazards, ((0, 0), (1, 0)), constant_values=1)
+            gains = rows[:, :, None] * gains[:, None]
         wins += jnp.where(is_early, 0, gains.sum(0))
         return _March(after, below + (weights[:, None] * masses).sum(0), wins)
 
     is_past = ends <= start
     below = jnp.where(is_past, 1, as_float(np.exp(-level)))
-    first = _March(jnp.where(is_past, start, starts), below, jnp.zeros_like(starts))
+    wins = jnp.zeros((len(starts) + 1, len(starts)) if overlaps else len(starts), starts.dtype)
+    first = _March(jnp.where(is_past, start, starts), below, wins)
     wins = jax.lax.while_loop(lambda march: some(march.places < ends), advance, first).wins
     # Only a law that is out of the floats' range loses mass.
-    return jnp.where(abs(total(wins) - 1) < 0.01, wins, jnp.nan)
+    return jnp.where(abs(total(wins[0] if overlaps else wins) - 1) < 0.01, wins, jnp.nan)
 
 
 def _gauss_rule() -> tuple[np.ndarray, np.ndarray, np.ndarray]:

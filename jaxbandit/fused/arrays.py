@@ -19,6 +19,7 @@ from .graph import BOOL, INDEX, Graph, Unsupported, Value, require_at_most
 from .memory import MAX_UNROLLED, Span, Store, indexed, is_costly, substitute, write_spans
 
 MAX_ELEMENTS = 4096  # in an array that is unrolled, and in all those of the state and inputs
+_MOST_IN_REGISTERS = 256  # a larger array runs as fast from memory, and compiles far sooner
 _MAX_SIZE = 2**31 - 64  # elements in a memory, whose addresses have 32 bits
 
 KEY = np.dtype("uint64")  # a Threefry key is one value, which holds both halves
@@ -31,7 +32,7 @@ Position = Sequence[Value | int]  # along each axis
 
 def is_long(shape: Shape) -> bool:
     size = math.prod(shape)
-    return size > MAX_ELEMENTS or (size > 0 and max(shape, default=0) > MAX_UNROLLED)
+    return size > _MOST_IN_REGISTERS or (size > 0 and max(shape, default=0) > MAX_UNROLLED)
 
 
 def indices(graph: Graph, shape: Shape) -> list[Value]:

@@ -250,8 +250,8 @@ def _estimator_for(records: Records, place: int, method: str, lanes: Callable) -
                 f"{name}'s {field.name} has no gradient: one in parameters() comes from the "
                 "probabilities of the policy's choices, and a deterministic choice has none. "
                 "Subclass RandomisedPolicy, give the index over a temperature as its log_weights, "
-                "and leave choose as it is. Of wrappers, only SlidingWindow, Discounted, Floor and "
-                "Strategy pass those probabilities on"
+                "and leave choose as it is. Of wrappers, only SlidingWindow, Discounted, "
+                "Restarted, Floor and Strategy pass those probabilities on"
             )
         if prefix is None:
             raise TypeError(

@@ -13,9 +13,9 @@ from jaxbandit.core.arguments import broadcast_named, count, flag, real_array, r
 from jaxbandit.environments.changing import Environment
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import as_family
 from jaxbandit.gradients.optimisation import decaying_adam, descend, goal_of, mean_loss, measured
 from jaxbandit.policies.policy import Policy, checked_policy
-from jaxbandit.policies.setting import as_family
 from jaxbandit.random.samplers import uniform
 from jaxbandit.random.streams import derived_seed
 from jaxbandit.results.estimate import Estimate, at_least

@@ -14,7 +14,9 @@ from jaxbandit.core.arrays import (
     count_dtype,
     first_best,
     one_hot,
+    require_challengers,
     total,
+    without_leader,
 )
 from jaxbandit.core.records import with_fields
 from jaxbandit.identification.stopping import (
@@ -36,13 +38,7 @@ from jaxbandit.policies.stats import PolicyState, Stats, after_opening, all_seen
 from jaxbandit.policies.thompson import Thompson
 from jaxbandit.random.choice import argmax
 from jaxbandit.random.streams import random_bits, to_uniform
-from jaxbandit.solvers.pairs import (
-    LEVEL,
-    Pairs,
-    against_the_rest,
-    require_challengers,
-    without_leader,
-)
+from jaxbandit.solvers.pairs import LEVEL, Pairs, against_the_rest
 from jaxbandit.solvers.questions import claims, leader_scores
 from jaxbandit.user_code.overrides import unless_overridden
 

@@ -21,6 +21,7 @@ from jaxbandit.core.arrays import (
     one_hot,
     smallest,
     some,
+    with_leader,
 )
 from jaxbandit.core.errors import described, name_of
 from jaxbandit.core.platforms import in_kernel
@@ -31,7 +32,7 @@ from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, all_seen, check_arms, seen_means
 from jaxbandit.random.choice import argmax
-from jaxbandit.solvers.pairs import Pairs, against_the_rest, taken, with_leader
+from jaxbandit.solvers.pairs import Pairs, against_the_rest, taken
 from jaxbandit.solvers.questions import answer_to, as_question, asks_best_arm, claims, leader_of
 
 # A name, a function of (setting, stats, delta), or None for the least one proven for the family.
@@ -43,8 +44,11 @@ Threshold = str | Callable[[Setting, Stats, Array], Array] | None
 #   gaussian       2 log(4 + log N_a) + 2 log(4 + log N_b) + 2 C_G(log(P/δ)/2)
 #   mixture        3 log(1 + log N_a) + 3 log(1 + log N_b) + 2 C(log(P/δ)/2)
 #                  Both are from Kaufmann and Koolen (2021).
+#   kinf           log(P/δ) + 2 log(1 + t/2) + 2, from Jourdan et al. (2022). It alone is proven for
+#                  a histogram's Kinf. At the true mean, N Kinf ≤ log M + log(N + 1) + 1 for a
+#                  martingale M, and Ville's inequality bounds the product of a pair's two.
 #   heuristic      log((1 + log t)/δ), which is not proven.
-THRESHOLDS = ("informational", "gaussian", "mixture", "heuristic", "slides")
+THRESHOLDS = ("informational", "gaussian", "mixture", "kinf", "heuristic", "slides")
 
 # With fewer pairs, trying one of them first saves nothing.
 _FEWEST_TO_SCREEN = 6
@@ -180,11 +184,14 @@ class ThresholdRule(StoppingRule):
         name = _threshold_name(self.threshold, setting.family)
         pairs = as_question(setting.question).pair_count(setting.arms)
         # Logarithms are taken apart, since t/δ overflows float32.
-        log_t, log_risk = jnp.log(as_float(jnp.maximum(stats.t, 1))), -jnp.log(delta)
+        t = as_float(jnp.maximum(stats.t, 1))
+        log_t, log_risk = jnp.log(t), -jnp.log(delta)
         if name in ("informational", "slides"):
             return math.log(2 * (pairs + 1)) + log_t + log_risk
         if name == "heuristic":
             return jnp.log1p(log_t) + log_risk
+        if name == "kinf":
+            return math.log(pairs) + log_risk + len(pulls) * (jnp.log1p(t / len(pulls)) + 1)
         share = (math.log(pairs) + log_risk) / len(pulls)
         if name == "gaussian":
             counts = sum(jnp.log(4 + jnp.log(each)) for each in pulls)
@@ -358,6 +365,16 @@ def _threshold_name(name: str | None, family: Family) -> str:
         raise ValueError(
             f"the threshold 'gaussian' is for Gaussian arms, not {type(family).__name__}: leave "
             "threshold out, or assume family=Gaussian(sigma=...) with their sub-Gaussian scale"
+        )
+    if family._grid and name not in (None, "kinf", "heuristic"):
+        raise ValueError(
+            f"the threshold {name!r} is not proven for a histogram of {family._grid}: leave "
+            "threshold out, or assume Bounded with two bins"
+        )
+    if name == "kinf" and family.default_threshold not in ("kinf", "informational"):
+        raise ValueError(
+            f"the threshold 'kinf' is for rewards in a range, not {type(family).__name__} arms: "
+            "leave threshold out, or assume family=Bounded(low, high)"
         )
     one_of("default_threshold", family.default_threshold, THRESHOLDS)
     return name or family.default_threshold

@@ -45,7 +45,7 @@ class TrackAndStop(Strategy):
     sum of w*, clipped below at 1/(2√(K² + t)), which needs no forced exploration.
 
     w* is not solved afresh: each round takes one solver step from the last round's. β defaults to
-    "informational" on Bernoulli and `Bounded` arms, "gaussian" on Gaussian ones, else "mixture".
+    the lowest `threshold` that is proven for the family.
 
     >>> strategy, setting = jb.TrackAndStop(), jb.Setting(2, jb.Gaussian(sigma=[3, 1]))
     >>> state = strategy.from_totals(setting, pulls=[60, 40], sums=[60, 0])

@@ -16,7 +16,7 @@ from jaxbandit.core.arrays import float_dtype
 from jaxbandit.core.platforms import enable_x64
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family
-from jaxbandit.families.builtin import Bounded
+from jaxbandit.families.bounded import Bounded
 from jaxbandit.plots import drawing
 from jaxbandit.plots.drawing import Ax, labelled, safe, with_legend
 from jaxbandit.results.datasets import CHANGING, Results, Series, axis_label, sources
@@ -86,7 +86,7 @@ def confidence_intervals(
 
     `level` is by default log(2Kt/δ) at a risk δ, and otherwise log t, which makes the upper ends
     KL-UCB's indices. `family`, `math` and `ax` are as in `regret_curves`. For arms that resample
-    data, the family is by default `Bounded`, over the range of the data.
+    data, the family is by default `Bounded`. Results keep no histograms, so d is that of two bins.
 
     >>> out = jb.identify(jb.Bernoulli([0.0, 1.0]), jb.UniformSampling(), budget=10, runs=8)
     >>> jb.plots.confidence_intervals(out).collections[0].get_segments()[0][:, 1].round(2).tolist()
@@ -286,7 +286,8 @@ def _one_run(series: Series, run: int) -> Series:
     data, problem = series.data, series.problem
     place = {"run": run, POOLED: run * series.instances // data.sizes["run"]}
     if isinstance(problem, Empirical):
-        problem = Bounded(*map(float, problem.data_range))
+        low, high = map(float, problem.data_range)
+        problem = series.assumed or Bounded(low, high)
     return series._replace(data=data.isel(place, missing_dims="ignore"), problem=problem)
 
 

@@ -58,7 +58,8 @@ def regret_curves(
         lai_robbins: draw the asymptotic lower bound, the instance's constant times log t.
         bounds: more lines by label: a number or a function of the rounds.
         quantiles: two levels, such as (0.05, 0.95), to show the runs' spread as the band.
-        family: the kind of arms, for a Dataset of a family that is not built in.
+        family: the kind of arms, for a Dataset of a family that is not built in. For data it is
+            the one assumed, and by default the policy's, if that is `Bounded` with over two bins.
         math: typeset what the labels have between dollar signs.
         ax: the axes to draw on; by default those of a new figure.
 
@@ -116,8 +117,8 @@ def stopping_against_risk(
 ) -> Axes:
     """The mean stopping time of `results` against log(1/δ), with error bands.
 
-    `slope` says whether to draw T* log(1/δ); by default it is drawn where T* is known. `family` and
-    `question` are for a Dataset of ones that are not built in. `bounds`, which are functions of δ,
+    `slope` says whether to draw T* log(1/δ); by default it is drawn where T* is known. `question`
+    is for a Dataset of one that is not built in. `family`, `bounds`, which here are functions of δ,
     `math` and `ax` are as in `regret_curves`.
 
     >>> out = jb.identify(jb.Gaussian([0, -1]), jb.UniformSampling(), delta=[0.1, 0.01], runs=8)

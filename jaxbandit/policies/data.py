@@ -1,5 +1,6 @@
-"""A user's rewards in live use, checked and counted: one, a whole log, or each arm's totals."""
+"""A user's rewards in live use, checked and counted: one, a log, totals or a histogram."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,11 +13,19 @@ from jaxbandit.core.arrays import COUNT, MAX_COUNT, AnyArray, float_dtype, is_tr
 from jaxbandit.core.errors import ResultWarning, warn
 from jaxbandit.core.names import are_arm_numbers, arm_number, in_order, labels_of, names_in
 from jaxbandit.core.precision import given_digits
+from jaxbandit.environments.empirical import checked_histogram
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Bernoulli, Exponential, Gaussian, Poisson
-from jaxbandit.policies.player import as_seen, assumed_families, policies_in, range_text, traits
+from jaxbandit.policies.player import (
+    as_seen,
+    assumed_families,
+    histogram_grid,
+    policies_in,
+    range_text,
+    traits,
+)
 from jaxbandit.policies.setting import Setting, with_names
-from jaxbandit.policies.stats import Spread, Stats, Sum
+from jaxbandit.policies.stats import Histogram, Spread, Stats, Sum
 
 # The share by which a number that has been through float32 may pass its limit.
 _ROUNDING = 1e-6
@@ -129,13 +138,29 @@ def with_log(stats: Stats, arms: np.ndarray, rewards: np.ndarray) -> Stats:
     offsets = rewards - origins[arms]
     pulls, excess = stats.pulls + added, np.bincount(arms, offsets, size)
     sums = _joined(stats.totals, stats.residues) + (origins * added + excess)
+    histogram = stats.histogram and _with_rewards(stats.histogram, arms, rewards, 1)
     if stats.spread is None:
-        return _stats(pulls, sums)
+        return _stats(pulls, sums)._replace(histogram=histogram)
     # The rule of Chan, Golub and LeVeque (1979) for joining two samples.
     shifts, (centres, squares) = excess / np.maximum(added, 1), (_joined(*x) for x in stats.spread)
     squares += np.bincount(arms, (offsets - shifts[arms]) ** 2, size)
     gap, share = (origins - centres) + shifts, added / np.maximum(pulls, 1)
-    return _stats(pulls, sums, centres + share * gap, squares + stats.pulls * share * gap**2)
+    spread = centres + share * gap, squares + stats.pulls * share * gap**2
+    return _stats(pulls, sums, *spread)._replace(histogram=histogram)
+
+
+def _with_rewards(histogram: Histogram, arms: Any, rewards: Any, counts: Any) -> Histogram:
+    """With so many more of each of these rewards."""
+    shape = histogram.counts.shape
+
+    def add(bins: Any, amounts: Any) -> AnyArray:
+        if is_traced(bins, amounts):
+            return jnp.zeros(shape).at[arms, bins].add(amounts)
+        cells, amounts = map(np.ravel, np.broadcast_arrays(arms * shape[1] + bins, amounts))
+        return np.bincount(cells, amounts, math.prod(shape)).reshape(shape)
+
+    added = histogram.grid.counted(rewards, counts, add)
+    return histogram._replace(sums=_split(_joined(*histogram.sums) + added))
 
 
 def from_totals(policy: Any, setting: Setting, pulls: Any, sums: Any, variances: Any = None) -> Any:
@@ -144,6 +169,49 @@ def from_totals(policy: Any, setting: Setting, pulls: Any, sums: Any, variances:
     `variances`, which divide by the pulls, are for a policy that reads them. Dicts and Series are
     matched to the arms' names; arms that have none take the labels, in the order given.
     """
+    _require_restorable(policy)
+    if grid := histogram_grid(policy, setting.family):
+        raise ValueError(
+            f"totals cannot restore {type(policy).__name__}, which reads a histogram of {grid}, "
+            "and a sum does not say how the rewards were spread: give update the log, or "
+            "from_counts the number of rewards of each value"
+        )
+    setting, arranged = _in_order_of_arms(setting, pulls=pulls, sums=sums, variances=variances)
+    return policy.init(setting)._replace(stats=_stats_of_totals(policy, setting, *arranged))
+
+
+def from_counts(policy: Any, setting: Setting, values: Any, counts: Any) -> Any:
+    """The state that `update` gives, from how often each arm gave each of the `values`, [V].
+
+    `counts`, [K, V], are read as by `Empirical.from_counts`, and labelled rows are matched to the
+    arms' names. The values need not lie on a family's grid.
+    """
+    _require_restorable(policy)
+    names, values, counts = checked_histogram(values, counts)
+    if counts.shape[:-1] != (setting.arms,):
+        raise ValueError(
+            f"counts must have a row for each of the {setting.arms} arms, got shape {counts.shape}"
+        )
+    require(counts % 1 == 0, "counts must be whole, and not shares", counts)
+    rows = dict(zip(names, range(len(names)))) if names else np.arange(setting.arms)
+    setting, (order,) = _in_order_of_arms(setting, counts=rows)
+    xp, counts = namespace(values, counts), counts[np.asarray(order, int)]
+    # A value that never came may lie outside the range.
+    seen = counts.sum(0) > 0
+    values = _checked_rewards(policy, setting, xp.where(seen, values, values[seen.argmax()]))
+    pulls, sums = counts.sum(-1), (counts * values).sum(-1)
+    means, state = sums / xp.maximum(pulls, 1), policy.init(setting)
+    # Equal rewards are their own mean, and so have no spread.
+    means = xp.where(counts.max(-1) == pulls, values[counts.argmax(-1)], means)
+    spread = (
+        (means, (counts * (values - means[:, None]) ** 2).sum(-1)) if state.stats.spread else ()
+    )
+    arms, histogram = np.arange(setting.arms)[:, None], state.stats.histogram
+    histogram = histogram and _with_rewards(histogram, arms, values, counts)
+    return state._replace(stats=_stats(pulls, sums, *spread)._replace(histogram=histogram))
+
+
+def _require_restorable(policy: Any) -> None:
     name = type(policy).__name__
     if traits(policy).learns_one_by_one:
         raise ValueError(
@@ -155,8 +223,6 @@ def from_totals(policy: Any, setting: Setting, pulls: Any, sums: Any, variances:
             f"totals cannot restore {name}, since they do not say whether it has committed: "
             "use state_from_dict"
         )
-    setting, arranged = _in_order_of_arms(setting, pulls=pulls, sums=sums, variances=variances)
-    return policy.init(setting)._replace(stats=_stats_of_totals(policy, setting, *arranged))
 
 
 def _in_order_of_arms(setting: Setting, **totals: Any) -> tuple[Setting, list]:
@@ -286,19 +352,19 @@ def known_count(t: Any) -> int:
 
 def _stats(pulls: AnyArray, sums: AnyArray, means: Any = None, squares: Any = None) -> Stats:
     """`squares` sums the squared deviations from the `means`, if variances are kept."""
-
-    def split(wide: Any) -> Sum:
-        value = wide.astype(float_dtype())
-        return Sum(value, (wide - value).astype(float_dtype()))
-
     t, spread = pulls.sum(), None
     most = _MOST_PULLS if float_dtype() == np.float64 else MAX_COUNT
     require(is_traced(t) or t <= most, f"the pulls are past the limit of {most}", t)
     if squares is not None:
-        value, residue = split(means)
-        spread = Spread(Sum(value, residue * (squares > 0)), split(squares))
+        value, residue = _split(means)
+        spread = Spread(Sum(value, residue * (squares > 0)), _split(squares))
     counts: Any = [x.astype(live_count_dtype(t)) for x in (t, pulls)]
-    return jax.tree.map(jnp.asarray, Stats._make([*counts, *split(sums), spread]))
+    return jax.tree.map(jnp.asarray, Stats._make([*counts, *_split(sums), spread, None]))
+
+
+def _split(wide: Any) -> Sum:
+    value = wide.astype(float_dtype())
+    return Sum(value, (wide - value).astype(float_dtype()))
 
 
 def _joined(value: AnyArray, residue: AnyArray | None) -> AnyArray:

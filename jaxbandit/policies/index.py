@@ -1,4 +1,7 @@
-"""Index policies. t counts the rewards received, N an arm's share of them, and m is their mean."""
+"""Index policies. t counts the rewards received, N an arm's share of them, and m is their mean.
+
+Under `Bounded` with more than two bins, the divergence d(m, q) is the Kinf of the arm's histogram.
+"""
 
 from collections.abc import Iterator
 
@@ -6,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, not_negative, one_of
-from jaxbandit.core.arrays import as_float, largest, quotient
+from jaxbandit.core.arrays import as_float, quotient
 from jaxbandit.policies.policy import IndexPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, known_range, sub_gaussian_scale
 from jaxbandit.policies.stats import Stats
@@ -108,11 +111,13 @@ class KLUCB(IndexPolicy):
         return (f if self.c is None else f + self.c * log_plus(log_plus(t))) / pulls
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        return setting.family.kl_bound(stats.means, self._levels(setting, stats), upper=True)
+        family = setting.family._with_histograms(stats)
+        return family.kl_bound(stats.means, self._levels(setting, stats), upper=True)
 
     def argmax_scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
         """A round needs only the largest of those bounds, which takes one root search, not K."""
-        return setting.family.upper_scores(stats.means, self._levels(setting, stats))
+        family = setting.family._with_histograms(stats)
+        return family.upper_scores(stats.means, self._levels(setting, stats))
 
 
 class IMED(IndexPolicy):
@@ -127,8 +132,8 @@ class IMED(IndexPolicy):
     monotone_index = True
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        pulls, means = stats.divisors, stats.means
-        return -(pulls * setting.family.kl(means, largest(means)) + jnp.log(pulls))
+        pulls, family = stats.divisors, setting.family._with_histograms(stats)
+        return -(pulls * family._kl_to_best(stats.means) + jnp.log(pulls))
 
 
 class UCBV(IndexPolicy):
@@ -144,7 +149,7 @@ class UCBV(IndexPolicy):
     reads_variances = True
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        low, high = known_range(self, setting)
+        low, high = known_range(self, setting.family)
         level = log_plus(as_float(stats.t)) / stats.divisors
         return stats.means + jnp.sqrt(2 * stats.variances * level) + 3 * (high - low) * level
 

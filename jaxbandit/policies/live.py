@@ -20,7 +20,7 @@ from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import in_float64, using_float64
 from jaxbandit.core.records import Record, is_ours
 from jaxbandit.policies.data import known_count, live_count_dtype
-from jaxbandit.policies.player import as_seen, assumed_families, policies_in
+from jaxbandit.policies.player import as_seen, assumed_families, histogram_grid, policies_in
 from jaxbandit.policies.setting import Setting, with_names
 from jaxbandit.policies.states import in_order_of, label_of, labelled, setting_terms
 from jaxbandit.policies.stats import Label, PolicyState, Stats, check_state, settled, stats_in
@@ -30,7 +30,7 @@ from jaxbandit.user_code.overrides import is_method
 C = TypeVar("C", bound=type[Any])
 
 # The live calls that make a state. The others take one.
-_MAKING = ("init", "from_totals", "state_from_dict")
+_MAKING = ("init", "from_totals", "from_counts", "state_from_dict")
 # The library's own methods of these names are compiled: they take NumPy arrays and any setting.
 _COMPILED = ("select", "update", "should_stop", "evidence")
 _LIVE = (*_MAKING, *_COMPILED, "probabilities", "recommend", "answer")
@@ -103,6 +103,8 @@ def _live_call(
     else:
         if policy.shares_stats:
             check_state(args[1], setting)
+            if grid := histogram_grid(policy, setting.family):
+                args[1].stats.histogram_on(grid)
         setting = with_names(setting, label_of(args[1]).names)
         state = in_order_of(setting.names, policy, args[1])
         label = label_of(state)._replace(names=setting.names)

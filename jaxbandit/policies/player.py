@@ -28,7 +28,7 @@ from jaxbandit.core.names import require_same_order
 from jaxbandit.core.platforms import in_exact_pass
 from jaxbandit.core.records import Record, declares, with_fields
 from jaxbandit.families.base import Family, broadcast_fields
-from jaxbandit.families.builtin import Bounded
+from jaxbandit.families.bounded import Bounded, Grid
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import PolicyState, Stats, empirical_best
 from jaxbandit.random.choice import mean_over_ties
@@ -106,7 +106,7 @@ class Player:
         if policy.shares_stats and policy.chooses_by == "index":
             outputs = [policy.argmax_scores(setting, stats, key), policy.has_opening_round(setting)]
         elif policy.shares_stats and policy.chooses_by == "weights":
-            outputs = [policy.weights(setting, stats)]
+            outputs = [policy.weights(setting, stats), policy.has_opening_round(setting)]
         else:
             outputs = [self.choose(stats, memory, key)]
         outputs += [self.learn(memory, arm, reward), self.committed(memory)]
@@ -225,6 +225,44 @@ def traits(policy: Any, family: Family | None = None) -> Traits:
         all(each.takes_late_feedback for each in policies),
         any(not each.shares_stats or each.learns_one_by_one for each in policies),
     )
+
+
+def histogram_grid(policy: Any, family: Family | None = None) -> Grid | None:
+    """That of the histogram which the policy or its parts read. `family` is the setting's."""
+    first, *others = [*_grids(policy, family)] or [None]
+    for other in others:
+        if not first.matches(other):
+            raise ValueError(
+                f"{type(policy).__name__}'s parts share one histogram, but assume {first} and "
+                f"{other}: give the family once, to the outermost"
+            )
+        if is_traced(first, other):
+            first = first._replace(low=jnp.where(first.shares_range(other), first.low, jnp.nan))
+    return first
+
+
+def _grids(policy: Any, family: Family | None) -> Iterator[Any]:
+    if not hasattr(policy, "_grid_under"):  # it is no StatsPolicy, and keeps any stats itself
+        return
+    if (family := policy.family or family) and (grid := policy._grid_under(family)):
+        yield grid
+    for inner in vars(policy).values():
+        yield from _grids(inner, family)
+
+
+def empty_stats(
+    policy: Any, family: Family, arms: int, dtype: Any = float, variances: bool = False
+) -> Stats:
+    """With all that the policy reads. `family` is the setting's, and `dtype` the rewards'."""
+    variances = variances or traits(policy, family).reads_variances
+    return Stats.empty(arms, dtype, variances, histogram_grid(policy, family))
+
+
+def more_than_sums(policy: Any, family: Family | None) -> str | None:
+    """What the policy reads of its rewards, if their sums do not give it."""
+    if histogram_grid(policy, family):
+        return "a histogram"
+    return "variances" if traits(policy, family).reads_variances else None
 
 
 def policies_in(policy: Any) -> list[Any]:

@@ -22,6 +22,8 @@ from jaxbandit.core.errors import explained, name_of
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.records import Record, declares, is_built_in, is_ours, with_fields
 from jaxbandit.families.base import Family
+from jaxbandit.families.bounded import Grid
+from jaxbandit.families.builtin import as_family
 from jaxbandit.policies import data, live, states
 from jaxbandit.policies.player import (
     LogProbability,
@@ -29,11 +31,11 @@ from jaxbandit.policies.player import (
     as_seen,
     check_arm_count,
     choice_probabilities,
+    empty_stats,
     normalised,
-    traits,
     uses_key,
 )
-from jaxbandit.policies.setting import Setting, as_family
+from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import (
     PolicyState,
     Stats,
@@ -122,6 +124,7 @@ class Policy(Record):
         return found / found.sum()  # a memory or a floor may have been through float32
 
     from_totals = data.from_totals
+    from_counts = data.from_counts
     state_to_dict = states.state_to_dict
     state_from_dict = states.state_from_dict
 
@@ -183,14 +186,22 @@ class StatsPolicy(Policy):
             lambda key: self.choose(setting, stats, memory, key)[0], setting.arms, name_of(self)
         )
 
+    def has_opening_round(self, setting: Setting) -> bool:
+        """Whether arms with no reward come first, before any index or weights have a say."""
+        return True
+
     def committed_arm(self, memory: Any) -> Array:
         """The arm that is pulled and recommended from here on, whatever happens, or −1."""
         raise _must_define(self, "committed_arm(self, memory)")
 
+    def _grid_under(self, family: Family) -> Grid | None:
+        """That of the histogram which the stats must keep for it, if any."""
+        return family._grid
+
     def init(self, setting: Setting) -> PolicyState:
         policy, setting = as_seen(self, setting)
         check_arm_count(policy, setting.arms)
-        stats = Stats.empty(setting.arms, variances=traits(policy, setting.family).reads_variances)
+        stats = empty_stats(policy, setting.family, setting.arms)
         return PolicyState(stats, policy.start(with_fields(setting, tracks_late_rewards=True)))
 
     def select(self, setting: Setting, state: PolicyState, key: Array) -> tuple[Array, PolicyState]:
@@ -246,10 +257,6 @@ class IndexPolicy(StatsPolicy):
     def argmax_scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
         """What `choose` maximises: the index, or cheaper numbers whose largest are its largest."""
         return self.index(setting, stats, key)
-
-    def has_opening_round(self, setting: Setting) -> bool:
-        """Whether arms with no reward come first."""
-        return True
 
     def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:
         def scores_of(key: Array) -> Array:
@@ -311,11 +318,11 @@ class RandomisedPolicy(StatsPolicy):
     def log_probability(self, setting: Setting, stats: Stats, memory: Any, arm: Array) -> Any:
         weights = as_float(self.weights(setting, stats))
         log = jnp.log(at_arm(weights, arm)) - jnp.log(total(weights))
-        return LogProbability(log, is_drawn=all_seen(stats))
+        return LogProbability(log, is_drawn=all_seen(stats) | (not self.has_opening_round(setting)))
 
     def _opened_weights(self, setting: Setting, stats: Stats) -> Array:
-        weights = _per_arm(self, "weights", self.weights(setting, stats), setting)
-        return after_opening(stats, as_float(weights))
+        weights = as_float(_per_arm(self, "weights", self.weights(setting, stats), setting))
+        return after_opening(stats, weights) if self.has_opening_round(setting) else weights
 
 
 def opening_or(opened: Array | bool, stats: Stats, scores: Array) -> Array:

@@ -1,14 +1,13 @@
-"""Policies that draw their arm: at a fixed rate, against an adversary, or from histograms."""
+"""Policies that draw their arm: at a fixed rate, or against an adversary."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxbandit.core.arguments import Condition, count, not_negative, positive, require
+from jaxbandit.core.arguments import Condition, not_negative, positive
 from jaxbandit.core.arrays import (
     COUNT,
     as_float,
@@ -20,14 +19,11 @@ from jaxbandit.core.arrays import (
     smallest,
     total,
 )
-from jaxbandit.core.records import static
 from jaxbandit.policies.policy import RandomisedPolicy, StatsPolicy
 from jaxbandit.policies.setting import Setting, known_horizon, known_range
 from jaxbandit.policies.stats import Stats, Sum
-from jaxbandit.random.choice import argmax, draw_arm
-from jaxbandit.random.samplers import gamma
+from jaxbandit.random.choice import draw_arm
 
-MOST_BINS = 10_000
 # No draw is this unlikely, but a live update may name any arm.
 _LEAST_PROBABILITY = 1e-20
 
@@ -97,7 +93,7 @@ class _ImportanceWeighted(StatsPolicy):
         raise NotImplementedError
 
     def start(self, setting: Setting) -> _Losses:
-        known_range(self, setting)
+        known_range(self, setting.family)
         memory = self._memory(setting, jnp.zeros((), count_dtype()), Sum.zeros(setting.arms))
         if not setting.tracks_late_rewards:
             return memory
@@ -115,7 +111,7 @@ class _ImportanceWeighted(StatsPolicy):
         return arm, memory._replace(waiting=waiting)
 
     def learn(self, setting: Setting, memory: _Losses, arm: Array, reward: Array) -> _Losses:
-        low, high = known_range(self, setting)
+        low, high = known_range(self, setting.family)
         pulled, p, waiting = one_hot(arm, setting.arms), memory.chances, memory.waiting
         if waiting is not None:
             p = jnp.where(waiting.counts > 0, waiting.chances, p)
@@ -181,38 +177,3 @@ class TsallisINF(_ImportanceWeighted):
             squares = total(inverses**2)
             z = z + squares * (jnp.sqrt(squares) - 1) / total(inverses**3)
         return (1 / (distances + z)) ** 2
-
-
-class MultinomialThompson(StatsPolicy):
-    """Thompson sampling on a histogram of each arm's rewards, after Riou and Honda (2020).
-
-    It has `bins` evenly spaced values across the family's range, and each reward is shared between
-    its two neighbours. An arm's draw is the mean of a law drawn from Dirichlet(1 + counts).
-
-    >>> setting, policy = jb.Setting(2, jb.Bounded(0, 4)), jb.MultinomialThompson(bins=3)
-    >>> policy.update(setting, policy.init(setting), 0, 1).memory.value[0].tolist()
-    [0.5, 0.5, 0.0]
-    """
-
-    bins: int = static(default=10)
-
-    memory_terms = ("bins", "range")
-
-    def __post_init__(self) -> None:
-        bins = vars(self)["bins"] = count("MultinomialThompson's bins", self.bins, minimum=2)
-        require(bins <= MOST_BINS, f"MultinomialThompson takes at most {MOST_BINS} bins", bins)
-
-    def start(self, setting: Setting) -> Sum:
-        known_range(self, setting)
-        return Sum.zeros(setting.arms, self.bins)
-
-    def choose(self, setting: Setting, stats: Stats, memory: Sum, key: Array) -> tuple:
-        weights = gamma(key, 1 + memory.value, at_least_one=True)
-        draws = (weights * as_float(np.arange(self.bins))).sum(-1) / weights.sum(-1)
-        return argmax(draws, key), memory
-
-    def learn(self, setting: Setting, memory: Sum, arm: Array, reward: Array) -> Sum:
-        low, high = known_range(self, setting)
-        place = (reward - low) / (high - low) * (self.bins - 1)
-        shares = jnp.maximum(1 - jnp.abs(place - as_float(np.arange(self.bins))), 0)
-        return memory.plus(jnp.where(one_hot(arm, setting.arms)[:, None], shares, 0))

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arguments import Condition, count, one_of, real_array, risks
+from jaxbandit.core.arguments import Condition, count, real_array, risks
 from jaxbandit.core.arrays import AnyArray, as_float, is_traced, wide_counts
 from jaxbandit.core.names import Names, SortedNames, as_names, in_order, names_of
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import Record, long_count, map_fields, static, with_fields
 from jaxbandit.families.base import Family, broadcast_fields
-from jaxbandit.families.builtin import FAMILIES
+from jaxbandit.families.builtin import as_family
 from jaxbandit.solvers.questions import (
     BeatsControl,
     Question,
@@ -143,34 +143,18 @@ def _reordered(family: Family, order: AnyArray) -> Family:
     return map_fields(field, family)
 
 
-def as_family(family: Any) -> Family:
-    if isinstance(family, str):
-        one_of("family", family.lower(), FAMILIES)
-        family = FAMILIES[family.lower()]
-    if isinstance(family, type) and issubclass(family, Family):
-        family = family()
-    if not isinstance(family, Family):
-        raise TypeError(f"family must be one such as jaxbandit.Bernoulli(), got {family!r}")
-    if family.means is not None and np.ndim(family.means) == 0:
-        raise ValueError(
-            f"{family!r} has one mean, which a family would drop: give parameters by name, as in "
-            "Gaussian(sigma=2)"
-        )
-    return family.family
-
-
 def known_horizon(policy: object, setting: Setting) -> Array:
     if setting.horizon is None:
         raise ValueError(f"{type(policy).__name__} needs the horizon: pass Setting(..., horizon=T)")
     return as_float(setting.horizon)
 
 
-def known_range(policy: object, setting: Setting) -> tuple[Array | float, Array | float]:
-    low, high = setting.family.reward_range
+def known_range(policy: object, family: Family) -> tuple[Array | float, Array | float]:
+    low, high = family.reward_range
     if not is_traced(low, high) and math.isinf(high - low):
-        name, family = type(policy).__name__, type(setting.family).__name__
+        name, kind = type(policy).__name__, type(family).__name__
         raise ValueError(
-            f"{name} needs rewards in a known range, and {family} arms promise none: if there is "
+            f"{name} needs rewards in a known range, and {kind} arms promise none: if there is "
             f"one, give it, as in {name}(family=Bounded(0, 5))"
         )
     return low, high

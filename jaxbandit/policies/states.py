@@ -1,5 +1,6 @@
 """A live state between calls: the order of its arms, what it was made for, and saving it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from jaxbandit.core.names import Names, SortedNames, as_names
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import Record, is_built_in, is_ours, numeric_fields
 from jaxbandit.policies.data import check_range, reward_families
-from jaxbandit.policies.player import policies_in
+from jaxbandit.policies.player import histogram_grid, policies_in
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Label, PolicyState, Stats, settled
 
@@ -120,6 +121,7 @@ def _text(value: Any) -> str:
 
 # The entries of a saved state that are not arrays. Each is left out where it would be empty.
 _NAMES, _SORTED, _MADE_FOR = "arm names", "arm names were sorted", "made for"
+_LOW, _HIGH = "stats.histogram.low", "stats.histogram.high"
 
 
 def state_to_dict(policy: Any, state: Any) -> dict[str, Any]:
@@ -141,7 +143,14 @@ def state_from_dict(policy: Any, setting: Setting, data: Any) -> Any:
     names = _checked_names(data.pop(_NAMES, None), data.pop(_SORTED, False), setting)
     _check_terms(data.pop(_MADE_FOR, {}), made_for(policy, form))
     leaves = _leaves_by_path(form)
+    _move_histograms(data, leaves)
     for path in sorted(leaves.keys() ^ data.keys()):
+        if ".histogram." in path:
+            held = "no histogram, which this policy reads" if path in leaves else "a histogram"
+            raise ValueError(
+                f"the state was saved with {held}: load it with the bins that it was saved with, "
+                "or give update the log"
+            )
         # Earlier releases kept no count of the choices that await a reward.
         if path in data or ".waiting" not in path:
             found = "lacks" if path in leaves else "has an unknown entry"
@@ -156,6 +165,17 @@ def state_from_dict(policy: Any, setting: Setting, data: Any) -> Any:
     if names is not None:
         state = labelled(state, label_of(state)._replace(names=names))
     return in_order_of(setting.names, policy, state)
+
+
+def _move_histograms(data: dict[str, Any], leaves: dict[str, Any]) -> None:
+    """Earlier releases saved `MultinomialThompson`'s as its memory, and without the range."""
+    for root in [x.removesuffix(_LOW) for x in leaves.keys() - data.keys() if x.endswith(_LOW)]:
+        for old in data.keys() - leaves.keys():
+            if found := re.fullmatch(
+                re.escape(root) + r"memory(\.inner|\.strategy)*\.(value|residue)", old
+            ):
+                data[f"{root}stats.histogram.sums.{found[2]}"] = data.pop(old)
+                data |= {root + end: leaves[root + end] for end in (_LOW, _HIGH)}
 
 
 def _checked_names(saved: Any, were_sorted: bool, setting: Setting) -> Names:
@@ -185,6 +205,9 @@ def _check_numbers(policy: Any, setting: Setting, state: PolicyState) -> None:
     stats, leaves = state.stats, _leaves_by_path(state)
     is_sound = (stats.pulls >= 0).all() and stats.pulls.sum() == stats.t
     require(is_sound, "the data's 'stats.pulls' must not be negative, and must sum to 'stats.t'")
+    if grid := histogram_grid(policy, setting.family):
+        counts = stats.histogram_on(grid).counts
+        require(counts >= 0, "the data's histogram must have no negative count", counts)
     for family in reward_families(policy, setting):
         check_range(family, stats.pulls, stats.totals)
     for path in (path for path in leaves if path.endswith(".own.lap.t")):

@@ -1,4 +1,4 @@
-"""The counts, sums and variances of a run's rewards."""
+"""The counts, sums, variances and histograms of a run's rewards."""
 
 from typing import Any, NamedTuple, Self
 
@@ -10,18 +10,21 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxbandit.core.arguments import count_array, require, unmasked
 from jaxbandit.core.arrays import (
+    AnyArray,
     as_float,
     at_arm,
     compensated_sum,
     count_dtype,
     float_dtype,
     is_traced,
+    namespace,
     one_hot,
     quotient,
     smallest,
     total,
 )
 from jaxbandit.core.platforms import enable_x64, is_tracing
+from jaxbandit.families.bounded import Grid
 from jaxbandit.random.choice import argmax
 
 
@@ -58,10 +61,39 @@ class Spread(NamedTuple):
         return Spread(self.centres.plus(step), squares)
 
 
+class Histogram(NamedTuple):
+    """Each arm's `counts`, [K, B], of B evenly spaced `values` from `low` to `high`."""
+
+    low: Array
+    high: Array
+    sums: Sum
+
+    @classmethod
+    def empty(cls, arms: int, grid: Grid) -> "Histogram":
+        return cls(as_float(grid.low), as_float(grid.high), Sum.zeros(arms, grid.bins))
+
+    @property
+    def counts(self) -> Array:
+        return self.sums.value
+
+    @property
+    def values(self) -> AnyArray:
+        return namespace(self).linspace(self.low, self.high, self.grid.bins, axis=-1)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.low, self.high, self.counts.shape[-1])
+
+    def add(self, pulled: Array, reward: Array, sign: int = 1) -> "Histogram":
+        shares = jnp.where(pulled[:, None], self.grid.shares(reward), 0)
+        return self._replace(sums=self.sums.plus(shares if sign == 1 else -shares))
+
+
 class Stats(NamedTuple):
     """The rewards received so far: their number `t`, and each arm's `pulls`, `sums` and `means`.
 
     `totals`, `residues` and `spread` store the sums and the `variances` so that they do not drift.
+    Under `Bounded` with more than two bins there is a `histogram`, with `values` and `counts`.
 
     >>> jb.Stats.empty(2).add(1, 3.0).add(1, 2.0).means.tolist()
     [0.0, 2.5]
@@ -72,14 +104,21 @@ class Stats(NamedTuple):
     totals: Array  # [K]: integers if the rewards are booleans
     residues: Array | None = None  # [K]: what rounding has kept out of float totals
     spread: Spread | None = None
+    histogram: Histogram | None = None
 
     @classmethod
-    def empty(cls, arms: int, reward_dtype: DTypeLike = float, variances: bool = False) -> "Stats":
-        """No rewards yet. With `variances`, those are kept too."""
+    def empty(
+        cls,
+        arms: int,
+        reward_dtype: DTypeLike = float,
+        variances: bool = False,
+        grid: Grid | None = None,
+    ) -> "Stats":
+        """No rewards yet. With `variances`, those are kept too, and with a `grid` a histogram."""
         t, pulls = jnp.zeros((), count_dtype()), jnp.zeros(arms, count_dtype())
         totals, residues = (pulls, None) if reward_dtype == jnp.bool_ else Sum.zeros(arms)
         spread = Spread(Sum.zeros(arms), Sum.zeros(arms)) if variances else None
-        return cls(t, pulls, totals, residues, spread)
+        return cls(t, pulls, totals, residues, spread, grid and Histogram.empty(arms, grid))
 
     @property
     def sums(self) -> Array:
@@ -112,6 +151,17 @@ class Stats(NamedTuple):
             return self.spread.squares.value.clip(0) / np.maximum(self.pulls, 1)
         return jnp.maximum(self.spread.squares.value, 0) / self.divisors
 
+    def histogram_on(self, grid: Grid) -> Histogram:
+        """The `histogram`, for a family that needs one on this grid."""
+        own = self.histogram and self.histogram.grid
+        if self.histogram is None or not own or not own.matches(grid):
+            kept = f"one of {own}" if own else "none"
+            raise ValueError(
+                f"this needs a histogram of {grid}, but the stats keep {kept}: make the state "
+                "under the same family, from the log or with from_counts"
+            )
+        return self.histogram
+
     def add(self, arm: ArrayLike, reward: ArrayLike) -> "Stats":
         """Count one more reward."""
         if self.pulls.ndim != 1:
@@ -141,7 +191,7 @@ class Stats(NamedTuple):
 
 def with_reward(stats: Stats, arm: ArrayLike, reward: ArrayLike, sign: int = 1) -> Stats:
     """`add` without its checks. With a `sign` of −1, it takes the reward away."""
-    t, _, totals, residues, spread = stats
+    t, _, totals, residues, spread, histogram = stats
     pulled = one_hot(arm, len(stats.pulls))
     gained = jnp.where(pulled, jnp.asarray(reward).astype(totals.dtype), 0)
     step, gained = pulled.astype(stats.pulls.dtype), gained if sign == 1 else -gained
@@ -153,15 +203,16 @@ def with_reward(stats: Stats, arm: ArrayLike, reward: ArrayLike, sign: int = 1) 
     if spread is not None:
         own = jnp.maximum(at_arm(pulls, jnp.reshape(arm, ())), 1)
         spread = spread.add(pulled, as_float(reward), as_float(own), sign)
-    return Stats(t + sign, pulls, totals, residues, spread)
+    histogram = histogram and histogram.add(pulled, as_float(reward).reshape(()), sign)
+    return Stats(t + sign, pulls, totals, residues, spread, histogram)
 
 
 def with_sums(stats: Stats, pulls: Array, sums: Array) -> Stats:
-    """With so many more rewards of each arm, which add up to `sums`. No variance follows them."""
+    """With so many more rewards of each arm, which add up to `sums`. Only the sums follow them."""
     totals, residues = stats.totals + sums.astype(stats.totals.dtype), None
     if stats.residues is not None:
         totals, residues = Sum(stats.totals, stats.residues).plus(as_float(sums))
-    return Stats(stats.t + total(pulls), stats.pulls + pulls, totals, residues, stats.spread)
+    return Stats(stats.t + total(pulls), stats.pulls + pulls, totals, residues, *stats[4:])
 
 
 class Label(NamedTuple):

@@ -1,18 +1,20 @@
 """Thompson sampling, and the probability with which it pulls each arm."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, positive
 from jaxbandit.core.arrays import some
-from jaxbandit.core.records import per_arm
-from jaxbandit.families.posteriors import Posterior, beta_parameters
+from jaxbandit.core.records import per_arm, static
+from jaxbandit.families.base import Family
+from jaxbandit.families.bounded import Grid, checked_bins
+from jaxbandit.families.posteriors import Posterior, beta_parameters, dirichlet
 from jaxbandit.families.quadrature import probabilities_of_largest
 from jaxbandit.policies.policy import IndexPolicy
-from jaxbandit.policies.setting import Setting
+from jaxbandit.policies.setting import Setting, known_range
 from jaxbandit.policies.stats import Stats
 from jaxbandit.user_code.overrides import overridden
 
@@ -21,7 +23,8 @@ class Thompson(IndexPolicy):
     """Pulls the arm whose draw from the `family`'s posterior is largest (Thompson, 1933).
 
     On Bernoulli or `Bounded` arms that is Beta(`alpha` + S, `beta` + N − S), with S an arm's reward
-    sum. Both default to 1, and may differ between arms. With it there is no opening round.
+    sum. Both default to 1, and may differ between arms. With more than two bins it is the mean of a
+    law drawn from Dirichlet(1 + the arm's histogram). With either there is no opening round.
 
     >>> policy, setting = jb.Thompson(alpha=[3, 1]), jb.Setting(2, jb.Bernoulli())
     >>> policy.probabilities(setting, policy.init(setting)).round(2).tolist()
@@ -40,7 +43,7 @@ class Thompson(IndexPolicy):
         return self._posterior(setting, stats)(key)
 
     def has_opening_round(self, setting: Setting) -> bool:
-        return not setting.family.has_beta_prior
+        return not (setting.family.has_beta_prior or self._grid_under(setting.family))
 
     def argmax_scores(self, setting: Setting, stats: Stats, key: Array) -> Array:
         posterior = self._posterior(setting, stats)
@@ -49,7 +52,8 @@ class Thompson(IndexPolicy):
         return posterior(key)
 
     def argmax_probabilities(self, setting: Setting, stats: Stats, memory: Any) -> Array:
-        if not isinstance(posterior := self._posterior(setting, stats), Posterior):
+        posterior = self._posterior(setting, stats)
+        if not isinstance(posterior, Posterior) or posterior.density is None:
             return super().argmax_probabilities(setting, stats, memory)
         found, improper = probabilities_of_largest(posterior.density()), posterior.improper
         return found if improper is None else jnp.where(some(improper), improper, found)
@@ -69,8 +73,9 @@ class Thompson(IndexPolicy):
             at_least_one = is_uniform and "beta_posterior" not in overridden(type(self))
             return family.posterior(stats, self.beta_posterior, at_least_one=at_least_one)
         if not is_uniform:
+            other = f"a histogram of {family._grid}" if family._grid else name
             raise ValueError(
-                f"Thompson's alpha and beta are a prior for Bernoulli arms, not {name}"
+                f"Thompson's alpha and beta are a prior for Bernoulli arms, not {other}"
             )
         if not callable(posterior := family.posterior(stats)):
             raise TypeError(
@@ -78,3 +83,29 @@ class Thompson(IndexPolicy):
                 "key: give a helper another name"
             )
         return posterior
+
+
+class MultinomialThompson(Thompson):
+    """`Thompson` on a histogram of `bins` values across the family's range (Riou and Honda, 2020).
+
+    It is `Thompson(family=Bounded(low, high, bins=bins))`, for whatever range its family has.
+
+    >>> setting, policy = jb.Setting(2, jb.Bounded(0, 4)), jb.MultinomialThompson(bins=3)
+    >>> policy.update(setting, policy.init(setting), 0, 1).stats.histogram.counts[0].tolist()
+    [0.5, 0.5, 0.0]
+    """
+
+    alpha: ClassVar[None] = None  # type: ignore[assignment, misc]
+    beta: ClassVar[None] = None  # type: ignore[assignment, misc]
+    bins: int = static(default=10)
+
+    memory_terms = ("bins", "range")
+
+    def __post_init__(self) -> None:
+        vars(self)["bins"] = checked_bins(self, self.bins)
+
+    def _grid_under(self, family: Family) -> Grid:
+        return Grid(*known_range(self, family), self.bins)
+
+    def _posterior(self, setting: Setting, stats: Stats) -> Posterior:
+        return dirichlet(stats.histogram_on(self._grid_under(setting.family)))

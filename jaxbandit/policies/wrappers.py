@@ -22,10 +22,10 @@ from jaxbandit.core.arrays import (
 )
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import is_built_in, static, with_fields
-from jaxbandit.policies.player import LogProbability, Player, policies_in, traits
+from jaxbandit.policies.player import LogProbability, Player, empty_stats, policies_in, traits
 from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import PolicyState, Spread, Stats, Sum, with_reward
+from jaxbandit.policies.stats import Histogram, PolicyState, Spread, Stats, Sum, with_reward
 from jaxbandit.random.streams import random_bits, to_uniform
 from jaxbandit.user_code.overrides import unless_overridden
 
@@ -109,7 +109,7 @@ class Floor(Wrapper):
         waiting = memory.waiting
         if waiting is not None:
             waiting = waiting + (is_forced & one_hot(arm, setting.arms))
-        return arm, Wrapped(_unless(is_forced, memory.inner, inner), is_forced, waiting)
+        return arm, Wrapped(unless_forced(is_forced, memory.inner, inner), is_forced, waiting)
 
     def learn(self, setting: Setting, memory: Wrapped, arm: Array, reward: Array) -> Wrapped:
         learnt = Player(self.policy, setting).learn(memory.inner, arm, reward)
@@ -119,7 +119,7 @@ class Floor(Wrapper):
             waiting = jnp.maximum(waiting - one_hot(arm, setting.arms), 0)
         if not traits(self.policy).takes_late_feedback:
             # It would take the reward for that of a choice of its own.
-            learnt = _unless(was_forced, memory.inner, learnt)
+            learnt = unless_forced(was_forced, memory.inner, learnt)
         return Wrapped(learnt, jnp.asarray(False), waiting)
 
     def arm_probabilities(self, setting: Setting, stats: Stats, memory: Wrapped) -> Array:
@@ -140,7 +140,7 @@ class Floor(Wrapper):
         return self.floor + (rest - jax.lax.stop_gradient(jnp.minimum(rest, 0))) * p
 
 
-def _unless(is_forced: Array, before: Any, after: Any) -> Any:
+def unless_forced(is_forced: Array, before: Any, after: Any) -> Any:
     """What has not changed, such as a long window, is not copied."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(is_forced, a, b), before, after)
 
@@ -152,10 +152,14 @@ class _Forgetting(Wrapper):
         for edge, clip in zip(player.setting.family.reward_range, (jnp.maximum, jnp.minimum)):
             if not (isinstance(edge, float) and math.isinf(edge)):
                 totals = clip(totals, edge * pulls)
-        return recent._replace(totals=totals)
+        if histogram := recent.histogram:
+            histogram = histogram._replace(
+                sums=Sum(jnp.maximum(histogram.counts, 0), histogram.sums.residue)
+            )
+        return recent._replace(totals=totals, histogram=histogram)
 
     def _empty_stats(self, setting: Setting) -> Stats:
-        return Stats.empty(setting.arms, variances=traits(self, setting.family).reads_variances)
+        return empty_stats(self, setting.family, setting.arms)
 
     def _check(self) -> None:
         super()._check()
@@ -216,7 +220,7 @@ class SlidingWindow(_Forgetting):
         ring = jax.tree.map(lambda column, x: column.at[lap.t].set(x, mode="drop"), ring, newest)
         recent = choose_tree(recent.t == self.window, _without(recent, *oldest), recent)
         recent, lap = with_reward(recent, arm, reward), with_reward(lap, arm, reward)
-        restarted = (lap, jax.tree.map(jnp.zeros_like, lap))
+        restarted = (lap, self._empty_stats(setting))
         recent, lap = choose_tree(lap.t == self.window, restarted, (recent, lap))
         oldest = jax.tree.map(lambda column: column.at[lap.t].get(mode="clip"), ring)
         return memory._replace(own=_Window(ring, oldest, recent, lap))
@@ -240,22 +244,24 @@ def within_horizon(policy: Any, horizon: int) -> Any:
 
 def _without(stats: Stats, arm: Array, reward: Array) -> Stats:
     """One reward less. Where only rounding errors would remain, nothing does."""
-    t, pulls, totals, residues, spread = with_reward(stats, arm, reward, sign=-1)
+    t, pulls, totals, residues, spread, histogram = with_reward(stats, arm, reward, sign=-1)
     if spread is not None and stats.spread is not None:
         noise = 128 * np.finfo(float_dtype()).eps * stats.spread.squares.value
         is_flat = (spread.squares.value <= noise) | (pulls == 1)
         spread = spread._replace(squares=_cleared(is_flat, spread.squares))
-    return Stats(t, pulls, *_cleared(pulls == 0, (totals, residues, spread)))
+    return Stats(t, pulls, *_cleared(pulls == 0, (totals, residues, spread, histogram)))
 
 
 def _cleared(where: Array, tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.where(where, 0, leaf), tree)
+    """With zeros for these arms. A histogram keeps its range."""
+    return jax.tree.map(lambda x: jnp.where(where, 0, x.T).T if x.ndim else x, tree)
 
 
 class _Faded(NamedTuple):
     pulls: Sum
     totals: Sum
     spread: Spread | None
+    histogram: Histogram | None
 
 
 class Discounted(_Forgetting):
@@ -278,20 +284,23 @@ class Discounted(_Forgetting):
 
     def start(self, setting: Setting) -> Wrapped:
         inner, zeros = Player(self.policy, setting).start(), Sum.zeros(setting.arms)
-        return Wrapped(inner, _Faded(zeros, zeros, self._empty_stats(setting).spread))
+        return Wrapped(inner, _Faded(zeros, zeros, *self._empty_stats(setting)[4:]))
 
     def learn(self, setting: Setting, memory: Wrapped, arm: Array, reward: Array) -> Wrapped:
-        (pulls, totals, spread), pulled = memory.own, one_hot(arm, setting.arms)
+        (pulls, totals, spread, histogram), pulled = memory.own, one_hot(arm, setting.arms)
         pulls = pulls.scaled(self.discount).plus(as_float(pulled))
         totals = totals.scaled(self.discount).plus(jnp.where(pulled, reward, 0))
         if spread is not None:
             spread = spread._replace(squares=spread.squares.scaled(self.discount))
             spread = spread.add(pulled, reward, jnp.maximum(at_arm(pulls.value, arm), 1))
-        return memory._replace(own=_Faded(pulls, totals, spread))
+        if histogram is not None:
+            histogram = histogram._replace(sums=histogram.sums.scaled(self.discount))
+            histogram = histogram.add(pulled, reward)
+        return memory._replace(own=_Faded(pulls, totals, spread, histogram))
 
     def _shown(self, player: Player, stats: Stats, memory: Wrapped) -> Stats:
-        pulls, totals, spread = _cleared(memory.own.pulls.value <= _FORGOTTEN, memory.own)
-        recent = Stats(total(pulls.value), pulls.value, totals.value, totals.residue, spread)
+        pulls, totals, *more = _cleared(memory.own.pulls.value <= _FORGOTTEN, memory.own)
+        recent = Stats(total(pulls.value), pulls.value, totals.value, totals.residue, *more)
         return self._in_range(player, recent)
 
     def _rows_remembered(self, rows: int) -> int:

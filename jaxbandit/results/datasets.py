@@ -14,8 +14,7 @@ from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.records import map_fields, numeric_fields
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family
-from jaxbandit.families.builtin import FAMILIES
-from jaxbandit.policies.setting import as_family
+from jaxbandit.families.builtin import FAMILIES, as_family
 from jaxbandit.results import quantities
 from jaxbandit.results.quantities import FEW_COMMITMENTS, QUANTITIES, Quantity
 from jaxbandit.results.result import POOLED, Result
@@ -28,6 +27,10 @@ MOST_SERIES = 40
 CHANGING = "the arms change, so they have no fixed means or gaps"
 _UNKNOWN = (
     "this Dataset does not say what its arms are: pass family=, as in family=Gaussian(sigma=2)"
+)
+_NO_FAMILY = (
+    "arms that resample data have bounds only under a family. With the result itself, pass one "
+    "such as family=Bounded(0, 5, bins=6). A Dataset does not hold the data, so give it bounds="
 )
 _QUESTIONS = {kind.__name__: kind for kind in (AboveThreshold, BeatsControl, BestArm, TopArms)}
 
@@ -52,6 +55,7 @@ class Series(NamedTuple):
     task: str  # what made it
     problem: Any  # None if it is not known
     question: Any  # None where only the Dataset can tell
+    assumed: Family | None = None  # of a problem that resamples data
 
     @property
     def headline(self) -> Quantity:
@@ -122,7 +126,7 @@ class Series(NamedTuple):
     def has_theory(self) -> bool:
         if self._obstacle():
             return False
-        return type(self.problem).kl is not Family.kl and self.data.sizes["arm"] > 1
+        return type(self.assumed or self.problem).kl is not Family.kl and self.data.sizes["arm"] > 1
 
     def family(self) -> Family:
         """Its kind of arms, with no means."""
@@ -135,7 +139,10 @@ class Series(NamedTuple):
         if reason := self._obstacle():
             raise ValueError(f"cannot draw {what}: {reason}")
         options = {"question": self._question(), "tolerance": self.tolerance or None}
-        problem = self.family().replace(means=self._recorded("true_")["means"])
+        if self.assumed is None:
+            problem = self.family().replace(means=self._recorded("true_")["means"])
+        else:
+            problem, options["family"] = self._as_recorded("true_", self.problem), self.assumed
         return solve(problem, **{name: x for name, x in options.items() if x is not None})
 
     def constant(self, solve: Callable[..., Any], what: str) -> float:
@@ -147,8 +154,8 @@ class Series(NamedTuple):
         if "true_means" not in self.data:
             return CHANGING if self.is_done else "its cell is not computed yet"
         is_data = Empirical.__name__ in str(self.data.attrs.get("family")).split(", ")
-        if is_data or isinstance(self.problem, Empirical):
-            return "arms that resample data belong to no family, so they have no divergence"
+        if (is_data or isinstance(self.problem, Empirical)) and self.assumed is None:
+            return _NO_FAMILY
         if isinstance(question := self._question(), str):
             return f"this Dataset has only the name of its question, {question}: pass question="
         return _UNKNOWN if self.problem is None else None
@@ -215,7 +222,18 @@ def _source(label: str, given: Any, family: Family | None, question: Any, means:
         raise ValueError("the selection is empty, so there is nothing to show")
     if {"value", "reliable"} <= set(data):  # under its own name, an unreliable estimate is NaN
         data = data.assign({name: data["value"]})
-    return Series(label, data, task, problem if family is None else as_family(family), question)
+    family = None if family is None else as_family(family)
+    if not isinstance(problem, Empirical):
+        return Series(label, data, task, family or problem, question)
+    # These say which of the data are an arm's, so that a series can find its own.
+    places = {
+        f"true_{name}": (data["true_means"].dims, np.asarray(x))
+        for name, x, _ in numeric_fields(problem)
+    }
+    origin = getattr(given, "_origin", None)
+    return Series(
+        label, data.assign(places), task, problem, question, family or (origin and origin.family)
+    )
 
 
 def _task_of(data: xarray.Dataset) -> str:

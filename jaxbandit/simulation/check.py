@@ -22,7 +22,8 @@ from jaxbandit.core.platforms import enable_x64
 from jaxbandit.engine import machine
 from jaxbandit.engine.kernels import obstacle_on, reason_to_distrust
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families.builtin import Bernoulli, Bounded, Gaussian
+from jaxbandit.families.bounded import Bounded
+from jaxbandit.families.builtin import Bernoulli, Gaussian
 from jaxbandit.identification.track_and_stop import TrackAndStop
 from jaxbandit.policies.commit import ExploreThenCommit
 from jaxbandit.policies.index import KLUCB, UCB

@@ -28,15 +28,19 @@ from jaxbandit.core.arrays import (
     largest,
     smallest,
     total,
+    with_leader,
+    without_leader,
     without_slopes,
 )
 from jaxbandit.core.precision import precise
 from jaxbandit.families.base import Family, checked_problem, per_instance
-from jaxbandit.solvers.pairs import Pairs, against_the_rest, with_leader, without_leader
+from jaxbandit.families.builtin import assumed_problem
+from jaxbandit.solvers.pairs import Pairs, against_the_rest
 from jaxbandit.solvers.questions import (
     Game,
     Question,
     asks_best_arm,
+    check_question_under,
     checked_tolerance,
     question_for,
     suits,
@@ -60,42 +64,52 @@ class Allocation(NamedTuple):
 
 @precise
 def optimal_allocation(
-    problem: Family, *, question: Question | None = None, tolerance: Any = 0
+    problem: Family, *, question: Question | None = None, tolerance: Any = 0, family: Any = None
 ) -> Allocation:
     """w*, T* and the solver's residual, for proving the answer to `question` within `tolerance`.
 
     1/T* = max over w of min over λ with another answer of Σ w_a d(µ_a, λ_a), where µ are the means
     of `problem`. The default is the best arm. A tied pair gives uniform weights and an infinite T*.
+    With a `family`, d is that family's. Data need one, such as `Bounded(0, 5, bins=6)`.
 
     >>> weights, time, residual = jb.optimal_allocation(jb.Gaussian([0.0, -0.5]))
     >>> round(float(weights[0]), 3), round(float(time))
     (0.5, 32)
     """
-    problem, tolerance = checked_problem(problem), checked_tolerance(tolerance)
-    question = question_for(problem, question)
+    question, tolerance = (
+        question_for(checked_problem(problem), question),
+        checked_tolerance(tolerance),
+    )
+    problem = assumed_problem(problem, family)
+    if family is not None:
+        check_question_under(problem, question)
     return _allocations(Game(problem, None if asks_best_arm(question) else question, tolerance))
 
 
 def optimal_weights(
-    problem: Family, *, question: Question | None = None, tolerance: Any = 0
+    problem: Family, *, question: Question | None = None, tolerance: Any = 0, family: Any = None
 ) -> Array:
     """w*, the shares of pulls that answer `question` on `problem` soonest, within `tolerance`.
+
+    Data need a `family`, as in `optimal_allocation`.
 
     >>> print(np.round(np.array(jb.optimal_weights(jb.Gaussian([0.0, -0.5], sigma=[3, 1]))), 3))
     [0.75 0.25]
     """
-    return optimal_allocation(problem, question=question, tolerance=tolerance).weights
+    return optimal_allocation(problem, question=question, tolerance=tolerance, family=family)[0]
 
 
 def characteristic_time(
-    problem: Family, *, question: Question | None = None, tolerance: Any = 0
+    problem: Family, *, question: Question | None = None, tolerance: Any = 0, family: Any = None
 ) -> Array:
     """T*, the rounds per unit of log(1/δ) to answer `question` on `problem`, within `tolerance`.
+
+    Data need a `family`, as in `optimal_allocation`.
 
     >>> round(float(jb.characteristic_time(jb.Gaussian([0.0, -0.5]))), 3)
     32.0
     """
-    return optimal_allocation(problem, question=question, tolerance=tolerance).characteristic_time
+    return optimal_allocation(problem, question=question, tolerance=tolerance, family=family)[1]
 
 
 @jit

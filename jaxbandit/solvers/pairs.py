@@ -10,9 +10,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arrays import COUNT, FEW_ARMS, T, at_arm, choose_tree, one_hot
+from jaxbandit.core.arrays import (
+    COUNT,
+    FEW_ARMS,
+    T,
+    at_arm,
+    choose_tree,
+    one_hot,
+    with_leader,
+    without_leader,
+)
 from jaxbandit.core.records import static
-from jaxbandit.families.base import Family, one_arm
+from jaxbandit.families.base import Family, either, one_arm
 
 LEVEL = -1  # stands for the level, where an arm is expected
 
@@ -122,7 +131,10 @@ class Pairs(NamedTuple):
 
         def between_arms() -> tuple[Array, Array]:
             other = one_arm(family, self.other, taken), taken(means, self.other)
-            (ahead, top), (behind, bottom) = self.ordered(own, other)
+            ahead, behind = own[0], other[0]
+            if self.ahead is not True:
+                ahead, behind = either(self.ahead, ahead, behind), either(self.ahead, behind, ahead)
+            top, bottom = self.ordered(own[1], other[1])
             top_weight, weight = self.ordered(own_weight, other_weight)
             return self.ordered(
                 *ahead.pair_cost(behind, top, bottom, weight / top_weight, tolerance)
@@ -154,24 +166,6 @@ class Pairs(NamedTuple):
 
 def against_the_rest(leader: Array, arms: int) -> Pairs:
     return Pairs(leader, AllBut(leader, arms))
-
-
-def require_challengers(arms: int) -> None:
-    if arms < 2:
-        raise ValueError("identification needs at least two arms, but the problem has one")
-
-
-def without_leader(values: Array, leader: ArrayLike) -> Array:
-    """From [K] to [K − 1]."""
-    require_challengers(len(values))
-    return jnp.where(jnp.arange(len(values) - 1, dtype=COUNT) < leader, values[:-1], values[1:])
-
-
-def with_leader(values: Array, leader: ArrayLike, own: float) -> Array:
-    """From [K − 1] to [K], where the leader's entry is `own`."""
-    arms, padded = len(values) + 1, jnp.pad(values, 1)
-    spread = jnp.where(jnp.arange(arms, dtype=COUNT) < leader, padded[1:], padded[:-1])
-    return jnp.where(one_hot(leader, arms), own, spread)
 
 
 def taken(values: Array, index: Any) -> Array:

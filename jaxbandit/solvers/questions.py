@@ -18,13 +18,14 @@ from jaxbandit.core.arrays import (
     is_traced,
     largest,
     one_hot,
+    require_challengers,
 )
 from jaxbandit.core.errors import described, expecting_nans
 from jaxbandit.core.names import Names, SortedNames, arm_number, names_of
 from jaxbandit.core.records import Record, is_built_in, static
 from jaxbandit.families.base import Family, per_instance
 from jaxbandit.random.choice import argmax
-from jaxbandit.solvers.pairs import AllBut, Pairs, against_the_rest, require_challengers, taken
+from jaxbandit.solvers.pairs import AllBut, Pairs, against_the_rest, taken
 from jaxbandit.user_code.compiled import jit
 
 _MOST_UNROLLED = 64  # comparisons, in picking the top arms

@@ -13,34 +13,43 @@ from jaxbandit.core.arguments import flag, real_array, require, risks, round_cou
 from jaxbandit.core.arrays import is_traced, without_slope, without_slopes
 from jaxbandit.core.precision import precise
 from jaxbandit.families.base import Family, gaps
+from jaxbandit.families.builtin import assumed_problem
 from jaxbandit.solvers.allocation import characteristic_time, optimal_allocation
 from jaxbandit.solvers.questions import Question
-from jaxbandit.theory.formula import Instance, evaluate, formula
+from jaxbandit.theory.formula import Instance, evaluate
 
 # Dynamic programming's work grows as the fourth power of the horizon, and memory as the third.
 _LONGEST = 500
 
 
-@formula
-def lai_robbins(instance: Instance) -> Array:
+@precise
+def lai_robbins(problem: Family, *, family: Any = None) -> Array:
     """Σ Δ_a / d(µ_a, µ*), the least regret on `problem` per unit of log T as T grows: [*batch].
 
     From Lai and Robbins (1985). It is a limit: good policies stay below it at practical horizons.
+    With a `family`, d is that family's. Data need one: under `Bounded(0, 5, bins=6)` it is the
+    `kinf` of each arm's histogram (Burnetas and Katehakis, 1996).
 
     >>> float(jb.lai_robbins(jb.Gaussian([0.0, -0.5])))
     4.0
     """
-    return jnp.sum(instance.gaps * _pull_rates(instance))
+    return evaluate("lai_robbins", _regret_rate, assumed_problem(problem, family))
 
 
-@formula
-def lai_robbins_pulls(instance: Instance) -> Array:
+@precise
+def lai_robbins_pulls(problem: Family, *, family: Any = None) -> Array:
     """1/d(µ_a, µ*), the least pulls of each worse arm of `problem` per unit of log T: [*batch, K].
+
+    `family` is as in `lai_robbins`.
 
     >>> jb.theory.lai_robbins_pulls(jb.Gaussian([0.0, -0.5])).tolist()
     [0.0, 8.0]
     """
-    return _pull_rates(instance)
+    return evaluate("lai_robbins_pulls", _pull_rates, assumed_problem(problem, family))
+
+
+def _regret_rate(instance: Instance) -> Array:
+    return jnp.sum(instance.gaps * _pull_rates(instance))
 
 
 def _pull_rates(instance: Instance) -> Array:
@@ -58,12 +67,18 @@ def _pull_rates(instance: Instance) -> Array:
 
 @precise
 def sample_complexity(
-    problem: Family, delta: Any, *, question: Question | None = None, simplified: bool = False
+    problem: Family,
+    delta: Any,
+    *,
+    question: Question | None = None,
+    simplified: bool = False,
+    family: Any = None,
 ) -> Array:
     """T* kl(δ, 1 − δ), the least mean time to answer `question` on `problem`: [*batch].
 
     From Garivier and Kaufmann (2016). The risk `delta` is at most 1/2, and a list of risks adds a
     last axis. `simplified` gives the smaller T* log⁺(1/(2.4δ)). A tied pair gives infinity.
+    `family` is as in `lai_robbins`.
 
     >>> round(float(jb.theory.sample_complexity(jb.Gaussian([0.0, -0.5]), delta=0.05)))
     85
@@ -71,7 +86,7 @@ def sample_complexity(
     delta = risks(delta)
     valid = (delta > 0) & (delta <= 0.5)
     require(valid, "sample_complexity: delta must be at most 1/2", delta)
-    time = characteristic_time(problem, question=question)
+    time = characteristic_time(problem, question=question, family=family)
     return _rounds(time, delta, valid, flag("simplified", simplified))
 
 
@@ -88,15 +103,16 @@ def _rounds(time: Array, delta: Array, valid: Array, simplified: bool) -> Array:
 
 
 @precise
-def commitment_ratio(problem: Family) -> Array:
+def commitment_ratio(problem: Family, *, family: Any = None) -> Array:
     """ρ = T* Σ w*_a Δ_a / `lai_robbins`: [*batch].
 
     As T grows, optimal identification at δ = 1/T followed by commitment has ρ times the regret of
-    the best policy on `problem`.
+    the best policy on `problem`. `family` is as in `lai_robbins`.
 
     >>> round(float(jb.theory.commitment_ratio(jb.Gaussian([0.0, -0.5]))), 2)
     2.0
     """
+    problem = assumed_problem(problem, family)
     # Solved out here, so that it shares a compilation with `optimal_weights`.
     weights, time, _ = optimal_allocation(problem)
     cost = _regret_of_identifying(gaps(problem), weights, time)
@@ -109,7 +125,7 @@ def _regret_of_identifying(arm_gaps: Array, weights: Array, time: Array) -> Arra
 
 
 def _commitment_ratio(instance: Instance, cost: Array) -> Array:
-    rate = jnp.sum(instance.gaps * _pull_rates(instance))
+    rate = _regret_rate(instance)
     instance.needs_one_best_arm()
     instance.needs(rate > 0, "the Lai–Robbins constant must be positive", rate)
     return cost / rate

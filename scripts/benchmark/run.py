@@ -21,6 +21,7 @@ SECTIONS = {
     "leaps": 1,
     "exact": 1,
     "policies": 1,
+    "bounded": 1,
     "questions": 1,
     "rare": 1,
     "gradients": 1,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bounded_support import REFERENCE
 
 import jaxbandit as jb
 from jaxbandit.cli.experiment import from_file, from_flags, require_fit
@@ -31,7 +32,10 @@ def assumed(data, **flags):
     [
         ([0, 1], [1], jb.Bernoulli()),
         ([0], [0, 0], jb.Bernoulli()),
-        ([-0.1, 2], [0.7, 600.3], jb.Bounded(-0.1, 600.3)),
+        ([-0.1, 2], [0.7, 600.3], jb.Bounded(-0.1, 600.3, bins=16)),
+        ([1, 2], [5, 4], jb.Bounded(1, 5, bins=5)),
+        ([0.1, 0.8], [0.3], jb.Bounded(0.1, 0.8, bins=8)),
+        ([0, 7], [7], jb.Bounded(0, 7)),
         ([5], [5, 5], jb.Bounded(0, 5)),
         ([-5], [-5], jb.Bounded(-5, 0)),
     ],
@@ -55,10 +59,24 @@ def test_a_constant_arm_lets_runs_stop(command, old, new):
 
 
 def test_policies_that_are_named_assume_the_range_too():
-    flags, family = {"horizon": "9", "data": str(save(old=[1], new=[4, 6]))}, jb.Bounded(1, 6)
+    flags, family = {"horizon": "9", "data": str(save(old=[1], new=[4, 6]))}, jb.Bounded(1, 6, 6)
     by_default = from_flags(flags).arguments["policies"]["thompson"]
     (named,) = from_flags(flags | {"policy": ["kl-ucb"]}).arguments["policies"].values()
     assert repr([by_default, named]) == repr([jb.Thompson(family=family), jb.KLUCB(family=family)])
+    others = ["ucb", "bayes-ucb", "restarted:policy=information-directed", "multinomial-thompson"]
+    for policy in from_flags(flags | {"policy": others}).arguments["policies"].values():
+        assert repr(policy.family) == repr(jb.Bounded(1, 6))  # none reads the family's histogram
+
+
+@pytest.mark.slow
+def test_data_get_their_own_bounds(command):
+    record = REFERENCE["constants"][0]
+    rows = zip("abc", record["counts"])
+    data = save(**{arm: np.repeat(record["values"], counts) for arm, counts in rows})
+    found = command.json(f"identify --data {data} --runs 8 --strategy uniform")
+    assert found["characteristic_time"] == pytest.approx(record["T_star"], rel=1e-4)
+    found = command.json(f"regret --data {data} --runs 8 --policy uniform --plot a.png")
+    assert found["lai_robbins"] == pytest.approx(record["lai_robbins"], rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -110,11 +128,11 @@ def test_each_cell_of_a_sweep_assumes_the_range_of_its_own_data():
     files = 'grid.file = ["clicks.csv", "sales.csv"]\nproblem.data = "file"\n'
     (uniform,) = sweep(f'{files}delta = 0.1\nstrategies = ["uniform"]')["policies"].values()
     assert repr(uniform(file="clicks.csv").family) == repr(jb.Bernoulli())
-    assert repr(uniform(file="sales.csv").family) == repr(jb.Bounded(2, 9))
+    assert repr(uniform(file="sales.csv").family) == repr(jb.Bounded(2, 9, bins=8))
 
     needing = ["floor:policy=thompson,floor=0.1", "identify-then-commit:strategy=uniform"]
     for policy in sweep(f"{files}horizon = 9\npolicies = {needing}")["policies"].values():
-        assert repr(policy(file="sales.csv").family) == repr(jb.Bounded(2, 9))
+        assert repr(policy(file="sales.csv").family) == repr(jb.Bounded(2, 9, bins=8))
     # With a family, their stored cells would not be found.
     others = ["uniform", "ucb:sigma=2", "discounted:policy=greedy,discount=0.9"]
     for policy in sweep(f"{files}horizon = 9\npolicies = {others}")["policies"].values():

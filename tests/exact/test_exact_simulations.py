@@ -13,6 +13,7 @@ TAKEN = [
     *(jb.Uniform(), jb.Greedy(), jb.UCB(), jb.MOSS(), jb.KLUCB(), jb.IMED(), jb.UCBV()),
     *(jb.Thompson(), jb.EpsilonGreedy(), jb.Softmax(), jb.Potential(0.65, 0.1)),
     *(jb.Floor(jb.Greedy(), 0.1), jb.UniformSampling(), jb.UCBE(), jb.Strategy(sampling=jb.UCB())),
+    *(jb.BayesUCB(), jb.InformationDirected()),
 ]
 VARIANTS = [
     *(jb.KLUCB("plus", c=3), jb.KLUCB("star"), jb.KLUCB(family=jb.Gaussian(sigma=[0.5, 0.2]))),
@@ -20,12 +21,16 @@ VARIANTS = [
 ]
 WITH_A_MEMORY = [
     *(jb.ExploreThenCommit(5), jb.AdaptiveETC(), jb.SequentialETC(0.2), jb.KnownGap(0.6, 0.2)),
-    *(jb.Exp3(), jb.TsallisINF(), jb.MultinomialThompson(), jb.IdentifyThenCommit()),
+    *(jb.Exp3(), jb.TsallisINF(), jb.Restarted(jb.UCB()), jb.IdentifyThenCommit()),
     *(jb.SlidingWindow(jb.UCB(), 10), jb.Discounted(jb.UCB(), 0.9), jb.Floor(jb.Uniform(), 0.1)),
     *(jb.TrackAndStop(), jb.BestChallenger(), jb.SequentialHalving(), jb.SuccessiveRejects()),
     *(jb.KLLUCB(), jb.Racing()),
 ]
 BY_TRIALS = [jb.TopTwo()]
+WITH_A_HISTOGRAM = [jb.MultinomialThompson(), jb.IMED(family=jb.Bounded(0, 1, bins=3))]
+REASONS = dict.fromkeys(WITH_A_MEMORY, "keeps a memory")
+REASONS |= dict.fromkeys(BY_TRIALS, "known only by trials")
+REASONS |= dict.fromkeys(WITH_A_HISTOGRAM, "reads a histogram")
 
 
 def every_policy(*in_ci):
@@ -41,13 +46,12 @@ def test_every_exported_policy_is_taken_or_refused():
     bases = {jb.Policy, jb.StatsPolicy, jb.IndexPolicy, jb.RandomisedPolicy}
     kinds = [x for name in jb.__all__ if isinstance(x := getattr(jb, name), type)]
     exported = {kind for kind in kinds if issubclass(kind, jb.Policy)} - bases
-    assert exported == {*map(type, TAKEN + WITH_A_MEMORY + BY_TRIALS)}
+    assert exported == {*map(type, [*TAKEN, *REASONS])}
 
 
-@pytest.mark.parametrize("policy", WITH_A_MEMORY + BY_TRIALS, ids=repr)
+@pytest.mark.parametrize("policy", REASONS, ids=repr)
 def test_the_others_are_refused_with_the_reason(policy):
-    reason = "known only by trials" if policy in BY_TRIALS else "keeps a memory"
-    with pytest.raises(ValueError, match=f"{type(policy).__name__} .*{reason}"):
+    with pytest.raises(ValueError, match=f"{type(policy).__name__} .*{REASONS[policy]}"):
         if policy.reads_delta:
             jb.exact.identify(jb.Bernoulli(MEANS), policy, delta=0.1, max_rounds=HORIZON)
         else:

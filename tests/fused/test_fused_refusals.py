@@ -48,7 +48,7 @@ def test_too_much_state():
     with pytest.raises(fused.Unsupported, match="500 arrays"):
         check(list, [VECTOR] * 501)
     with pytest.raises(fused.Unsupported, match="4,096 elements in the state"):
-        check(list, [jax.ShapeDtypeStruct((30, 30), "f4")] * 5)
+        check(list, [jax.ShapeDtypeStruct((16, 16), "f4")] * 17)
 
 
 def test_closing_over_a_tracer():

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from bounded_support import REFERENCE, data_and_family
 from numpy.testing import assert_allclose
 from plot_cases import band_edges, legend_texts, line, new_axes, note
 from result_cases import TIMES, regret_result, stopping_result, two_arms
@@ -89,6 +90,27 @@ def test_data_have_no_bounds_and_say_why():
             assert set(legend_texts(plot({"s": form}, ax=new_axes()))) <= {"s", "median", "mean"}
             with pytest.raises(ValueError, match="resample data"):
                 plot(form, **{option: True})
+
+
+@pytest.mark.slow
+def test_data_have_their_bounds_under_a_histogram():
+    record = REFERENCE["constants"][0]
+    data, family = data_and_family(record)
+    searched = jb.identify(data, jb.UniformSampling(family=family), delta=[0.1, 0.01], runs=8)
+    ax = plots.stopping_against_risk(searched, ax=new_axes())
+    assert_allclose(line(ax, "T* log(1/δ)")[1], record["T_star"] * np.log([10, 100]), rtol=1e-4)
+    ax = plots.pull_shares(searched, ax=new_axes())
+    assert_allclose(marks(ax, "optimal weights w*")[:, 1], record["w_star"], rtol=1e-4)
+
+    # Each instance of a batch has its own, and a pool has their mean.
+    counts = [np.array(record["counts"])[::-1] + 9, record["counts"]]
+    batch = jb.Empirical.from_counts(record["values"], counts)
+    played, rates = regret_result(batch), np.asarray(jb.lai_robbins(batch, family=family))
+    for result, expected in ((played, rates), (played.pool(), [rates.mean()])):
+        ax = plots.regret_curves(result, lai_robbins=True, family=family, ax=new_axes())
+        found = [x.get_ydata()[-1] / np.log(TIMES[-1]) for x in ax.lines[len(expected) :]]
+        assert_allclose(found, expected, rtol=1e-5)
+    assert_allclose(rates[1], record["lai_robbins"], rtol=1e-4)
 
 
 @pytest.mark.slow

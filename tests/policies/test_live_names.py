@@ -62,6 +62,7 @@ def test_a_state_of_an_earlier_release_loads_whole_and_can_be_reordered(name):
     state = policy.state_from_dict(setting, data)
     saved = policy.state_to_dict(state)
     for path, numbers in data.items():
+        path = path.replace("memory", "stats.histogram.sums") if name == "histogram" else path
         assert_allclose(saved[path], np.array(numbers, float), rtol=1e-6, atol=1e-5, err_msg=path)
     turned = setting.replace(arms=["c", "a", "b"])
     if name == "committed":

@@ -31,7 +31,8 @@ from jaxbandit.engine.round import Ending, Lane, Run, conclusion, play_round, pu
 from jaxbandit.engine.steppers import Stepper, can_commit, ending_after_commitment
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.families.base import Family, gaps
-from jaxbandit.families.builtin import FAMILIES, Bounded
+from jaxbandit.families.bounded import Bounded
+from jaxbandit.families.builtin import FAMILIES
 
 # A bound on a running mean fails with probability exp(−LEVEL) at most.
 LEVEL = 32 * math.log(2)

@@ -22,7 +22,7 @@ from jaxbandit.engine.steppers import can_commit
 from jaxbandit.engine.user_code import Usage
 from jaxbandit.environments.changing import Environment
 from jaxbandit.families.base import Family
-from jaxbandit.policies.player import traits
+from jaxbandit.policies.player import more_than_sums
 from jaxbandit.policies.policy import Policy
 
 # The first that serves a job and meets no obstacle is taken.
@@ -97,8 +97,8 @@ def _obstacle(job: Job, kinds: list) -> str | None:
 def _own_obstacle(job: Job, kind: type[Leaps]) -> str | None:
     if kind is not Leaps and job.options._needs_rounds:
         return job.options._needs_rounds
-    if kind is not Leaps and traits(job.policy, job.problem).reads_variances:
-        return f"{type(job.policy).__name__} reads variances, which a sum of rewards does not give"
+    if kind is not Leaps and (read := more_than_sums(job.policy, job.problem)):
+        return f"{type(job.policy).__name__} reads {read}, which a sum of rewards does not give"
     return kind.obstacle(job)
 
 
