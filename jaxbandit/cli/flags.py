@@ -26,8 +26,8 @@ _ARMS = {
 }
 _PROBLEM = _ARMS | {
     "--family NAME": f"{_FAMILIES} With --data it is what policies assume: by default the data's "
-    "range, or bernoulli for 0 and 1. It may then also be bounded:low=0,high=5 or "
-    "unknown-variance.",
+    "range with up to 16 bins, or bernoulli for 0 and 1. It may then also be "
+    "bounded:low=0,high=5,bins=16 or unknown-variance.",
     "--starts LIST": "For regret on arms that change: the first round of each segment, from 0. "
     "Separate the segments' means by semicolons, as in --means '0.5,0.3; 0.2,0.6' --starts 0,3000.",
     "--interpolate": "Move linearly from each start to the next.",

@@ -23,7 +23,7 @@ from jaxbandit.core.arrays import (
     with_leader,
     without_leader,
 )
-from jaxbandit.core.platforms import in_kernel
+from jaxbandit.core.platforms import by_rows
 from jaxbandit.core.records import per_arm, static, vector_per_arm, with_fields
 from jaxbandit.families import kinf, kl, posteriors
 from jaxbandit.families.base import Assumption, Family
@@ -33,7 +33,6 @@ from jaxbandit.families.precision import is_narrow
 from jaxbandit.user_code.overrides import unless_overridden
 
 MOST_BINS = 10_000
-_MOST_UNROLLED = 32  # weights, of all the arms together
 
 fixed_on_grid = refusing_derivatives(
     "a histogram has no derivative in the data's values or in the range, since it bends wherever "
@@ -272,20 +271,15 @@ class Histograms(_OnRange):
 
 
 def _on_grid(solve: Callable, histograms: list[Array], *numbers: Any) -> Any:
-    """`solve(*laws, *numbers)`. A kernel takes many in turn, or it would compile code for each."""
+    """`solve(*laws, *numbers)`, elementwise over the histograms."""
     bins = histograms[0].shape[-1]
     shape = np.broadcast_shapes(*(x.shape[:-1] for x in histograms), *map(np.shape, numbers))
 
-    def solved(given: tuple) -> Any:
+    def solved(row: tuple) -> Any:
         distances = as_float(np.linspace(0, 1, bins))
-        laws = (
-            kinf.Law(x * (1 / kl.at_least(x.sum(-1, keepdims=True), kl.TINY)), distances)
-            for x in given[0]
-        )
-        return solve(*laws, *given[1])
+        shares = (x * (1 / kl.at_least(x.sum(), kl.TINY)) for x in row[0])
+        return solve(*(kinf.Law(x, distances) for x in shares), *row[1])
 
-    if not in_kernel.value or math.prod(shape) * bins <= _MOST_UNROLLED:
-        return solved((histograms, numbers))
     rows = [jnp.broadcast_to(x, (*shape, bins)).reshape(-1, bins) for x in histograms]
-    found = jax.lax.map(solved, (rows, [jnp.broadcast_to(x, shape).ravel() for x in numbers]))
+    found = by_rows(solved, (rows, [jnp.broadcast_to(x, shape).ravel() for x in numbers]))
     return jax.tree.map(lambda x: x.reshape(shape), found)

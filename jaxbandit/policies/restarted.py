@@ -20,7 +20,7 @@ from jaxbandit.policies.wrappers import Wrapped, Wrapper, unless_forced
 # In an arm's rewards: how often it is tested, and how far apart its splits are.
 _TEST_EVERY, _SPLIT_EVERY = 10, 5
 # Level ℓ keeps the latest splits whose numbers are odd multiples of 2^ℓ. So one of them is always
-# near a change, within a sixteenth of the way back to it, up to 20 million rewards ago.
+# near a change, within about a sixteenth of the way back to it, up to 40 million rewards ago.
 _PLACES, _PER_LEVEL = 160, 8
 # Their divergences are at most (p − q)²/variance(q), which takes no logarithm.
 _BELOW_CHI_SQUARE = (Bernoulli, Bounded, Gaussian, Poisson)

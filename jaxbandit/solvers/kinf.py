@@ -71,7 +71,10 @@ def _conditions(values: Any, weights: Any, mean: Any, low: Any, high: Any) -> It
 def _kinf(values: Array, weights: Array, mean: Array, low: Array, high: Array) -> Array:
     counts = weights + jnp.zeros_like(values)
     shares = counts / counts.sum(-1, keepdims=True)
-    gap = (shares * (mean[..., None] - values)).sum(-1)
+    terms = shares * (mean[..., None] - values)
+    gap = terms.sum(-1)
+    is_rounding = abs(gap) <= np.finfo(float_dtype()).eps * abs(terms).sum(-1)
+    gap -= jax.lax.stop_gradient(jnp.where(is_rounding, gap, 0))
     end, unit = jnp.where(gap >= 0, high, low), jnp.where(gap >= 0, 1, -1) / (high - low)
     # Values at the end take it with them as they move, since the range then has no say.
     at_end = jnp.where(values == end[..., None], shares, 0)

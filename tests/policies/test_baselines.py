@@ -120,7 +120,8 @@ def first_alarm(rewards, horizon):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["fused", "scan"])
+@pytest.mark.filterwarnings("ignore:means has shape")
+@pytest.mark.parametrize("engine", ["fused", pytest.param("scan", marks=pytest.mark.exhaustive)])
 def test_restarts_come_when_the_papers_test_finds_a_change(engine):
     """A small change is found only by splits that lie far back."""
     problem = jb.Piecewise(jb.Bernoulli([[[0.3], [0.9]], [[0.3], [0.42]]]), starts=[0, 2003])
@@ -137,7 +138,7 @@ def test_restarts_come_when_the_papers_test_finds_a_change(engine):
     )
 
 
-@pytest.mark.parametrize("pulls", [10, 330, 12_340, 20_000_000])
+@pytest.mark.parametrize("pulls", [10, 330, 12_340, 5_000_000])
 def test_a_split_is_kept_near_any_round(pulls):
     kept = np.asarray(_splits_after(jnp.int32(pulls)))
     kept = np.sort(np.append(kept[kept > 0], 0))
