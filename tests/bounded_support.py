@@ -59,3 +59,45 @@ def state_of(policy, setting, counts):
     """A live state with these counts on the family's own grid."""
     family = policy.family or setting.family
     return policy.from_counts(setting, np.linspace(family.low, family.high, family.bins), counts)
+
+
+def best_arm_allocation(counts, steps=40):
+    """T* and w* of [batch, K, B] histograms on [0, 1], whose first arm is the best.
+
+    With N rewards of the best arm, another needs the largest (1 − N Kinf_b)/Kinf_a over the meeting
+    points. T* is the least total over N. The first is read from a table, and the second is
+    found by golden sections.
+    """
+    grid = np.linspace(0, 1, counts.shape[-1])
+    means = counts @ grid / counts.sum(-1)
+    best, others = counts[:, :1], counts[:, 1:]
+
+    def least(function, low, high):
+        for _ in range(steps):
+            inner = low + np.multiply.outer([0.382, 0.618], high - low)
+            falls = np.greater(*function(inner))
+            low, high = np.where(falls, inner[0], low), np.where(falls, high, inner[1])
+        return (low + high) / 2
+
+    # The meeting points are denser towards both means.
+    shares = 1 / (1 + np.exp(-np.linspace(-12, 12, 800)))[:, None, None]
+    points = means[:, 1:] + shares * (means[:, :1] - means[:, 1:])
+    down, up = kinf(grid, best, points), kinf(grid, others, points)
+
+    def needs(log_pulls):
+        pulls = np.exp(log_pulls)[..., None]
+        found = np.max((1 - pulls[..., None, :, :] * down) / np.maximum(up, 1e-300), -3)
+        return np.concatenate([pulls, found], -1)
+
+    fewest = -np.log(down[0].min(-1))
+    pulls = needs(least(lambda x: needs(x).sum(-1), fewest, fewest + 12))
+    return pulls.sum(-1), pulls / pulls.sum(-1, keepdims=True)
+
+
+def random_instances(rng, size, arms, bins):
+    """Histograms with the best arm first, and no mean at an end or tied with the best."""
+    counts = random_counts(rng, 8 * size * arms, bins).reshape(-1, arms, bins)
+    means = counts @ np.linspace(0, 1, bins) / counts.sum(-1)
+    counts = np.take_along_axis(counts, np.argsort(-means)[..., None], 1)
+    second, first = np.sort(means)[:, -2:].T
+    return counts[(first - second > 1e-3) & (first < 0.999) & (means.min(-1) > 1e-3)][:size]

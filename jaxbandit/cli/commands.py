@@ -87,9 +87,7 @@ def _compare(noun: str, flags: Row) -> None:
     results = _run_each(task, problem, policies, given | {"progress": "quiet" not in flags})
 
     first, axis = next(iter(results.values())), task.varying[-1]
-    # Data have their bounds under a family that sees all of each arm's law.
-    family = described.assumed
-    family = family if family and (family._grid or not described.arms.states_family) else None
+    family = described.family_of_bounds
     theory, bounds, remark = _theory(task, problem, given, family)
     levels = [{}] if axis == "horizon" else [{axis: value} for value in given[axis]]
     cells = [
@@ -446,6 +444,7 @@ def _heading(facts: Row) -> str:
             arms[arm] += f" ({counted(int(size), 'row')})"
         more = f", and {len(arms) - _ARMS_SHOWN} more" if len(arms) > _ARMS_SHOWN else ""
         assumed = f"A policy that names no family assumes {facts['assumed']}"
+        assumed += ", or two bins if it can use no more" * bool(facts["assumed"]._grid)
         return f"Arms from data with means {', '.join(arms[:_ARMS_SHOWN])}{more}\n{assumed}"
     text = f"{facts['family'].capitalize()} arms with means "
     if "starts" in facts:

@@ -16,11 +16,17 @@ import numpy as np
 
 import jaxbandit as jb
 from jaxbandit.cli import values
+from jaxbandit.cli.assumptions import (
+    can_read_histograms,
+    default_family,
+    require_fit,
+    sigma_by_name,
+    takes_family,
+)
 from jaxbandit.cli.flags import flag_name, plain_options
 from jaxbandit.cli.values import ARMS, Cell, Named, by_arm, choice, named, number, numbers, whole
 from jaxbandit.core.arguments import one_of
-from jaxbandit.policies.player import policies_in
-from jaxbandit.solvers.questions import asks_best_arm
+from jaxbandit.solvers.questions import as_question, asks_best_arm
 from jaxbandit.sweeps.request import function_of, noting
 
 _TABLES = ("grid", "problem", "policies", "strategies")
@@ -40,17 +46,6 @@ _LAYOUT = ("arm", "reward", "count", "rows", "columns", "decimal_comma")
 _NEEDS = {"starts": "means", "interpolate": "starts", "period": "starts"}
 _NEEDS |= dict.fromkeys(_LAYOUT, "data")
 PROBLEM_KEYS = ("family", "means", "sigma", "data", *_NEEDS)
-# They read no family, unless they must decide when to stop.
-_WITHOUT_FAMILY = {
-    *("Greedy", "EpsilonGreedy", "Softmax", "ExploreThenCommit", "KnownGap", "Potential"),
-    *("Uniform", "UniformSampling", "SequentialHalving", "SuccessiveRejects", "UCBE"),
-}
-_READ_HISTOGRAMS = (jb.KLUCB, jb.IMED, jb.Thompson)
-# More save few rounds, and cost time and Thompson's regret: see docs/performance.md.
-_MOST_BINS = 16
-# A true sample of a family overstates a little, by chance.
-_MOST_OVERSTATED = 2
-_TILTS = np.outer([-1, 1], np.geomspace(0.1, 1e6, 24)).ravel()  # per standard deviation
 
 
 class Arms:
@@ -74,6 +69,7 @@ class Arms:
         self._table, self._read = table, cache(_read_data)
         self.files: dict[str, Path] = {}  # of data, by their names
         self.states_family = "family" in table
+        self.must_leap = False
         if isinstance(table.get("columns"), list):
             table["columns"] = ",".join(map(str, table["columns"]))
         for key in ("data", *_LAYOUT):
@@ -121,17 +117,12 @@ class Arms:
             return None
         data = self.problem(cell)
         if not self.states_family:
-            if np.isin(data.values, (0, 1)).all():
-                return jb.Bernoulli()
-            low, high = data.data_range
-            if low == high:
-                return jb.Bounded(min(low, 0), max(high, 0))
-            return jb.Bounded(low, high, _bins(np.unique(data.values)))
+            return default_family(data, self.must_leap)
         stated = named(values.PARTS["family"], self._table["family"])
         family, sigma = stated.build(cell), self._sigma(stated, cell)
         if stated.cls is jb.Gaussian:
             sigma = family.sigma if sigma is None and "sigma" in stated.arguments else sigma
-            return jb.Gaussian(sigma=_by_name(sigma, data.names))
+            return jb.Gaussian(sigma=sigma_by_name(sigma, data.names))
         if ARMS.find(stated.name) and stated.cls is not jb.Bernoulli:
             require_fit(family, data)
         return family
@@ -139,15 +130,10 @@ class Arms:
     def policy(self, policy: Named, stops: bool, cell: Cell) -> jb.Policy:
         """On data, one that names no family gets that which is assumed of its own cell."""
         built = policy.build(cell)
-        if not (self.files and _takes_family(policy, stops or self.states_family)):
+        if not (self.files and takes_family(policy, stops or self.states_family)):
             return built
         family = self.assumed(cell)
-        readers = [
-            x
-            for x in policies_in(built)
-            if isinstance(x, jb.Strategy) or type(x) in _READ_HISTOGRAMS
-        ]
-        if isinstance(family, jb.Bounded) and not readers:  # it would only be slower, and not leap
+        if isinstance(family, jb.Bounded) and not can_read_histograms(built):
             family = family.replace(bins=2)
         return built.replace(family=family)
 
@@ -180,15 +166,6 @@ def _read_data(path: Path, **layout: Any) -> jb.Empirical:
         return read_data(path, **layout)
 
 
-def _bins(values: np.ndarray) -> int:
-    """The fewest whose grid holds all of these sorted values, as 5 do for ratings from 1 to 5."""
-    shares = (values.astype(float) - values[0]) / (float(values[-1]) - float(values[0]))
-    for bins in range(len(values), _MOST_BINS):
-        if np.allclose(places := shares * (bins - 1), places.round(), rtol=0, atol=1e-4):
-            return bins
-    return _MOST_BINS
-
-
 def drawn_delay(given: Any, cell: Cell) -> Any:
     """A number of rounds, or arms to draw it from, as in poisson:40."""
     family, colon, listed = str(given).partition(":")
@@ -200,56 +177,6 @@ def drawn_delay(given: Any, cell: Cell) -> Any:
     if not ARMS.find(family):
         one_of("family of delays", family, [*ARMS.names(), "empirical"])
     return named(ARMS, family).build(cell, means=means)
-
-
-def require_fit(family: Any, data: Any) -> None:
-    """Guarantees need the family's divergence to bound each arm's Cramér function."""
-    support = data.support()
-    for arm, name in enumerate(data.names or ()):
-        own = (support.arm == arm) & (support.probabilities > 0)
-        rewards, places = np.unique(np.asarray(support.values[own], float), return_inverse=True)
-        if len(rewards) == 1:
-            continue
-        weights = np.bincount(places, support.probabilities[own])
-        mean = weights @ rewards
-        scores = (rewards - mean) / np.sqrt(weights @ (rewards - mean) ** 2)
-        means, rates = [], []
-        for tilt in _TILTS:
-            exponents = tilt * scores - np.max(tilt * scores)
-            tilted = weights * np.exp(exponents)
-            means.append(tilted @ rewards / tilted.sum())
-            rates.append(tilted @ exponents / tilted.sum() - np.log(tilted.sum()))
-        if not np.all(family.kl(np.array(means), mean) <= _MOST_OVERSTATED * np.array(rates)):
-            raise ValueError(
-                f"the rewards of {name!r} vary more than the {type(family).__name__.lower()} "
-                "family allows: leave the family out to assume only the data's range"
-            )
-
-
-def _takes_family(policy: Named, is_needed: bool) -> bool:
-    """The default is left out where it changes nothing, since it would enter a store's keys."""
-    if "family" in policy.arguments:
-        return False
-    if is_needed:
-        return True
-    for part in policy.arguments.keys() & {"policy", "strategy", "sampling"}:
-        return _takes_family(policy.arguments[part], is_needed=part == "strategy")
-    return "sigma" not in policy.arguments and policy.cls.__name__ not in _WITHOUT_FAMILY
-
-
-def _by_name(sigma: Any, names: tuple[str, ...]) -> Any:
-    """The arms of data are in the alphabet's order, which a plain list may not mean."""
-    if sigma is None:
-        raise ValueError(
-            "the gaussian family needs the rewards' standard deviation: give sigma, or leave the "
-            "family out to assume only the data's range"
-        )
-    if isinstance(sigma, dict) and sigma.keys() == set(names):
-        return [sigma[name] for name in names]
-    if isinstance(sigma, dict) or len(np.unique(sigma)) > 1:
-        example = ",".join(f"{name}=..." for name in names[:20])
-        raise ValueError(f"sigma must be one number, or name each arm of the data: {example}")
-    return sigma
 
 
 class Experiment:
@@ -269,6 +196,7 @@ class Experiment:
         self._first = {} if are_flags else {name: x[0] for name, x in axes.items()}
         self._size, self._used = sizes[0], set[str]()
         self.arms = Arms(_table("[problem]", description["problem"]), folder, axes, title_of)
+        self.arms.must_leap = settings.get("leap") is True
         self.arguments: dict[str, Any] = settings | {"grid": grid}
         self.arguments["problem"] = self._following(self.arms.problem)
         # Of data. In a file it may differ by cell, and only the policies that need it ask for it.
@@ -284,6 +212,15 @@ class Experiment:
         if unused:
             name = unused[0]
             raise ValueError(f'nothing uses the axis {name}: write "{name}" in place of a value')
+
+    @property
+    def family_of_bounds(self) -> jb.Family | None:
+        """Data have bounds under a family that sees their whole law, and can ask the question."""
+        family, question = self.assumed, as_question(self.arguments.get("question"))
+        if family is None or not all(x[0] for x in question._conditions_under(family)):
+            return None
+        is_two_valued = len(np.unique(self.arguments["problem"].values)) <= 2
+        return family if family._grid or (is_two_valued and not self.arms.states_family) else None
 
     def _following(self, make: Callable[[Cell], Any], trials: Iterable[dict] = ({},)) -> Any:
         """What `make` gives, or a function of the axes that it uses.

@@ -41,6 +41,9 @@ _ANNOTATION = r"<class '{0}'>|{0}( \| None)?|(typing\.)?Optional\[{0}\]"
 _INTEGER_ANNOTATION = re.compile(_ANNOTATION.format("int"))
 _NUMBER_ANNOTATION = re.compile(_ANNOTATION.format("(int|float)"))
 
+# The axes that follow the batch's, in a field with a vector for each arm.
+VECTOR = 2
+
 
 def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     """Declare a field that stays a Python value, such as a size. Each new value compiles again.
@@ -70,7 +73,7 @@ def per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
 
 def vector_per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     """Declare a numeric field of the shape [*batch, K, n]."""
-    return dataclasses.field(default=default, metadata={"per_arm": 2}, **options)
+    return dataclasses.field(default=default, metadata={"per_arm": VECTOR}, **options)
 
 
 def parameters(default: Any = dataclasses.MISSING, **options: Any) -> Any:
@@ -267,7 +270,7 @@ def fields_of(record: Any) -> tuple[dataclasses.Field, ...]:
 def numeric_fields(record: Record) -> Iterator[tuple[str, Array, Any]]:
     """`(name, value, by_arm)` of each leaf that can have batch axes, nested ones included.
 
-    `by_arm` counts the axes after the batch's: none, that of the arms, or a vector's as well.
+    `by_arm` counts the axes after the batch's: none, that of the arms, or `VECTOR`.
     """
     for name, value, field in _leaf_fields(record):
         if not field.metadata.get("parameters"):
@@ -302,7 +305,7 @@ def _parameter_names(cls: type) -> frozenset[str]:
 
 def _arms(record: Record) -> tuple[int, ...]:
     return np.broadcast_shapes(
-        *(np.shape(x)[-1:] for _, x, by_arm in numeric_fields(record) if by_arm == 1)
+        *(np.shape(x)[-1:] for _, x, by_arm in numeric_fields(record) if by_arm not in (0, VECTOR))
     )
 
 

@@ -15,6 +15,7 @@ from jaxbandit.core.arrays import AnyArray, at_arm, float_dtype, is_traced, larg
 from jaxbandit.core.errors import silenced, warn
 from jaxbandit.core.lanes import each_lane, map_own
 from jaxbandit.core.records import (
+    VECTOR,
     R,
     Record,
     advising,
@@ -69,6 +70,8 @@ class Family(Record):
     default_threshold: ClassVar[str] = "mixture"
     # The `Grid` on which a policy that assumes this family keeps each arm's histogram, if any.
     _grid: ClassVar[Any] = None
+    # True if a pair's cost can bend in the weights far more sharply than Gaussian arms' does.
+    _bends_sharply: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -200,11 +203,17 @@ class Family(Record):
 
     def _assumed_of(self, problem: "Family") -> "Family":
         """The problem of this family that has the means of another."""
-        low, high = self.reward_range
-        lowest, highest = problem._reward_limits
+        family = self._on_data() if problem.range_is_unknown else self
+        return family.replace(means=self._means_if_in_range(problem))
+
+    def _means_if_in_range(self, problem: "Family") -> Array:
+        """Rewards outside this family's range are refused, or give NaN if they are traced."""
+        (low, high), (lowest, highest) = self.reward_range, problem._reward_limits
         message = f"the arms give rewards outside the range of {type(self).__name__}"
-        require((lowest >= low) & (highest <= high), message)
-        return (self._on_data() if problem.range_is_unknown else self).replace(means=problem.means)
+        fits = require(lowest >= low, message, lowest) & require(highest <= high, message, highest)
+        if not is_traced(fits):
+            return problem.means
+        return jnp.where(jnp.asarray(fits)[..., None], problem.means, jnp.nan)
 
     def _histograms(self, grid: Any) -> AnyArray:
         """Each arm's law on the `Grid`: [*batch, K, B]."""
@@ -299,7 +308,7 @@ class Family(Record):
 
     def _per_arm_shape(self) -> tuple[int, ...]:
         with advising(self):
-            fields = (field for field in numeric_fields(self) if field[2] == 1)
+            fields = (field for field in numeric_fields(self) if field[2] not in (0, VECTOR))
             return broadcast_named({name: np.shape(leaf) for name, leaf, _ in fields})
 
 
@@ -339,7 +348,7 @@ def either(condition: Any, first: F, second: F) -> F:
         return (
             leaf
             if leaf is other
-            else jnp.where(where[..., None] if by_arm == 2 else where, leaf, other)
+            else jnp.where(where[..., None] if by_arm == VECTOR else where, leaf, other)
         )
 
     return map_fields(chosen, first)
@@ -380,7 +389,7 @@ def broadcast_fields(record: R, batch: tuple[int, ...], arms: int) -> R:
     """Give each leaf the shape [*batch], or [*batch, K] if it is per arm."""
 
     def broadcast(name: str, leaf: Array, by_arm: int) -> Array:
-        if by_arm == 2:
+        if by_arm == VECTOR:
             return namespace(leaf).broadcast_to(leaf, (*batch, arms, leaf.shape[-1]))
         if by_arm and np.shape(leaf)[-1:] not in ((), (1,), (arms,)):
             raise ValueError(

@@ -51,15 +51,20 @@ class Grid(NamedTuple):
         is_known = not is_traced(self) and not np.ndim(self.high - self.low)
         return f"{self.bins} bins" + (f" on [{self.low:g}, {self.high:g}]" if is_known else "")
 
-    def shares_range(self, other: "Grid") -> Any:
-        """To within float32's rounding, since a live state may have been through that."""
-        apart = abs(self.low - other.low) + abs(self.high - other.high)
-        return apart <= 2.0**-23 * (abs(self.low) + abs(self.high))
-
     def matches(self, other: "Grid") -> bool:
         """As far as is known without traced numbers."""
         is_unknown = is_traced(self, other)
-        return self.bins == other.bins and (is_unknown or bool(np.all(self.shares_range(other))))
+        return self.bins == other.bins and (is_unknown or bool(np.all(self._has_range_of(other))))
+
+    def low_if_like(self, other: "Grid") -> Any:
+        """`low`, or NaN if traced numbers show what `matches` could not."""
+        is_known = not is_traced(self, other)
+        return self.low if is_known else jnp.where(self._has_range_of(other), self.low, jnp.nan)
+
+    def _has_range_of(self, other: "Grid") -> Any:
+        """To within float32's rounding, since a live state may have been through that."""
+        apart = abs(self.low - other.low) + abs(self.high - other.high)
+        return apart <= 2.0**-23 * (abs(self.low) + abs(self.high))
 
     def place(self, reward: Any) -> Any:
         """From 0 to `bins` − 1."""
@@ -67,7 +72,8 @@ class Grid(NamedTuple):
 
     def shares(self, reward: ArrayLike) -> Array:
         """One count, shared between the reward's two neighbours so as to keep its mean."""
-        return jnp.maximum(1 - jnp.abs(self.place(reward) - as_float(np.arange(self.bins))), 0)
+        place, bins = self.place(reward), as_float(np.arange(self.bins))
+        return jnp.maximum(jnp.minimum(place - (bins - 1), (bins + 1) - place), 0)
 
     def counted(self, rewards: Any, weights: Any, add: Callable) -> AnyArray:
         """Many rewards' `shares`. `add(bins, amounts)` must sum the amounts of each bin."""
@@ -181,16 +187,12 @@ class Bounded(_OnRange, Assumption):
     def _assumed_of(self, problem: Family) -> Family:
         batches = {"the family's batch": self.batch_shape, "the problem's": problem.batch_shape}
         broadcast_named(batches)
-        xp, (lowest, highest) = namespace(self, problem), problem._reward_limits
-        message = f"the arms give rewards outside the range of {type(self).__name__}"
-        fits = require(lowest >= self.low, message, lowest)
-        fits = fits & require(highest <= self.high, message, highest)
+        xp, means = namespace(self, problem), self._means_if_in_range(problem)
         low, high = (xp.broadcast_to(x, self.batch_shape) for x in fixed_on_grid(self.reward_range))
         grids = (Grid(low[at], high[at], self.bins) for at in np.ndindex(self.batch_shape))
         table = xp.stack([problem._histograms(grid) for grid in grids])
         rows = tuple(np.arange(math.prod(shape)).reshape(shape) for shape in batches.values())
         weights = table.reshape(len(table), -1, problem.arms, self.bins)[rows]
-        means = xp.where(xp.asarray(fits)[..., None], problem.means, np.nan)
         return Histograms(self.low, self.high, means=means, weights=weights)
 
     def conditions(self) -> Iterator[Condition]:
@@ -210,6 +212,8 @@ class Histograms(_OnRange):
     weights: Array = vector_per_arm(default=None, kw_only=True)
 
     default_threshold = "kinf"
+    # Once the nearest law adds mass at an end, Kinf is almost linear in the mean.
+    _bends_sharply = True
 
     @property
     def _grid(self) -> Grid:  # type: ignore[override]
@@ -233,21 +237,17 @@ class Histograms(_OnRange):
     def upper_scores(self, means: Array, levels: Array) -> Array:
         """−log(what is left of the range), which tells apart bounds that round to its end."""
         left, is_zero = self._left(means, True), levels == 0
-        shrinkage = _on_grid(
-            kinf.shrinkage, [self._from(True)], left, jnp.where(is_zero, 1, levels)
-        )
+        levels = jnp.where(is_zero, 1, levels)
+        shrinkage = _on_grid(kinf.shrinkage, [self._from(True)], left, levels)
         return jnp.where(is_zero, 0, shrinkage) - jnp.log(left)
 
     def pair_cost(
         self, other: Self, mean: Array, other_mean: Array, ratio: Array, tolerance: Array | None
     ) -> tuple[Array, Array]:
         gap = mean - other_mean if tolerance is None else mean - other_mean + tolerance
-        lengths = (
-            self._left(mean, False),
-            other._left(other_mean, True),
-            gap / (self.high - self.low),
-        )
-        return _on_grid(kinf.pair_cost, [self._from(False), other._from(True)], *lengths, ratio)
+        laws, gap = [self._from(False), other._from(True)], gap / (self.high - self.low)
+        distances = self._left(mean, False), other._left(other_mean, True)
+        return _on_grid(kinf.pair_cost, laws, *distances, gap, ratio)
 
     def posterior(self, stats: Any) -> Posterior:
         return posteriors.dirichlet(stats.histogram_on(self._grid))

@@ -352,6 +352,11 @@ def as_family(family: Any) -> Family:
 def assumed_problem(problem: Any, family: Any) -> Family:
     """The checked problem, as it looks to a policy that assumes the `family`, if there is one."""
     problem = checked_problem(problem)
+    if family is None and problem.range_is_unknown and type(problem).kl is Family.kl:
+        raise TypeError(
+            f"{type(problem).__name__} arms have no divergence of their own: for their bounds, "
+            "assume one, as in family=Bounded(low, high, bins=16)"
+        )
     if family is None:
         return problem
     require_same_order(names_of(problem), family := as_family(family))

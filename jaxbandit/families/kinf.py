@@ -1,8 +1,8 @@
 """Kinf, the least divergence from a law on a range to one of another mean, and its root searches.
 
-Lengths are shares of the range, measured from the end that the mean moves towards. The values lie
-at distances C, of mean M. The mean moves by a `step`, and then has M − step `left`. The nearest law
-weights each value by 1/(y + C), for a pole y ≥ 0 beyond the end, and
+Lengths are of the order of 1, and are measured from the end that the mean moves towards. The values
+lie at distances C, of mean M. The mean moves by a `step`, and then has M − step `left`. The nearest
+law weights each value by 1/(y + C), for a pole y ≥ 0 beyond the end, and
 
     Kinf = max over y of E log((y + C)/(y + left)).
 

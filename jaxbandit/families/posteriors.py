@@ -56,7 +56,8 @@ def dirichlet(histogram: Any) -> Posterior:
         # As one list, a kernel draws them in a loop, and does not compile code for each.
         weights = samplers.gamma(key, 1 + histogram.counts.ravel(), at_least_one=True)
         weights = weights.reshape(-1, bins)
-        return (weights * as_float(np.arange(bins))).sum(-1) / weights.sum(-1)
+        # A range that is NaN must give no arm.
+        return (weights * as_float(np.arange(bins))).sum(-1) / weights.sum(-1) + 0 * low
 
     return Posterior(lambda key: low + (high - low) / (bins - 1) * places(key), None, places)
 

@@ -49,6 +49,7 @@ Threshold = str | Callable[[Setting, Stats, Array], Array] | None
 #                  martingale M, and Ville's inequality bounds the product of a pair's two.
 #   heuristic      log((1 + log t)/δ), which is not proven.
 THRESHOLDS = ("informational", "gaussian", "mixture", "kinf", "heuristic", "slides")
+HISTOGRAM_THRESHOLDS = (None, "kinf", "heuristic")
 
 # With fewer pairs, trying one of them first saves nothing.
 _FEWEST_TO_SCREEN = 6
@@ -366,7 +367,7 @@ def _threshold_name(name: str | None, family: Family) -> str:
             f"the threshold 'gaussian' is for Gaussian arms, not {type(family).__name__}: leave "
             "threshold out, or assume family=Gaussian(sigma=...) with their sub-Gaussian scale"
         )
-    if family._grid and name not in (None, "kinf", "heuristic"):
+    if family._grid and name not in HISTOGRAM_THRESHOLDS:
         raise ValueError(
             f"the threshold {name!r} is not proven for a histogram of {family._grid}: leave "
             "threshold out, or assume Bounded with two bins"

@@ -7,7 +7,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arguments import one_of
-from jaxbandit.core.arrays import FEW_ARMS, as_float, at_arm, count_dtype, one_hot, smallest, total
+from jaxbandit.core.arrays import (
+    FEW_ARMS,
+    T,
+    as_float,
+    at_arm,
+    count_dtype,
+    one_hot,
+    smallest,
+    total,
+)
+from jaxbandit.families.base import Family
 from jaxbandit.identification.stopping import empirical_claims, likelihood_ratio
 from jaxbandit.identification.strategy import Strategy, starved_first
 from jaxbandit.policies.live import on_live_stats
@@ -137,7 +147,15 @@ def weights_step(setting: Setting, stats: Stats, weights: Array) -> Array:
         pairs = empirical_claims(setting, stats)
         iterate = uniform_iterate(pairs, setting.arms)._replace(weights=weights)
         improved = refit(family, means, pairs, iterate, setting.tolerance).weights
-    return jnp.where(all_seen(stats), improved, 1 / setting.arms)
+    return jnp.where(all_seen(stats), _damped(family, stats, weights, improved), 1 / setting.arms)
+
+
+def _damped(family: Family, stats: Stats, old: T, new: T) -> T:
+    """Where a cost bends sharply, whole steps would overshoot w* in every round."""
+    if not family._bends_sharply:
+        return new
+    share = 1 / jnp.sqrt(as_float(stats.t) + 4)
+    return jax.tree.map(lambda x, y: x + share * (y - x), old, new)
 
 
 def forced_pulls(exploration: str | None, t: Array, arms: int) -> Array:
@@ -179,7 +197,8 @@ def solver_step(setting: Setting, stats: Stats, memory: Tracker) -> tuple:
         return weights_step(setting, stats, memory.weights), None
     pairs, family = empirical_claims(setting, stats), setting.family._fitted(stats)
     iterate = Iterate(memory.weights, memory.multipliers)
-    return tuple(improve_iterate(family, stats.means, pairs, iterate, setting.tolerance))
+    improved = improve_iterate(family, stats.means, pairs, iterate, setting.tolerance)
+    return tuple(_damped(family, stats, iterate, improved))
 
 
 def _with_optimal_weights(

@@ -283,11 +283,11 @@ def _optimal_weights(series: Series) -> np.ndarray:
 
 
 def _one_run(series: Series, run: int) -> Series:
-    data, problem = series.data, series.problem
+    data, problem = series.data, series.assumed or series.problem
     place = {"run": run, POOLED: run * series.instances // data.sizes["run"]}
     if isinstance(problem, Empirical):
         low, high = map(float, problem.data_range)
-        problem = series.assumed or Bounded(low, high)
+        problem = Bounded(low, high)
     return series._replace(data=data.isel(place, missing_dims="ignore"), problem=problem)
 
 

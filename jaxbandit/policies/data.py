@@ -172,7 +172,7 @@ def from_totals(policy: Any, setting: Setting, pulls: Any, sums: Any, variances:
     _require_restorable(policy)
     if grid := histogram_grid(policy, setting.family):
         raise ValueError(
-            f"totals cannot restore {type(policy).__name__}, which reads a histogram of {grid}, "
+            f"totals cannot restore {type(policy).__name__}, which assumes a histogram of {grid}, "
             "and a sum does not say how the rewards were spread: give update the log, or "
             "from_counts the number of rewards of each value"
         )
@@ -195,7 +195,8 @@ def from_counts(policy: Any, setting: Setting, values: Any, counts: Any) -> Any:
     require(counts % 1 == 0, "counts must be whole, and not shares", counts)
     rows = dict(zip(names, range(len(names)))) if names else np.arange(setting.arms)
     setting, (order,) = _in_order_of_arms(setting, counts=rows)
-    xp, counts = namespace(values, counts), counts[np.asarray(order, int)]
+    xp = namespace(values, counts)
+    values, counts = xp.asarray(values), counts[np.asarray(order, int)]
     # A value that never came may lie outside the range.
     seen = counts.sum(0) > 0
     values = _checked_rewards(policy, setting, xp.where(seen, values, values[seen.argmax()]))

@@ -19,6 +19,7 @@ from jaxbandit.core.names import names_of
 from jaxbandit.core.platforms import is_tracing
 from jaxbandit.core.precision import in_float64, using_float64
 from jaxbandit.core.records import Record, is_ours
+from jaxbandit.families.bounded import Grid
 from jaxbandit.policies.data import known_count, live_count_dtype
 from jaxbandit.policies.player import as_seen, assumed_families, histogram_grid, policies_in
 from jaxbandit.policies.setting import Setting, with_names
@@ -103,10 +104,10 @@ def _live_call(
     else:
         if policy.shares_stats:
             check_state(args[1], setting)
-            if grid := histogram_grid(policy, setting.family):
-                args[1].stats.histogram_on(grid)
         setting = with_names(setting, label_of(args[1]).names)
         state = in_order_of(setting.names, policy, args[1])
+        if policy.shares_stats:
+            state = _with_checked_histogram(state, histogram_grid(policy, setting.family), name)
         label = label_of(state)._replace(names=setting.names)
         states = (labelled(state, Label()),)
     if setting.question is not None:
@@ -123,6 +124,18 @@ def _live_call(
     # Totals and saved data may have named the arms themselves.
     has_own_label = name in _MAKING and any(label_of(result))
     return _relabelled(result, label_of(result) if has_own_label else label)
+
+
+def _with_checked_histogram(state: Any, grid: Grid | None, call: str) -> Any:
+    """A policy that needs none may read such a state, but its rewards may lie off the grid."""
+    if grid is not None:
+        return state._replace(stats=state.stats._replace(histogram=state.stats.histogram_on(grid)))
+    if call == "update" and state.stats.histogram is not None:
+        raise ValueError(
+            f"the state keeps a histogram of {state.stats.histogram.grid}: update it under the "
+            "family that it was made with"
+        )
+    return state
 
 
 def _relabelled(state: Any, label: Label) -> Any:

@@ -236,8 +236,7 @@ def histogram_grid(policy: Any, family: Family | None = None) -> Grid | None:
                 f"{type(policy).__name__}'s parts share one histogram, but assume {first} and "
                 f"{other}: give the family once, to the outermost"
             )
-        if is_traced(first, other):
-            first = first._replace(low=jnp.where(first.shares_range(other), first.low, jnp.nan))
+        first = first._replace(low=first.low_if_like(other))
     return first
 
 

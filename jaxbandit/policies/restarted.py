@@ -109,8 +109,8 @@ def _rounds(episode: _Episode) -> Array:
 
 
 def _own(stats: Stats, arm: Array) -> tuple[Array, Sum]:
-    pulls, value, residue = jax.tree.map(lambda x: at_arm(x, arm), stats[1:4])
-    return pulls, Sum(value, residue)
+    sums: Any = stats.totals, stats.residues
+    return jax.tree.map(lambda x: at_arm(x, arm), (stats.pulls, Sum(*sums)))
 
 
 def _with_split(episode: _Episode, arm: Array) -> _Episode:

@@ -1,6 +1,5 @@
 """What a policy may know about its problem."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -151,7 +150,7 @@ def known_horizon(policy: object, setting: Setting) -> Array:
 
 def known_range(policy: object, family: Family) -> tuple[Array | float, Array | float]:
     low, high = family.reward_range
-    if not is_traced(low, high) and math.isinf(high - low):
+    if not is_traced(low, high) and np.isinf(high - low).any():
         name, kind = type(policy).__name__, type(family).__name__
         raise ValueError(
             f"{name} needs rewards in a known range, and {kind} arms promise none: if there is "

@@ -152,15 +152,15 @@ class Stats(NamedTuple):
         return jnp.maximum(self.spread.squares.value, 0) / self.divisors
 
     def histogram_on(self, grid: Grid) -> Histogram:
-        """The `histogram`, for a family that needs one on this grid."""
-        own = self.histogram and self.histogram.grid
-        if self.histogram is None or not own or not own.matches(grid):
-            kept = f"one of {own}" if own else "none"
+        """The `histogram`, for a family that needs this grid. Another traced range gives NaN."""
+        found = self.histogram
+        if found is None or not found.grid.matches(grid):
+            kept = "none" if found is None else f"one of {found.grid}"
             raise ValueError(
                 f"this needs a histogram of {grid}, but the stats keep {kept}: make the state "
                 "under the same family, from the log or with from_counts"
             )
-        return self.histogram
+        return found._replace(low=found.grid.low_if_like(grid))
 
     def add(self, arm: ArrayLike, reward: ArrayLike) -> "Stats":
         """Count one more reward."""
@@ -212,7 +212,8 @@ def with_sums(stats: Stats, pulls: Array, sums: Array) -> Stats:
     totals, residues = stats.totals + sums.astype(stats.totals.dtype), None
     if stats.residues is not None:
         totals, residues = Sum(stats.totals, stats.residues).plus(as_float(sums))
-    return Stats(stats.t + total(pulls), stats.pulls + pulls, totals, residues, *stats[4:])
+    t, pulls = stats.t + total(pulls), stats.pulls + pulls
+    return stats._replace(t=t, pulls=pulls, totals=totals, residues=residues)
 
 
 class Label(NamedTuple):

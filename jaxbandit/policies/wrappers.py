@@ -284,7 +284,8 @@ class Discounted(_Forgetting):
 
     def start(self, setting: Setting) -> Wrapped:
         inner, zeros = Player(self.policy, setting).start(), Sum.zeros(setting.arms)
-        return Wrapped(inner, _Faded(zeros, zeros, *self._empty_stats(setting)[4:]))
+        stats = self._empty_stats(setting)
+        return Wrapped(inner, _Faded(zeros, zeros, stats.spread, stats.histogram))
 
     def learn(self, setting: Setting, memory: Wrapped, arm: Array, reward: Array) -> Wrapped:
         (pulls, totals, spread, histogram), pulled = memory.own, one_hot(arm, setting.arms)

@@ -13,7 +13,7 @@ from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import is_traced
 from jaxbandit.core.records import map_fields, numeric_fields
 from jaxbandit.environments.empirical import Empirical
-from jaxbandit.families.base import Family
+from jaxbandit.families.base import Assumption, Family
 from jaxbandit.families.builtin import FAMILIES, as_family
 from jaxbandit.results import quantities
 from jaxbandit.results.quantities import FEW_COMMITMENTS, QUANTITIES, Quantity
@@ -55,7 +55,7 @@ class Series(NamedTuple):
     task: str  # what made it
     problem: Any  # None if it is not known
     question: Any  # None where only the Dataset can tell
-    assumed: Family | None = None  # of a problem that resamples data
+    assumed: Family | None = None  # the family under which its bounds are drawn, if not its own
 
     @property
     def headline(self) -> Quantity:
@@ -139,10 +139,11 @@ class Series(NamedTuple):
         if reason := self._obstacle():
             raise ValueError(f"cannot draw {what}: {reason}")
         options = {"question": self._question(), "tolerance": self.tolerance or None}
-        if self.assumed is None:
-            problem = self.family().replace(means=self._recorded("true_")["means"])
+        options["family"] = self.assumed
+        if isinstance(self.problem, Empirical):
+            problem = self._as_recorded("true_", self.problem)
         else:
-            problem, options["family"] = self._as_recorded("true_", self.problem), self.assumed
+            problem = self.family().replace(means=self._recorded("true_")["means"])
         return solve(problem, **{name: x for name, x in options.items() if x is not None})
 
     def constant(self, solve: Callable[..., Any], what: str) -> float:
@@ -224,6 +225,8 @@ def _source(label: str, given: Any, family: Family | None, question: Any, means:
         data = data.assign({name: data["value"]})
     family = None if family is None else as_family(family)
     if not isinstance(problem, Empirical):
+        if isinstance(family, Assumption) and isinstance(problem, Family):
+            return Series(label, data, task, problem, question, family)
         return Series(label, data, task, family or problem, question)
     # These say which of the data are an arm's, so that a series can find its own.
     places = {

@@ -8,6 +8,9 @@ Any other pairs take a multiplicative ascent of the dual problem. With N = T w, 
 minimise Σ N subject to 1/c ≤ 1 for each pair's cost c. Near any N, 1/c is α/N_a + β/N_b, exactly so
 for Gaussian arms. Multipliers λ then give N_a = √(Σ λ α) over the arm's pairs, and multiplying each
 λ by 1/c² raises the dual.
+
+Both fits overshoot where a cost bends sharply, as a histogram's can: 1/c is then nearer to the
+larger of two terms than to their sum. Such a family takes the ascent on an average of its fits.
 """
 
 import functools
@@ -20,6 +23,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arrays import (
+    as_float,
     at_arm,
     choose_tree,
     every,
@@ -34,7 +38,7 @@ from jaxbandit.core.arrays import (
 )
 from jaxbandit.core.precision import precise
 from jaxbandit.families.base import Family, checked_problem, per_instance
-from jaxbandit.families.builtin import assumed_problem
+from jaxbandit.families.builtin import as_family, assumed_problem
 from jaxbandit.solvers.pairs import Pairs, against_the_rest
 from jaxbandit.solvers.questions import (
     Game,
@@ -76,13 +80,11 @@ def optimal_allocation(
     >>> round(float(weights[0]), 3), round(float(time))
     (0.5, 32)
     """
-    question, tolerance = (
-        question_for(checked_problem(problem), question),
-        checked_tolerance(tolerance),
-    )
-    problem = assumed_problem(problem, family)
+    problem, tolerance = checked_problem(problem), checked_tolerance(tolerance)
+    question = question_for(problem, question)
     if family is not None:
-        check_question_under(problem, question)
+        check_question_under(as_family(family), question)
+    problem = assumed_problem(problem, family)
     return _allocations(Game(problem, None if asks_best_arm(question) else question, tolerance))
 
 
@@ -118,7 +120,7 @@ def _allocations(games: Game) -> Allocation:
 
 
 def _allocation(game: Game) -> Allocation:
-    is_direct = game.question is None and game.tolerance is None
+    is_direct = game.question is game.tolerance is None and not game.problem._bends_sharply
     weights, time, residual, tied = _solve_best_arm(game.problem) if is_direct else _solve(game)
     time = jnp.where(tied, jnp.inf, time)
     # A derivative that is infinite, or that a floor in the solver hides, is NaN.
@@ -261,8 +263,10 @@ def improve_iterate(
 
 def refit(family: Family, means: Array, pairs: Pairs, iterate: Iterate, tolerance: Any) -> Iterate:
     """One fit, and many steps on it, which need no divergence and so are cheap."""
-    fit = _fitted(family, means, pairs, iterate.weights, tolerance)
+    return _ascended(pairs, _fitted(family, means, pairs, iterate.weights, tolerance), iterate)
 
+
+def _ascended(pairs: Pairs, fit: tuple, iterate: Iterate) -> Iterate:
     def step(_: Array, loop: tuple) -> tuple:
         now, velocity = loop
         own, other = pairs.sides(iterate.weights / now.weights, 0.0)
@@ -324,7 +328,29 @@ def _optimum(game: Game) -> Iterate:
     def fit(_: Array, iterate: Iterate) -> Iterate:
         return refit(problem.family, problem.means, pairs, iterate, game.tolerance)
 
+    if problem._bends_sharply:
+        return _on_averaged_fits(game)
     return jax.lax.fori_loop(0, fits, fit, uniform_iterate(pairs, game.arms))
+
+
+def _on_averaged_fits(game: Game) -> Iterate:
+    """Each new α and β has a smaller share in the average, until none can overshoot."""
+    pairs, fits = game.pairs, 256 if float_dtype() == np.float32 else 512
+    decay = float(np.finfo(float_dtype()).eps) ** (0.75 / fits)
+
+    def fit(_: Array, loop: tuple) -> tuple:
+        iterate, averages, share = loop
+        (costs, *terms), weights = game.costs(iterate.weights), pairs.sides(iterate.weights, 1.0)
+        found = (
+            jnp.where(costs < jnp.inf, w * x / costs / costs, 0) for w, x in zip(weights, terms)
+        )
+        averages = [old + share * (new - old) for old, new in zip(averages, found)]
+        own, other = (x / w for x, w in zip(averages, weights))
+        unit = 1 / largest(pairs.listed(own + other))
+        return _ascended(pairs, (own * unit, other * unit), iterate), averages, share * decay
+
+    start = uniform_iterate(pairs, game.arms)
+    return jax.lax.fori_loop(0, fits, fit, (start, [0 * start.multipliers] * 2, as_float(1)))[0]
 
 
 @_optimum.defjvp

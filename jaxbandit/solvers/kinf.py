@@ -75,7 +75,10 @@ def _kinf(values: Array, weights: Array, mean: Array, low: Array, high: Array) -
     gap = terms.sum(-1)
     is_rounding = abs(gap) <= np.finfo(float_dtype()).eps * abs(terms).sum(-1)
     gap -= jax.lax.stop_gradient(jnp.where(is_rounding, gap, 0))
-    end, unit = jnp.where(gap >= 0, high, low), jnp.where(gap >= 0, 1, -1) / (high - low)
+    end = jnp.where(gap >= 0, high, low)
+    # The other end has no say, however far off it is.
+    distance = jax.lax.stop_gradient(end - mean + gap)
+    unit = 1 / jnp.where(distance == 0, 1, distance)
     # Values at the end take it with them as they move, since the range then has no say.
     at_end = jnp.where(values == end[..., None], shares, 0)
     end += (at_end * (values - end[..., None])).sum(-1) / at_least(at_end.sum(-1), TINY)

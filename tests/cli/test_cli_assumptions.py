@@ -7,7 +7,8 @@ import pytest
 from bounded_support import REFERENCE
 
 import jaxbandit as jb
-from jaxbandit.cli.experiment import from_file, from_flags, require_fit
+from jaxbandit.cli.assumptions import require_fit
+from jaxbandit.cli.experiment import from_file, from_flags
 
 pytestmark = pytest.mark.usefixtures("command")
 
@@ -64,8 +65,10 @@ def test_policies_that_are_named_assume_the_range_too():
     (named,) = from_flags(flags | {"policy": ["kl-ucb"]}).arguments["policies"].values()
     assert repr([by_default, named]) == repr([jb.Thompson(family=family), jb.KLUCB(family=family)])
     others = ["ucb", "bayes-ucb", "restarted:policy=information-directed", "multinomial-thompson"]
+    others += ["thompson:alpha=2", "identify-then-commit:strategy=racing,strategy.threshold=slides"]
+    assert repr(from_flags(flags | {"leap": True}).assumed) == repr(jb.Bounded(1, 6))
     for policy in from_flags(flags | {"policy": others}).arguments["policies"].values():
-        assert repr(policy.family) == repr(jb.Bounded(1, 6))  # none reads the family's histogram
+        assert repr(policy.family) == repr(jb.Bounded(1, 6))  # none can use the family's bins
 
 
 @pytest.mark.slow
@@ -75,6 +78,8 @@ def test_data_get_their_own_bounds(command):
     data = save(**{arm: np.repeat(record["values"], counts) for arm, counts in rows})
     found = command.json(f"identify --data {data} --runs 8 --strategy uniform")
     assert found["characteristic_time"] == pytest.approx(record["T_star"], rel=1e-4)
+    beyond = {"data": str(data), "delta": "0.1", "question": "above-threshold:level=9"}
+    assert from_flags(beyond).family_of_bounds is None
     found = command.json(f"regret --data {data} --runs 8 --policy uniform --plot a.png")
     assert found["lai_robbins"] == pytest.approx(record["lai_robbins"], rel=1e-4)
 

@@ -111,6 +111,10 @@ def test_data_have_their_bounds_under_a_histogram():
         found = [x.get_ydata()[-1] / np.log(TIMES[-1]) for x in ax.lines[len(expected) :]]
         assert_allclose(found, expected, rtol=1e-5)
     assert_allclose(rates[1], record["lai_robbins"], rtol=1e-4)
+    coins = jb.Bernoulli([0.7, 0.4])
+    ax = plots.regret_curves(regret_result(coins), lai_robbins=True, family=family, ax=new_axes())
+    expected = jb.lai_robbins(jb.Empirical.from_counts([0, 1], [[3, 7], [6, 4]]), family=family)
+    assert_allclose(line(ax, "Lai–Robbins")[1], expected * np.log(TIMES), rtol=1e-5)
 
 
 @pytest.mark.slow

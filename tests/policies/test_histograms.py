@@ -88,6 +88,10 @@ def test_multinomial_thompson_is_that_thompson():
     data = jb.Empirical([[1, 2.5, 5], [3, 3.2]])
     policies = jb.Thompson(family=FAMILY), jb.MultinomialThompson(5, family=jb.Bounded(1, 5))
     assert_array_equal(*(simulated(data, policy, 100).pulls for policy in policies))
+    batch = jb.MultinomialThompson(5, family=jb.Bounded([0, 1], 5))
+    assert_array_equal(
+        simulated(data, batch, 100).pulls[1], simulated(data, policies[0], 100).pulls
+    )
 
 
 @pytest.mark.parametrize(
@@ -131,6 +135,13 @@ def test_on_skewed_data_track_and_stop_needs_far_fewer_rounds_and_keeps_its_risk
     for constant in np.eye(5)[[[0, 4, 2], [1, 0, 0]]]:
         out = search(constant, family)
         assert out.stopped.all() and out.correct.all()
+    # With empty end bins a pair's cost bends sharply, and tracking must still reach w*.
+    narrow = [[0, 0, 1, 9, 0], [0, 0, 2, 8, 0], [0, 1, 0, 0, 0]]
+    rounds = search(narrow, family).mean_stopping_time
+    time = jb.characteristic_time(
+        jb.Empirical.from_counts(STOPPING["values"], narrow), family=family
+    )
+    assert_allclose(rounds, time * (np.log(40) + 2 * np.log1p(rounds / 2) + 2), rtol=0.1)
 
 
 @pytest.mark.exhaustive
@@ -175,7 +186,9 @@ def test_a_log_a_histogram_and_single_rewards_give_one_state():
         one_by_one = policy.update(SETTING, one_by_one, arm, reward)
     logged = policy.update(SETTING, policy.init(SETTING), log.arm, log.reward)
     counted = policy.from_counts(SETTING, values, pd.crosstab(log.arm, log.reward).iloc[::-1, ::-1])
-    for state in (one_by_one, logged, counted, through_json(policy, logged)):
+    crossed = pd.crosstab(log.arm, log.reward).to_numpy()
+    traced = jax.jit(lambda counts: policy.from_counts(SETTING, values, counts))(crossed)
+    for state in (one_by_one, logged, counted, traced, through_json(policy, logged)):
         expected = [[2, 0.75, 0.25, 0, 0], [0, 1.5, 0.5, 0, 0], [1, 0, 0, 0, 1]]
         assert_array_equal(state.stats.histogram.counts, expected)
         assert_array_equal(state.stats.histogram.values, GRID)
@@ -231,6 +244,7 @@ def test_live_input_that_cannot_serve_is_refused():
         (lambda: jb.Exp3().from_counts(SETTING, GRID, COUNTS), "cannot restore Exp3"),
         (lambda: policy.select(wider, state, KEY), r"keep one of 5 bins on \[1, 5\]"),
         (lambda: policy.select(SETTING, policy.init(coarse), KEY), "keep none"),
+        (lambda: policy.update(coarse, state, 0, 1), "the family that it was made with"),
         (lambda: through_json(policy, state, wider), r"needs a histogram of 5 bins on \[0, 5\]"),
         (lambda: through_json(policy, state, finer), "has shape"),
         (lambda: through_json(policy, state, coarse), "saved with a histogram"),
@@ -238,6 +252,13 @@ def test_live_input_that_cannot_serve_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_under_jit_a_state_of_another_range_gives_no_arm():
+    state, wider = state_of(jb.IMED(), SETTING, COUNTS), SETTING.replace(family=jb.Bounded(0, 9, 5))
+    for policy in (jb.IMED(), jb.Thompson()):
+        assert jax.jit(policy.select)(wider, state, KEY)[0] == 3
+    assert np.isnan(jax.jit(jb.IMED().update)(wider, state, 0, 8.0).stats.histogram.counts[0]).all()
 
 
 def test_jobs_that_cannot_be_right_are_refused():

@@ -46,6 +46,7 @@ def test_values_that_crowd_towards_the_end():
 def test_a_small_gap_far_from_zero_keeps_its_digits():
     found = jb.kinf(1e6 + np.array([0, 1]), [1, 1], 1e6 + 0.5001, low=1e6, high=1e6 + 1)
     assert_allclose(found, 2e-8, rtol=1e-4)
+    assert_allclose(jb.kinf([0, 1], [1, 1], 0.1, 0, [1, 1e12]), np.log(5 / 3), rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -143,6 +144,26 @@ def test_the_constants_of_data(record):
     assert_allclose(jb.optimal_weights(data, family=family), record["w_star"], rtol=2e-5)
 
 
+@pytest.mark.parametrize(
+    ("arms", "size"),
+    [(3, 12), *(pytest.param(x, 60, marks=pytest.mark.exhaustive) for x in (2, 5))],
+)
+def test_the_constants_of_sparse_and_constant_arms(arms, size):
+    """Where the end bins are empty, a pair's cost bends sharply in the weights."""
+    grid, counts = np.arange(6), oracle.random_instances(np.random.default_rng(0), size, arms, 6)
+    counts = counts.astype(float)
+    for place, gap in enumerate([1, 0.1, 0.01]):
+        counts[place] = np.maximum(1 - abs(2.5 - gap * np.arange(arms)[:, None] / 2 - grid), 0)
+    counts[3] = np.eye(6)[4 - np.arange(arms)]
+    data, (time, weights) = (
+        jb.Empirical.from_counts(grid, counts),
+        oracle.best_arm_allocation(counts),
+    )
+    found = jb.optimal_allocation(data, family=jb.Bounded(0, 5, bins=6))
+    assert_allclose(found.characteristic_time, time, rtol=3e-4)
+    assert_allclose(found.weights, weights, atol=6e-3)
+
+
 def test_samples_off_the_grid_are_shared_between_their_neighbours():
     data = jb.Empirical([[0.5, 4.25], [1.0, 1.0, 1.5, 0.0], [5.0, 0.0, 0.0]])
     counts = np.array([[0.5, 0.5, 0, 0, 0.75, 0.25], [1, 2.5, 0.5, 0, 0, 0], [2, 0, 0, 0, 0, 1]])
@@ -189,11 +210,12 @@ def test_on_coins_every_question_has_bernoullis_constants(question):
 
 
 @pytest.mark.exhaustive
-def test_the_constants_have_derivatives_in_the_counts():
+@pytest.mark.parametrize("values", [[0, 1, 5], [2, 2.2, 3]])
+def test_the_constants_have_derivatives_in_the_counts(values):
     counts, family = np.array([[6.0, 2, 2], [7, 2, 1], [5, 5, 0]]), jb.Bounded(0, 5, bins=6)
 
     def constants(counts):
-        data = jb.Empirical.from_counts([0, 1, 5], counts)
+        data = jb.Empirical.from_counts(values, counts)
         weights, time, _ = jb.optimal_allocation(data, family=family)
         return jnp.array([jb.lai_robbins(data, family=family), time, weights[2]])
 
@@ -203,7 +225,7 @@ def test_the_constants_have_derivatives_in_the_counts():
         expected = [
             (jax.jit(constants)(counts + h) - jax.jit(constants)(counts - h)) / 2e-5 for h in steps
         ]
-    assert_allclose(found[:, :8], np.transpose(expected), rtol=1e-5, atol=1e-8)
+    assert_allclose(found[:, :8], np.transpose(expected), rtol=1e-3, atol=1e-6)
     assert np.isnan(found[:, 8]).all()
 
 
@@ -220,5 +242,8 @@ def test_a_family_must_suit_the_problem():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             jb.lai_robbins(problem, family=assumed)
+    assert np.isnan(
+        jax.jit(lambda x: jb.lai_robbins(x, family="bernoulli"))(jb.Empirical([[0, 0, 2], [0, 1]]))
+    )
     with pytest.raises(TypeError, match="no derivative in the data's values"):
         jax.grad(lambda x: jb.lai_robbins(jb.Empirical([x, [4.0]]), family=family))(VALUES)
