@@ -33,6 +33,7 @@ from jaxbandit.engine.round import (
 from jaxbandit.environments.feedback import Pull
 from jaxbandit.families.base import Family, one_arm
 from jaxbandit.families.builtin import FAMILIES
+from jaxbandit.policies.index import IMED
 from jaxbandit.policies.player import Player, more_than_sums
 from jaxbandit.policies.stats import Stats
 from jaxbandit.random.streams import RawKey
@@ -113,7 +114,8 @@ class Streaks(Stepper):
             and isinstance(problem, Family)
             # A user's divergence may round too coarsely for the margins.
             and (is_built_in(policy.family or problem) or not is_built_in(policy))
-            and not more_than_sums(policy, problem)
+            # IMED does not read the histogram of an arm while its mean is the best.
+            and (not more_than_sums(policy, problem) or type(policy) is IMED)
             and lane.feedback is None
             and lane.alteration is None
         )
@@ -203,6 +205,9 @@ def lead_after(player: Player, stats: Stats, arm: Array, mean: Array, pulls: Arr
     own, count = one_hot(arm, len(stats.pulls)), at_arm(stats.pulls, arm) + pulls
     sums = jnp.where(own, mean * as_float(count), stats.sums)
     later = Stats(stats.t + pulls, jnp.where(own, count, stats.pulls), sums, None)
+    if histogram := stats.histogram:  # the arm's own is not known, so an index that reads it fails
+        counts = histogram.sums._replace(value=jnp.where(own[:, None], jnp.nan, histogram.counts))
+        later = later._replace(histogram=histogram._replace(sums=counts))
     return lead(player.policy.argmax_scores(player.setting, later, jax.random.key(COUNT(0))), arm)
 
 
@@ -327,7 +332,7 @@ def _draw_some(driver: Driver, rest: Remainder, rounds: Array) -> tuple:
 
 def _stats_of_arm(stats: Stats, arm: Array) -> Stats:
     """Of one arm alone, which are cheaper to update."""
-    return Stats(stats.t, *jax.tree.map(lambda values: at_arm(values, arm)[None], stats[1:]))
+    return jax.tree.map(lambda x: at_arm(x, arm)[None] if x.ndim else x, stats)
 
 
 def _pulled_again(own: Stats, single_arm: Family, key: RawKey, arm: Array) -> tuple[Stats, Array]:
@@ -337,4 +342,5 @@ def _pulled_again(own: Stats, single_arm: Family, key: RawKey, arm: Array) -> tu
 
 
 def _with_arm(stats: Stats, own: Stats, arm: Array) -> Stats:
-    return Stats(own.t, *arrays.choose_tree(one_hot(arm, len(stats.pulls)), own[1:], stats[1:]))
+    pulled = one_hot(arm, len(stats.pulls))
+    return jax.tree.map(lambda x, y: jnp.where(pulled, x.T, y.T).T if x.ndim else x, own, stats)

@@ -1,6 +1,7 @@
 """What histograms cost in a round, what they save, and what the further baselines cost."""
 
 import functools
+import warnings
 
 import numpy as np
 from timing import best_rates, rate
@@ -11,7 +12,10 @@ BINS = (2, 4, 8, 16, 32, 64)
 
 
 def measure(quick: bool) -> dict[str, float]:
-    return _costs(quick) | _savings(quick)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* reached max_rounds")
+        costs = _costs(quick)
+    return costs | _savings(quick)
 
 
 def _costs(quick: bool) -> dict[str, float]:
@@ -20,6 +24,9 @@ def _costs(quick: bool) -> dict[str, float]:
 
     def regret(problem: jb.Family, policy: jb.Policy) -> object:
         return jb.simulate(problem, policy, horizon=horizon, **options).regret
+
+    def long_regret(problem: jb.Family, policy: jb.Policy) -> object:
+        return jb.simulate(problem, policy, horizon=100 * horizon, **options | {"runs": 32}).regret
 
     def search(problem: jb.Family, strategy: jb.Strategy) -> object:
         # No run stops this soon, so all play as many rounds.
@@ -37,6 +44,9 @@ def _costs(quick: bool) -> dict[str, float]:
             policies = [kind(family=jb.Bounded(*data.data_range, bins)) for bins in (2, 16)]
             (cost,) = over_first(search if kind is jb.TrackAndStop else regret, data, policies)
             figures[f"{kind.__name__} on {arms} arms, a round with 16 bins over 2"] = cost
+        policies = [jb.IMED(family=jb.Bounded(*data.data_range, bins)) for bins in (2, 16)]
+        (cost,) = over_first(long_regret, data, policies)
+        figures[f"IMED on {arms} arms, the same at 100 times the horizon"] = cost
     coins = jb.Bernoulli([0.1, 0.05, 0.05, 0.05, 0.02, 0.02, 0.02, 0.01, 0.01, 0.01])
     baselines = [jb.BayesUCB(), jb.InformationDirected(), jb.Restarted(jb.KLUCB())]
     for policy, cost in zip(baselines, over_first(regret, coins, [jb.KLUCB(), *baselines])):

@@ -67,6 +67,10 @@ CASES = {
         jb.Empirical.from_counts([0, 1, 5], random_means(4)[..., None] ** [0, 1, 2]),
         jb.Greedy(),
     ),
+    "IMED on histograms": (
+        jb.Empirical.from_counts([0, 1, 5], random_means(6)[..., None] ** [0, 1, 2]),
+        jb.IMED(family=jb.Bounded(0, 6, bins=4)),
+    ),
     "a user's, clipped": (jb.Bernoulli(random_means(5)), Mine()),
 }
 
