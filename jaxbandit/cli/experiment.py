@@ -219,8 +219,9 @@ class Experiment:
         family, question = self.assumed, as_question(self.arguments.get("question"))
         if family is None or not all(x[0] for x in question._conditions_under(family)):
             return None
-        is_two_valued = len(np.unique(self.arguments["problem"].values)) <= 2
-        return family if family._grid or (is_two_valued and not self.arms.states_family) else None
+        has_two_values = len(np.unique(self.arguments["problem"].values)) <= 2
+        is_exact = has_two_values and not self.arms.states_family
+        return family if is_exact or family._histogram_grid else None
 
     def _following(self, make: Callable[[Cell], Any], trials: Iterable[dict] = ({},)) -> Any:
         """What `make` gives, or a function of the axes that it uses.

@@ -259,13 +259,8 @@ class Commitment(Stepper):
         arm, pulls = self.arm(run, lane), self.pulls(run, lane)
         if wide_counts.value:  # too many to draw one by one
             return ending_after_commitment(run, lane, arm)
-        rest = Remainder(
-            run.stats._replace(histogram=None),
-            arm,
-            one_arm(lane.problem, arm),
-            lane.raw_key,
-            lane.horizon,
-        )
+        stats = run.stats._replace(histogram=None)
+        rest = Remainder(stats, arm, one_arm(lane.problem, arm), lane.raw_key, lane.horizon)
         return conclusion(run, lane)._replace(pulls=pulls, means=rest, variances=None)
 
 

@@ -240,7 +240,8 @@ def checked_histogram(values: Any, counts: Any) -> tuple[Names, Any, Any]:
             f"counts must have a row for each arm, and a column for each of the {len(checked)} "
             f"values, got shape {counts.shape}"
         )
-    require(*next(not_negative(counts=(counts := _as_given(given, counts)))))
+    counts = _as_given(given, counts)
+    require(*next(not_negative(counts=counts)))
     return names, _as_given(values, checked), counts
 
 

@@ -69,13 +69,14 @@ class Family(Record):
     # The lowest stopping threshold that is proven for it.
     default_threshold: ClassVar[str] = "mixture"
     # The `Grid` on which a policy that assumes this family keeps each arm's histogram, if any.
-    _grid: ClassVar[Any] = None
+    _histogram_grid: ClassVar[Any] = None
     # True if a pair's cost can bend in the weights far more sharply than Gaussian arms' does.
     _bends_sharply: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         mark_shortcuts(cls, "kl", "invert_kl", "upper_scores", "pair_cost", "_kl_step")
+        mark_shortcuts(cls, "kl", "_with_histograms")
         mark_shortcuts(cls, "sample", "sample_sum", "_tail", "_deviation")
 
     def sample(self, key: Array) -> Array:

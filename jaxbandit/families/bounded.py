@@ -139,7 +139,7 @@ class Bounded(_OnRange, Assumption):
         return text if self.bins == 2 else f"{text[:-1]}, bins={self.bins})"
 
     @property
-    def _grid(self) -> Grid | None:  # type: ignore[override]
+    def _histogram_grid(self) -> Grid | None:  # type: ignore[override]
         return None if self.bins == 2 else Grid(self.low, self.high, self.bins)
 
     @property
@@ -162,7 +162,7 @@ class Bounded(_OnRange, Assumption):
         self, stats: Any, parameters: Callable = beta_parameters, at_least_one: bool = True
     ) -> Posterior:
         if self.bins > 2:
-            return posteriors.dirichlet(stats.histogram_on(self._grid))
+            return posteriors.dirichlet(stats.histogram_on(self._histogram_grid))
         pulls = as_float(stats.pulls)
         sums = jnp.clip((stats.sums - self.low * pulls) / (self.high - self.low), 0, pulls)
         rescaled = stats._replace(totals=sums, residues=None, spread=None)
@@ -181,7 +181,7 @@ class Bounded(_OnRange, Assumption):
     def _with_histograms(self, stats: Any) -> Family:
         if self.bins == 2:
             return self
-        histogram = stats.histogram_on(self._grid)
+        histogram = stats.histogram_on(self._histogram_grid)
         return Histograms(histogram.low, histogram.high, weights=histogram.counts)
 
     def _assumed_of(self, problem: Family) -> Family:
@@ -216,7 +216,7 @@ class Histograms(_OnRange):
     _bends_sharply = True
 
     @property
-    def _grid(self) -> Grid:  # type: ignore[override]
+    def _histogram_grid(self) -> Grid:  # type: ignore[override]
         return Grid(self.low, self.high, self.weights.shape[-1])
 
     def kl(self, p: Array, q: Array) -> Array:
@@ -250,7 +250,7 @@ class Histograms(_OnRange):
         return _on_grid(kinf.pair_cost, laws, *distances, gap, ratio)
 
     def posterior(self, stats: Any) -> Posterior:
-        return posteriors.dirichlet(stats.histogram_on(self._grid))
+        return posteriors.dirichlet(stats.histogram_on(self._histogram_grid))
 
     def _kinf(self, p: Array, q: Array, upper: Any) -> Array:
         step = jnp.where(upper, q - p, p - q) / (self.high - self.low)

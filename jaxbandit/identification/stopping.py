@@ -367,9 +367,9 @@ def _threshold_name(name: str | None, family: Family) -> str:
             f"the threshold 'gaussian' is for Gaussian arms, not {type(family).__name__}: leave "
             "threshold out, or assume family=Gaussian(sigma=...) with their sub-Gaussian scale"
         )
-    if family._grid and name not in HISTOGRAM_THRESHOLDS:
+    if (grid := family._histogram_grid) and name not in HISTOGRAM_THRESHOLDS:
         raise ValueError(
-            f"the threshold {name!r} is not proven for a histogram of {family._grid}: leave "
+            f"the threshold {name!r} is not proven for a histogram of {grid}: leave "
             "threshold out, or assume Bounded with two bins"
         )
     if name == "kinf" and family.default_threshold not in ("kinf", "informational"):

@@ -104,8 +104,8 @@ def regrets_and_gains(laws: LogOdds) -> tuple[Array, Array]:
 def _posteriors(policy: Any, setting: Setting, stats: Stats) -> LogOdds:
     family: Any = setting.family
     if not family.has_beta_prior:
-        name = type(policy).__name__
-        other = f"a histogram of {family._grid}" if family._grid else type(family).__name__
+        name, grid = type(policy).__name__, family._histogram_grid
+        other = f"a histogram of {grid}" if grid else type(family).__name__
         raise ValueError(
             f"{name} needs a Beta posterior, and {other} has none: for rewards in a range, write "
             f"{name}(family=Bounded(low, high))"

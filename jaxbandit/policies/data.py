@@ -204,12 +204,10 @@ def from_counts(policy: Any, setting: Setting, values: Any, counts: Any) -> Any:
     means, state = sums / xp.maximum(pulls, 1), policy.init(setting)
     # Equal rewards are their own mean, and so have no spread.
     means = xp.where(counts.max(-1) == pulls, values[counts.argmax(-1)], means)
-    spread = (
-        (means, (counts * (values - means[:, None]) ** 2).sum(-1)) if state.stats.spread else ()
-    )
+    squares = (counts * (values - means[:, None]) ** 2).sum(-1) if state.stats.spread else None
     arms, histogram = np.arange(setting.arms)[:, None], state.stats.histogram
     histogram = histogram and _with_rewards(histogram, arms, values, counts)
-    return state._replace(stats=_stats(pulls, sums, *spread)._replace(histogram=histogram))
+    return state._replace(stats=_stats(pulls, sums, means, squares)._replace(histogram=histogram))
 
 
 def _require_restorable(policy: Any) -> None:

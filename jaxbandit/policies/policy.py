@@ -196,7 +196,7 @@ class StatsPolicy(Policy):
 
     def _grid_under(self, family: Family) -> Grid | None:
         """That of the histogram which the stats must keep for it, if any."""
-        return family._grid
+        return family._histogram_grid
 
     def init(self, setting: Setting) -> PolicyState:
         policy, setting = as_seen(self, setting)

@@ -73,7 +73,8 @@ class Thompson(IndexPolicy):
             at_least_one = is_uniform and "beta_posterior" not in overridden(type(self))
             return family.posterior(stats, self.beta_posterior, at_least_one=at_least_one)
         if not is_uniform:
-            other = f"a histogram of {family._grid}: assume two bins" if family._grid else name
+            grid = family._histogram_grid
+            other = f"a histogram of {grid}: assume two bins" if grid else name
             raise ValueError(
                 f"Thompson's alpha and beta are a prior for Bernoulli arms, not {other}"
             )
