@@ -157,7 +157,8 @@ def _has_changed(family: Family, episode: _Episode, arm: Array, horizon: Array) 
         return jax.lax.cond(is_needed, test, lambda: jnp.asarray(False))
 
     is_due = pulls % _TEST_EVERY == 0
-    # Only a fused kernel can jump over work.
-    if in_kernel.value and type(family) in _BELOW_CHI_SQUARE:
+    if not in_kernel.value:  # only a fused kernel can jump over work
+        return is_due & by_likelihood()
+    if type(family) in _BELOW_CHI_SQUARE:
         is_due = only_if(is_due, by_chi_square)
     return only_if(is_due, by_likelihood)

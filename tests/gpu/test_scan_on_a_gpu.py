@@ -73,7 +73,9 @@ def test_a_round_has_no_loop_of_unknown_length(policy, problem):
         state = policy.update(setting, state, arm, 1.0)
         return policy.should_stop(setting, state) if isinstance(policy, jb.Strategy) else state
 
-    assert not list(waits(jax.make_jaxpr(one_round)(jax.random.key(0)).jaxpr))
+    # A fixed number of nodes is wrong once the posteriors' widths are far apart.
+    known = ["while"] if isinstance(policy, jb.InformationDirected) else []
+    assert list(waits(jax.make_jaxpr(one_round)(jax.random.key(0)).jaxpr)) == known
 
 
 @pytest.mark.parametrize("roundings", [-2, -1, 0, 1, 2])
