@@ -54,7 +54,7 @@ class InformationDirected(RandomisedPolicy):
 
     >>> setting, policy = jb.Setting(2, "bernoulli"), jb.InformationDirected()
     >>> print(policy.probabilities(setting, policy.from_totals(setting, [40, 2], [28, 1])).round(2))
-    [0.46 0.54]
+    [0.87 0.13]
     """
 
     smooth = False  # the best pair of arms can change
