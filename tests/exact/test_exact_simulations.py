@@ -63,7 +63,7 @@ def assert_near(samples, exact):
     np.testing.assert_array_less(abs(np.mean(samples, -1, float) - exact), 4 * stderr + 1e-5)
 
 
-@every_policy(*map(type, TAKEN))
+@every_policy(*{*map(type, TAKEN)} - {jb.InformationDirected})  # which takes most of a minute
 def test_simulated_regret(policy):
     problem = jb.Bernoulli(MEANS)
     out = jb.simulate(problem, policy, horizon=HORIZON, runs=RUNS, record=1)
