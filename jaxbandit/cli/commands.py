@@ -444,7 +444,8 @@ def _heading(facts: Row) -> str:
             arms[arm] += f" ({counted(int(size), 'row')})"
         more = f", and {len(arms) - _ARMS_SHOWN} more" if len(arms) > _ARMS_SHOWN else ""
         assumed = f"A policy that names no family assumes {facts['assumed']}"
-        assumed += ", or two bins if it can use no more" * bool(facts["assumed"]._histogram_grid)
+        if facts["assumed"]._histogram_grid:
+            assumed += ", or two bins if it can use no more"
         return f"Arms from data with means {', '.join(arms[:_ARMS_SHOWN])}{more}\n{assumed}"
     text = f"{facts['family'].capitalize()} arms with means "
     if "starts" in facts:

@@ -303,10 +303,13 @@ def _parameter_names(cls: type) -> frozenset[str]:
     return frozenset(field.name for field in fields_of(cls) if field.metadata.get("parameters"))
 
 
+def per_arm_shapes(record: Record) -> dict[str, tuple[int, ...]]:
+    """Of the fields that have one number for each arm."""
+    return {name: np.shape(x) for name, x, by_arm in numeric_fields(record) if by_arm == 1}
+
+
 def _arms(record: Record) -> tuple[int, ...]:
-    return np.broadcast_shapes(
-        *(np.shape(x)[-1:] for _, x, by_arm in numeric_fields(record) if by_arm not in (0, VECTOR))
-    )
+    return np.broadcast_shapes(*(shape[-1:] for shape in per_arm_shapes(record).values()))
 
 
 def map_fields(function: Callable[[str, Array, bool], Any], record: R) -> R:

@@ -23,6 +23,7 @@ from jaxbandit.core.records import (
     map_fields,
     numeric_fields,
     per_arm,
+    per_arm_shapes,
     with_fields,
 )
 from jaxbandit.core.system import require_own_jax
@@ -309,8 +310,7 @@ class Family(Record):
 
     def _per_arm_shape(self) -> tuple[int, ...]:
         with advising(self):
-            fields = (field for field in numeric_fields(self) if field[2] not in (0, VECTOR))
-            return broadcast_named({name: np.shape(leaf) for name, leaf, _ in fields})
+            return broadcast_named(per_arm_shapes(self))
 
 
 class Assumption(Family):

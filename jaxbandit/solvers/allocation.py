@@ -98,7 +98,8 @@ def optimal_weights(
     >>> print(np.round(np.array(jb.optimal_weights(jb.Gaussian([0.0, -0.5], sigma=[3, 1]))), 3))
     [0.75 0.25]
     """
-    return optimal_allocation(problem, question=question, tolerance=tolerance, family=family)[0]
+    best = optimal_allocation(problem, question=question, tolerance=tolerance, family=family)
+    return best.weights
 
 
 def characteristic_time(
@@ -111,7 +112,8 @@ def characteristic_time(
     >>> round(float(jb.characteristic_time(jb.Gaussian([0.0, -0.5]))), 3)
     32.0
     """
-    return optimal_allocation(problem, question=question, tolerance=tolerance, family=family)[1]
+    best = optimal_allocation(problem, question=question, tolerance=tolerance, family=family)
+    return best.characteristic_time
 
 
 @jit
@@ -120,7 +122,7 @@ def _allocations(games: Game) -> Allocation:
 
 
 def _allocation(game: Game) -> Allocation:
-    is_direct = game.question is game.tolerance is None and not game.problem._bends_sharply
+    is_direct = game.question is None and game.tolerance is None and not game.problem._bends_sharply
     weights, time, residual, tied = _solve_best_arm(game.problem) if is_direct else _solve(game)
     time = jnp.where(tied, jnp.inf, time)
     # A derivative that is infinite, or that a floor in the solver hides, is NaN.
@@ -323,13 +325,13 @@ def _dual_value(game: Game, weights: Array, multipliers: Array) -> Array:
 
 @jax.custom_jvp
 def _optimum(game: Game) -> Iterate:
+    if game.problem._bends_sharply:
+        return _on_averaged_fits(game)
     problem, pairs, fits = game.problem, game.pairs, 16 if float_dtype() == np.float32 else 128
 
     def fit(_: Array, iterate: Iterate) -> Iterate:
         return refit(problem.family, problem.means, pairs, iterate, game.tolerance)
 
-    if problem._bends_sharply:
-        return _on_averaged_fits(game)
     return jax.lax.fori_loop(0, fits, fit, uniform_iterate(pairs, game.arms))
 
 
