@@ -23,6 +23,7 @@ from .families.builtin import (
     Poisson as Poisson,
     UnknownVariance as UnknownVariance,
 )
+from .families.linear import Linear as Linear
 from .gradients.expectations import (
     expected_regret as expected_regret,
     expected_stopping_time as expected_stopping_time,
@@ -71,6 +72,7 @@ from .policies.index import (
     UCBV as UCBV,
     Greedy as Greedy,
 )
+from .policies.linear import LinearThompson as LinearThompson, LinUCB as LinUCB
 from .policies.policy import (
     IndexPolicy as IndexPolicy,
     Policy as Policy,

@@ -153,7 +153,7 @@ def experiment_for(policy: Any, problem: Any, horizon: int, delta: Any, seed: An
     """Bad arguments raise here as they would anywhere, and not as a broken promise."""
     policy, horizon = checked_policy(policy), count("horizon", horizon)
     if problem is None:
-        widths = [x.shape[-1] for _, x, by_arm in numeric_fields(policy) if by_arm and x.ndim]
+        widths = [x.shape[-len(axes)] for _, x, axes in numeric_fields(policy) if axes and x.ndim]
         problem = Bernoulli(np.linspace(0.8, 0.3, max([2, *widths])).tolist())
     require_one_instance("problem", problem)
     for condition in range_conditions(policy, *reward_limits(problem)):

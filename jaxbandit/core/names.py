@@ -11,6 +11,7 @@ from jaxbandit.core.arguments import broadcast_named, is_table, real_array, sugg
 from jaxbandit.core.arrays import AnyArray, namespace
 
 Names = tuple[str, ...] | None
+ARM = "arm"  # the name of an axis that runs over the arms
 
 
 class SortedNames(tuple[str, ...]):
@@ -108,11 +109,11 @@ def labelled_rows(table: Any) -> tuple[Names, Any]:
 
 
 def take_names(record: Any) -> None:
-    """Name a new record's arms after its first per-arm field that has labels.
+    """Name a new record's arms after its first per-arm field that has labels, if they have none.
 
     Its other fields are put in that order.
     """
-    names = None
+    names = names_of(record)
     for name, title in _per_arm_fields(record).items():
         value = getattr(record, name)
         if isinstance(value, Mapping) and not value:
@@ -158,7 +159,7 @@ def _per_arm_fields(record: Any) -> dict[str, str]:
     return {
         field.name: f"{type(record).__name__}'s {field.name}"
         for field in dataclasses.fields(record)
-        if field.metadata.get("per_arm")
+        if field.metadata.get("axes") == (ARM,)
     }
 
 

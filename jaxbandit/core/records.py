@@ -33,7 +33,7 @@ from jaxbandit.core.arrays import (
 )
 from jaxbandit.core.errors import warn
 from jaxbandit.core.lanes import Shared, is_array_part, map_own
-from jaxbandit.core.names import in_own_order, names_of, take_names
+from jaxbandit.core.names import ARM, in_own_order, names_of, take_names
 from jaxbandit.core.precision import given_digits, has_more_digits, in_float64, rounded
 
 # Annotations may be types or, under `from __future__ import annotations`, text.
@@ -41,8 +41,8 @@ _ANNOTATION = r"<class '{0}'>|{0}( \| None)?|(typing\.)?Optional\[{0}\]"
 _INTEGER_ANNOTATION = re.compile(_ANNOTATION.format("int"))
 _NUMBER_ANNOTATION = re.compile(_ANNOTATION.format("(int|float)"))
 
-# The axes that follow the batch's, in a field with a vector for each arm.
-VECTOR = 2
+# The names of a field's axes that follow the batch's. That of the arms comes first.
+Axes = tuple[str, ...]
 
 
 def static(default: Any = dataclasses.MISSING, **options: Any) -> Any:
@@ -68,12 +68,12 @@ def per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
     >>> Tilted(tilt=np.zeros((5, 3))).batch_shape  # five policies, on three arms
     (5,)
     """
-    return dataclasses.field(default=default, metadata={"per_arm": True}, **options)
+    return dataclasses.field(default=default, metadata={"axes": (ARM,)}, **options)
 
 
-def vector_per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
-    """Declare a numeric field of the shape [*batch, K, n]."""
-    return dataclasses.field(default=default, metadata={"per_arm": VECTOR}, **options)
+def with_axes(*axes: str, **options: Any) -> Any:
+    """Declare an optional numeric field of the shape [*batch, *axes]."""
+    return dataclasses.field(default=None, metadata={"axes": axes}, **options)
 
 
 def parameters(default: Any = dataclasses.MISSING, **options: Any) -> Any:
@@ -100,7 +100,7 @@ R = TypeVar("R", bound="Record")
 
 @dataclass_transform(
     frozen_default=True,
-    field_specifiers=(static, per_arm, vector_per_arm, parameters, long_count, dataclasses.field),
+    field_specifiers=(static, per_arm, with_axes, parameters, long_count, dataclasses.field),
 )
 class Record:
     """A frozen dataclass and a pytree; subclasses need no decorator.
@@ -151,8 +151,8 @@ class Record:
     def batch_shape(self) -> tuple[int, ...]:
         """The shape to which the batch axes of all numeric fields broadcast."""
         shapes = {
-            f"{name}'s batch": np.shape(leaf)[: -own_axes or None]
-            for name, leaf, own_axes in numeric_fields(self)
+            f"{name}'s batch": np.shape(leaf)[: -len(axes) or None]
+            for name, leaf, axes in numeric_fields(self)
         }
         with advising(self):
             return broadcast_named(shapes)
@@ -229,8 +229,8 @@ class Record:
         """
         shapes = {
             name: np.shape(leaf)
-            for name, leaf, is_per_arm in numeric_fields(self)
-            if np.ndim(leaf) > is_per_arm and name != "means" and not is_built_in(self)
+            for name, leaf, axes in numeric_fields(self)
+            if np.ndim(leaf) > len(axes) and name != "means" and not is_built_in(self)
         }
         if not any(among is None or name.rpartition(".")[2] in among for name in shapes):
             inner = (x for x in vars(self).values() if isinstance(x, Record))
@@ -267,17 +267,19 @@ def fields_of(record: Any) -> tuple[dataclasses.Field, ...]:
     return dataclasses.fields(record)
 
 
-def numeric_fields(record: Record) -> Iterator[tuple[str, Array, Any]]:
-    """`(name, value, by_arm)` of each leaf that can have batch axes, nested ones included.
-
-    `by_arm` counts the axes after the batch's: none, that of the arms, or `VECTOR`.
-    """
+def numeric_fields(record: Record) -> Iterator[tuple[str, Array, Axes]]:
+    """`(name, value, axes)` of each leaf that can have batch axes, nested ones included."""
     for name, value, field in _leaf_fields(record):
         if not field.metadata.get("parameters"):
-            yield name, value, int(field.metadata.get("per_arm", 0))
+            yield name, value, field.metadata.get("axes", ())
 
 
-def described_fields(record: Record) -> Iterator[tuple[str, Array, bool]]:
+def instance_shape(leaf: Any, axes: Axes, arms: int) -> tuple[int, ...]:
+    """That of a field in one instance, once it is broadcast over the arms."""
+    return tuple(arms if x == ARM else np.shape(leaf)[i] for i, x in enumerate(axes, -len(axes)))
+
+
+def described_fields(record: Record) -> Iterator[tuple[str, Array, Axes]]:
     """The numeric fields that say what a problem is, and not how it is stored."""
     hidden = {name for name, _, field in _leaf_fields(record) if not field.repr}
     return (field for field in numeric_fields(record) if field[0] not in hidden)
@@ -305,15 +307,15 @@ def _parameter_names(cls: type) -> frozenset[str]:
 
 def per_arm_shapes(record: Record) -> dict[str, tuple[int, ...]]:
     """Of the fields that have one number for each arm."""
-    return {name: np.shape(x) for name, x, by_arm in numeric_fields(record) if by_arm == 1}
+    return {name: np.shape(x) for name, x, axes in numeric_fields(record) if axes == (ARM,)}
 
 
 def _arms(record: Record) -> tuple[int, ...]:
     return np.broadcast_shapes(*(shape[-1:] for shape in per_arm_shapes(record).values()))
 
 
-def map_fields(function: Callable[[str, Array, bool], Any], record: R) -> R:
-    """Apply `function(name, value, is_per_arm)` to each numeric field, without any checks."""
+def map_fields(function: Callable[[str, Array, Axes], Any], record: R) -> R:
+    """Apply `function(name, value, axes)` to each numeric field, without any checks."""
     changed = (function(*field) for field in numeric_fields(record))
     return map_own(lambda _: next(changed), record)
 
@@ -378,7 +380,7 @@ def _converted_number(name: str, field: dataclasses.Field, value: Any) -> AnyArr
         return as_long_count(name, value)
     is_integer = _INTEGER_ANNOTATION.fullmatch(str(field.type))
     number = (count_array if is_integer else real_array)(name, value)
-    if field.metadata.get("per_arm"):
+    if field.metadata.get("axes") == (ARM,):
         _warn_of_single_column(name, value)
     return number
 
@@ -470,7 +472,7 @@ def _is_structure(value: Any) -> bool:
 def _check_structure(name: str, field: dataclasses.Field, value: Any) -> None:
     if isinstance(value, type) and hasattr(value, "batch_shape"):
         raise TypeError(f"{name} is the class {value.__name__}: write {value.__name__}()")
-    is_numeric = field.metadata.get("per_arm") or _NUMBER_ANNOTATION.fullmatch(str(field.type))
+    is_numeric = field.metadata.get("axes") or _NUMBER_ANNOTATION.fullmatch(str(field.type))
     is_unset = value is None and field.default is None
     if is_numeric and not is_unset and not field.metadata.get("static"):
         raise TypeError(f"{name} must be a number, got {value!r}")

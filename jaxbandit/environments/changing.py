@@ -1,6 +1,7 @@
 """Arms that change from round to round, and the regret on them."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -23,20 +24,24 @@ from jaxbandit.core.arrays import (
 )
 from jaxbandit.core.errors import explained
 from jaxbandit.core.lanes import each_lane, map_own, separated
-from jaxbandit.core.names import names_of
+from jaxbandit.core.names import ARM, names_of
 from jaxbandit.core.records import (
+    Axes,
     Record,
     as_long_count,
     long_count,
     map_fields,
     numeric_fields,
     parameters,
+    per_arm_shapes,
     with_fields,
 )
 from jaxbandit.core.system import require_own_jax
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, per_instance
 from jaxbandit.user_code.compiled import jit
+
+_CHANGES = "the {} must be the same in all rounds, since a policy is told only those of the first"
 
 
 class Environment(Record):
@@ -77,10 +82,25 @@ class Environment(Record):
     @explained()
     def _outline(self) -> Family:
         """The arms of a round, as shapes."""
-        by_arm = [np.shape(x)[-1:] for _, x, is_per_arm in numeric_fields(self) if is_per_arm]
-        row = np.broadcast_shapes(*by_arm)
-        one = map_fields(lambda _, x, by_arm: jax.ShapeDtypeStruct(row * by_arm, x.dtype), self)
-        return jax.eval_shape(lambda problem, t: arms_at(problem, t), one, COUNT(0))
+        row = np.broadcast_shapes(*(shape[-1:] for shape in per_arm_shapes(self).values()))
+
+        def outline(_: str, leaf: Array, axes: Axes) -> jax.ShapeDtypeStruct:
+            shape = row if axes == (ARM,) else leaf.shape[leaf.ndim - len(axes) :]
+            return jax.ShapeDtypeStruct(shape, leaf.dtype)
+
+        one = map_fields(outline, self)
+        arms = jax.eval_shape(lambda problem, t: arms_at(problem, t), one, COUNT(0))
+        for name in arms._fixed_fields:
+            jax.eval_shape(functools.partial(_require_fixed, name), one)
+        return arms
+
+
+def _require_fixed(name: str, problem: Environment) -> None:
+    """`vmap` refuses to return one value for all rounds if it depends on the round."""
+    try:
+        jax.vmap(lambda t: getattr(problem.at(t), name), out_axes=None)(np.zeros(1, COUNT))
+    except ValueError:
+        raise ValueError(f"{type(problem).__name__}: {_CHANGES.format(name)}") from None
 
 
 class Piecewise(Environment):
@@ -131,6 +151,10 @@ class Piecewise(Environment):
         yield starts[1:] > starts[:-1], "each of starts must be above the one before", starts[1:]
         if self.period is not None:
             yield self.period > starts[-1], "period must be above the last start", self.period
+        for name in self.segments._fixed_fields:
+            table = getattr(self.segments, name)
+            first = table.take(np.zeros(1, COUNT), len(self.segments.batch_shape) - 1)
+            yield table == first, _CHANGES.format(name), None
 
     def at(self, t: Array) -> Family:
         if self.batch_shape:
@@ -144,8 +168,8 @@ class Piecewise(Environment):
         has_end = end > start
         share = jnp.where(has_end, as_float(t - start) / as_float(jnp.maximum(end - start, 1)), 0)
 
-        def field(_: str, table: Array, by_arm: bool) -> Array:
-            rows = jnp.asarray(table).reshape(-1, *table.shape[table.ndim - by_arm :])
+        def field(_: str, table: Array, axes: Axes) -> Array:
+            rows = jnp.asarray(table).reshape(-1, *table.shape[table.ndim - len(axes) :])
             now, later = (
                 rows.at[self.place * length + i].get(mode="clip") for i in (segment, following)
             )

@@ -14,12 +14,14 @@ from jaxbandit.core.arguments import Condition, broadcast_named, is_table, requi
 from jaxbandit.core.arrays import AnyArray, at_arm, float_dtype, is_traced, largest, namespace
 from jaxbandit.core.errors import silenced, warn
 from jaxbandit.core.lanes import each_lane, map_own
+from jaxbandit.core.names import ARM
 from jaxbandit.core.records import (
-    VECTOR,
+    Axes,
     R,
     Record,
     advising,
     conditions_hold,
+    instance_shape,
     map_fields,
     numeric_fields,
     per_arm,
@@ -73,6 +75,10 @@ class Family(Record):
     _histogram_grid: ClassVar[Any] = None
     # True if a pair's cost can bend in the weights far more sharply than Gaussian arms' does.
     _bends_sharply: ClassVar[bool] = False
+    # The field that a policy must learn. If it is not `means`, they are `_implied_means()`.
+    _parameter: ClassVar[str] = "means"
+    # The fields that must stay the same in all rounds, since a policy is told them only once.
+    _fixed_fields: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -141,7 +147,7 @@ class Family(Record):
         elementwise over pairs, and holds for a one-parameter exponential family.
         """
         gap = mean - other_mean if tolerance is None else mean - other_mean + tolerance
-        if tolerance is None and not any(by_arm for _, _, by_arm in numeric_fields(self)):
+        if tolerance is None and not any(axes for _, _, axes in numeric_fields(self)):
             down, up = split_gap(gap, ratio)  # arms that are alike meet at their pooled mean
         else:
             down, up = split_gap(gap, balanced_share((self, other, mean, other_mean, gap, ratio)))
@@ -244,7 +250,11 @@ class Family(Record):
     @property
     def family(self) -> Self:
         """This problem without its means."""
-        return with_fields(self, means=None)
+        return with_fields(self, **dict.fromkeys(("means", self._parameter)))
+
+    def _implied_means(self) -> Any:
+        """What the means would be in a checked copy, once a leaf has been changed."""
+        return self.means
 
     @property
     def arms(self) -> int:
@@ -337,20 +347,17 @@ class Assumption(Family):
 
 
 def one_arm(family: F, arm: Any, take: Callable = at_arm) -> F:
-    return map_fields(lambda _, x, by_arm: take(x, arm) if by_arm and np.ndim(x) else x, family)
+    return map_fields(lambda _, x, axes: take(x, arm) if ARM in axes and np.ndim(x) else x, family)
 
 
 def either(condition: Any, first: F, second: F) -> F:
     """For each pair, the fields of one of its arms."""
     others = (leaf for _, leaf, _ in numeric_fields(second))
 
-    def chosen(_: str, leaf: Array, by_arm: int) -> Array:
+    def chosen(_: str, leaf: Array, axes: Axes) -> Array:
         other, where = next(others), jnp.asarray(condition)
-        return (
-            leaf
-            if leaf is other
-            else jnp.where(where[..., None] if by_arm == VECTOR else where, leaf, other)
-        )
+        where = where[..., None] if len(axes) > 1 else where
+        return leaf if leaf is other else jnp.where(where, leaf, other)
 
     return map_fields(chosen, first)
 
@@ -387,17 +394,20 @@ def checked_problem(problem: Any) -> Family:
 
 
 def broadcast_fields(record: R, batch: tuple[int, ...], arms: int) -> R:
-    """Give each leaf the shape [*batch], or [*batch, K] if it is per arm."""
+    """Give each leaf the shape [*batch], followed by its own axes in full."""
 
-    def broadcast(name: str, leaf: Array, by_arm: int) -> Array:
-        if by_arm == VECTOR:
-            return namespace(leaf).broadcast_to(leaf, (*batch, arms, leaf.shape[-1]))
-        if by_arm and np.shape(leaf)[-1:] not in ((), (1,), (arms,)):
+    def broadcast(name: str, leaf: Array, axes: Axes) -> Array:
+        if len(axes) > 1 and np.shape(leaf)[-2] != arms:
+            raise ValueError(
+                f"{type(record).__name__}'s {name} has shape {np.shape(leaf)}, with a row for each "
+                f"arm, but there are {arms} arms"
+            )
+        if axes == (ARM,) and np.shape(leaf)[-1:] not in ((), (1,), (arms,)):
             raise ValueError(
                 f"{type(record).__name__}'s {name} has {np.shape(leaf)[-1]} values on its last "
                 f"axis, but there are {arms} arms"
             )
-        return namespace(leaf).broadcast_to(leaf, (*batch, arms) if by_arm else batch)
+        return namespace(leaf).broadcast_to(leaf, (*batch, *instance_shape(leaf, axes, arms)))
 
     with advising(record):
         return map_fields(broadcast, record)

@@ -23,8 +23,9 @@ from jaxbandit.core.arrays import (
     with_leader,
     without_leader,
 )
+from jaxbandit.core.names import ARM
 from jaxbandit.core.platforms import by_rows
-from jaxbandit.core.records import per_arm, static, vector_per_arm, with_fields
+from jaxbandit.core.records import per_arm, static, with_axes, with_fields
 from jaxbandit.families import kinf, kl, posteriors
 from jaxbandit.families.base import Assumption, Family
 from jaxbandit.families.builtin import Bernoulli
@@ -209,7 +210,7 @@ class Histograms(_OnRange):
     Each method takes the arms' own means, which are known to more digits than the weights give.
     """
 
-    weights: Array = vector_per_arm(default=None, kw_only=True)
+    weights: Array = with_axes(ARM, "bin", kw_only=True)
 
     default_threshold = "kinf"
     # Once the nearest law adds mass at an end, Kinf is almost linear in the mean.

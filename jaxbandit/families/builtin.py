@@ -23,7 +23,7 @@ from jaxbandit.user_code.overrides import unless_overridden
 
 # A constant arm is given this share of the other arm's variance, to keep divergences finite.
 _LEAST_VARIANCE_SHARE = 1e-12
-_DEFAULT_SIGMA = float("1")  # an object of its own, so that `is` tells it from a stated 1
+DEFAULT_SIGMA = float("1")  # an object of its own, so that `is` tells it from a stated 1
 
 
 class Bernoulli(Family):
@@ -90,7 +90,7 @@ class Gaussian(Family):
     [2.0, 0.5]
     """
 
-    sigma: Array = per_arm(default=_DEFAULT_SIGMA)
+    sigma: Array = per_arm(default=DEFAULT_SIGMA)
 
     exponential_family = True
     default_threshold = "gaussian"
@@ -165,7 +165,7 @@ class Gaussian(Family):
         return self if keeps_mark else super().replace(**changes)
 
     def _convert_fields(self) -> None:
-        is_left_out = type(self) is Gaussian and self.sigma is _DEFAULT_SIGMA
+        is_left_out = type(self) is Gaussian and self.sigma is DEFAULT_SIGMA
         super()._convert_fields()
         if is_left_out:
             vars(self)["_lacks_sigma"] = True

@@ -64,13 +64,13 @@ def fields_of(records: Sequence[Any]) -> list[Field]:
 
 
 def _fields(record: Record, prefix: str = "") -> Iterator[Field]:
-    by_arm = {name: is_per_arm for name, _, is_per_arm in numeric_fields(record)}
+    own_axes = {name: len(axes) for name, _, axes in numeric_fields(record)}
     for (key,), node in jax.tree.leaves_with_path(record, is_leaf=lambda x: x is not record):
         name = prefix + key.name
         if isinstance(node, Record):
             found = list(_fields(node, f"{name}."))
         elif not is_shared(node):
-            found = [Field(name, node, int(by_arm[key.name]))]
+            found = [Field(name, node, own_axes[key.name])]
         elif isinstance(node.value, Record):
             # A Piecewise's table has the batch's axes, and then one for the segments.
             is_table, found = isinstance(record, Piecewise) and not prefix, []

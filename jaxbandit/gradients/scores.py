@@ -224,7 +224,7 @@ def has_rare_reward(arms: Family, least: ArrayLike) -> Array:
 
     A law has an atom at that end if its variance there is in proportion to the mean's distance.
     """
-    arms = map_fields(lambda _, x, by_arm: x if by_arm or not np.ndim(x) else x[..., None], arms)
+    arms = map_fields(lambda _, x, axes: x if axes or not np.ndim(x) else x[..., None], arms)
     xp, ends = namespace(arms), arms.reward_range
     if not is_traced(ends) and np.isinf(ends).all():
         return xp.zeros_like(arms.means, bool)

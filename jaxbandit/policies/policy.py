@@ -258,14 +258,19 @@ class IndexPolicy(StatsPolicy):
         """What `choose` maximises: the index, or cheaper numbers whose largest are its largest."""
         return self.index(setting, stats, key)
 
+    def _scores_with(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple:
+        """Those scores and the next memory. A memory may make them cheaper, but no different."""
+        return _per_arm(self, "index", self.argmax_scores(setting, stats, key), setting), memory
+
     def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:
         def scores_of(key: Array) -> Array:
-            return _per_arm(self, "index", self.argmax_scores(setting, stats, key), setting)
+            return IndexPolicy._scores_with(self, setting, stats, memory, key)[0]
 
         # Two ties broken with the same bits would not be independent. No built-in index breaks one.
-        scores, draw = (
-            (scores_of(key), 0) if is_built_in(self) else with_unused_draw(scores_of, key)
-        )
+        if is_built_in(self):
+            (scores, memory), draw = self._scores_with(setting, stats, memory, key), 0
+        else:
+            scores, draw = with_unused_draw(scores_of, key)
         opened = all_seen(stats) if self.has_opening_round(setting) else True
         arm = argmax(opening_or(opened, stats, scores), key)
         if draw != 0:

@@ -8,9 +8,9 @@ from jax import Array
 
 from jaxbandit.core.arguments import Condition, count, real_array, risks
 from jaxbandit.core.arrays import AnyArray, as_float, is_traced, wide_counts
-from jaxbandit.core.names import Names, SortedNames, as_names, in_order, names_of
+from jaxbandit.core.names import ARM, Names, SortedNames, as_names, in_order, names_of
 from jaxbandit.core.precision import given_digits
-from jaxbandit.core.records import Record, long_count, map_fields, static, with_fields
+from jaxbandit.core.records import Axes, Record, long_count, map_fields, static, with_fields
 from jaxbandit.families.base import Family, broadcast_fields
 from jaxbandit.families.builtin import as_family
 from jaxbandit.solvers.questions import (
@@ -134,8 +134,8 @@ def _given_names(arms: Any) -> tuple[str, ...] | None:
 
 
 def _reordered(family: Family, order: AnyArray) -> Family:
-    def field(name: str, values: Array, by_arm: bool) -> AnyArray:
-        if not by_arm or np.shape(values) != order.shape:
+    def field(name: str, values: Array, axes: Axes) -> AnyArray:
+        if ARM not in axes or np.shape(values)[:1] != order.shape:
             return values
         return values[order] if is_traced(values) else real_array(name, given_digits(values)[order])
 

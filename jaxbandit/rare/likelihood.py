@@ -220,7 +220,7 @@ def _slopes_of_kl(problem: Family, row: Array) -> Array:
 
 
 def _in_float64(function: Callable, problem: Family, means: np.ndarray) -> np.ndarray:
-    def widened(name: str, leaf: Any, by_arm: bool) -> np.ndarray:
+    def widened(name: str, leaf: Any, axes: tuple) -> np.ndarray:
         return np.asarray(leaf, float if leaf.dtype.kind == "f" else None)
 
     with enable_x64(True), expecting_nans(), explained(problem):

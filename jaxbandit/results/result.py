@@ -61,8 +61,8 @@ class Result:
         found = summarise(self)
         records = {"true": self.problem, "question": getattr(self, "question", None)}
         for prefix, record in records.items():
-            for name, values, by_arm in described_fields(record) if record is not None else ():
-                dims = (POOLED,) * self.pooled + ("arm",) * by_arm
+            for name, values, axes in described_fields(record) if record is not None else ():
+                dims = (POOLED,) * self.pooled + axes
                 found[f"{prefix}_{name}"] = Variable(dims, np.asarray(values))
         if self.leapt:
             found[LEAPT] = Variable((), np.ones(self.batch_shape, bool))

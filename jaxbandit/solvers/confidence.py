@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import broadcast_named, real_array, require
 from jaxbandit.core.arrays import AnyArray, without_slope
+from jaxbandit.core.names import ARM
 from jaxbandit.core.precision import precise
 from jaxbandit.core.records import map_fields, numeric_fields
 from jaxbandit.families.base import Family, checked_problem
@@ -67,7 +68,7 @@ def _kl(problem: Family, q: Array) -> Array:
     problem = _aligned(problem)
     found = problem.kl(problem.means, q)
     found = without_slope(found, problem.means, problem.is_at_end(problem.means))
-    for x in (q, *(leaf for _, leaf, _ in numeric_fields(problem))):
+    for x in (q, *(leaf for _, leaf, axes in numeric_fields(problem) if axes in ((), (ARM,)))):
         found = without_slope(found, x, jnp.isinf(found))
     return _nan_unless(problem, problem.admits(q), found)
 
@@ -83,7 +84,7 @@ def _bound(problem: Family, level: Array, upper: bool) -> Array:
 
 def _aligned(problem: Family) -> Family:
     """Give an arm axis to batched fields that have none."""
-    return map_fields(lambda _, x, by_arm: x if by_arm or not x.ndim else x[..., None], problem)
+    return map_fields(lambda _, x, axes: x if axes or not x.ndim else x[..., None], problem)
 
 
 def _nan_unless(problem: Family, valid: Array, value: Array) -> Array:

@@ -143,8 +143,8 @@ def _row_type(record: Record) -> np.dtype:
     # Stacked, one number for all the arms must not be read as one number for each.
     return np.dtype(
         [
-            (f"leaf_{number}", np.asarray(leaf).dtype, np.shape(leaf) or (1,) * by_arm)
-            for number, (_, leaf, by_arm) in enumerate(numeric_fields(record))
+            (f"leaf_{number}", np.asarray(leaf).dtype, np.shape(leaf) or (1,) * len(axes))
+            for number, (_, leaf, axes) in enumerate(numeric_fields(record))
         ]
     )
 

@@ -16,8 +16,9 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arrays import count_dtype, float_dtype
+from jaxbandit.core.names import ARM
 from jaxbandit.core.platforms import full_precision
-from jaxbandit.core.records import R, Record, is_ours, map_fields, numeric_fields
+from jaxbandit.core.records import R, Record, instance_shape, is_ours, map_fields, numeric_fields
 from jaxbandit.user_code.digests import (
     Inspection,
     Trace,
@@ -142,7 +143,9 @@ def _needs_call(code: Any) -> bool:
 
 def one_instance(record: R, arms: int) -> R:
     """As shapes, and without batch axes."""
-    return map_fields(lambda _, x, by_arm: jax.ShapeDtypeStruct((arms,) * by_arm, x.dtype), record)
+    return map_fields(
+        lambda _, x, axes: jax.ShapeDtypeStruct(instance_shape(x, axes, arms), x.dtype), record
+    )
 
 
 class _Inputs(NamedTuple):
@@ -166,7 +169,7 @@ def _sample(family: Any, inputs: _Inputs, name: str = "sample", *count: Array) -
 
 
 def _first_arm(family: Any) -> Any:
-    return map_fields(lambda _, x, by_arm: x[..., 0] if by_arm and x.ndim else x, family)
+    return map_fields(lambda _, x, axes: x[0] if ARM in axes and x.ndim else x, family)
 
 
 def _with_their_code(arms: Any, inputs: _Inputs) -> tuple:
@@ -226,7 +229,7 @@ def _arms_in(values: Any) -> int:
     sizes = [1]
     for x in jax.tree.leaves(values, is_leaf=lambda x: isinstance(x, Record)):
         if isinstance(x, Record):
-            sizes += (y.shape[-1] for _, y, by_arm in numeric_fields(x) if by_arm and y.ndim)
+            sizes += (y.shape[-len(at)] for _, y, at in numeric_fields(x) if ARM in at and y.ndim)
             sizes += [vars(x)["arms"]] if type(vars(x).get("arms")) is int else []
     return max(sizes)
 

@@ -1,0 +1,153 @@
+"""Gaussian arms whose means are linear in their features."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit.core.arguments import Condition, broadcast_named, is_table, real_array
+from jaxbandit.core.arrays import is_traced, largest, namespace
+from jaxbandit.core.names import ARM, Names, in_order, labelled_rows, labels_of, names_in
+from jaxbandit.core.precision import given_digits
+from jaxbandit.core.records import per_arm, with_axes
+from jaxbandit.families.base import Family
+from jaxbandit.families.builtin import DEFAULT_SIGMA, Gaussian
+
+DIMENSION = "dimension"
+
+
+class _Features(Family):
+    """A base of its own, so that these arguments come before σ."""
+
+    features: Array = with_axes(ARM, DIMENSION)
+    theta: Array = with_axes(DIMENSION)
+
+
+class Linear(Gaussian, _Features):
+    """Gaussian arms whose `means` are x_a·θ, for `features` [*batch, K, d] and `theta` [*batch, d].
+
+    `sigma` is the noise's standard deviation: one number, or one for each arm. A policy sees
+    `setting.family.features`, and never θ. One that does not read them plays independent arms. A
+    dict or a frame with a row for each arm names them. Without `theta` this is a family to assume.
+
+    >>> jb.Linear([[1, 0], [0, 1], [0.5, 0.5]], theta=[1, -1]).means.tolist()
+    [1.0, -1.0, 0.0]
+    """
+
+    means: Array = per_arm(default=None, kw_only=True)
+
+    exponential_family = True
+    _parameter = "theta"
+    _fixed_fields = ("features",)
+
+    def __post_init__(self) -> None:
+        if self.features is None:
+            raise TypeError("Linear needs features, with a row for each arm, and theta")
+        names, features, theta = _unlabelled(self.features, self.theta)
+        features = real_array("Linear's features", features)
+        if features.ndim < 2 or 0 in features.shape[-2:]:
+            raise ValueError(
+                f"Linear's features must have shape [*batch, arms, dimensions], got {features.shape}"
+            )
+        vars(self).update({"features": features} | ({"names": names} if names else {}))
+        if np.shape(self.sigma)[-1:] not in ((), (1,), features.shape[-2:-1]):
+            raise ValueError(
+                f"Linear's sigma has shape {np.shape(self.sigma)}, but features has "
+                f"{features.shape[-2]} arms: give one number, or one for each arm on the last axis"
+            )
+        if theta is None:
+            return self._check_as_assumption()
+        theta = vars(self)["theta"] = real_array("Linear's theta", theta)
+        if theta.shape[-1:] != features.shape[-1:]:
+            raise ValueError(
+                f"Linear's features has shape {features.shape} and theta {theta.shape}, but their "
+                "last axes must be equal: features has a row for each arm"
+            )
+        broadcast_named({"features' batch": features.shape[:-2], "theta's": theta.shape[:-1]})
+        vars(self)["means"] = self._kept_or_implied_means()
+
+    def _check_as_assumption(self) -> None:
+        if self.means is not None:
+            raise ValueError(_NO_MEANS)
+        if self.sigma is DEFAULT_SIGMA:
+            raise ValueError(
+                "Linear needs theta, to be a problem. To assume it of other rewards, state their "
+                "standard deviation, as in Linear(features, sigma=2)"
+            )
+
+    @np.errstate(all="ignore")  # bad numbers are refused later
+    def _terms(self) -> Any:
+        """Of each mean. A matrix product might round equal rows differently."""
+        pair = self.features, self.theta
+        features, theta = pair if is_traced(pair) else map(given_digits, pair)
+        return features * theta[..., None, :]
+
+    @np.errstate(all="ignore")
+    def _implied_means(self) -> Any:
+        return self._terms().sum(-1)
+
+    @np.errstate(all="ignore")
+    def _kept_or_implied_means(self) -> Any:
+        """A copy keeps means that agree up to rounding, which would otherwise part tied arms."""
+        implied, old = self._implied_means(), self.means
+        if old is None:
+            return implied
+        old = jax.lax.stop_gradient(old) if is_traced(old) else given_digits(old)
+        xp, rounding = namespace(old, implied), 4 * np.finfo(self.means.dtype).eps
+        agrees = abs(old - implied) <= rounding * abs(self._terms()).sum(-1)
+        kept = old + (implied - jax.lax.stop_gradient(implied)) if is_traced(implied) else old
+        return xp.where(agrees.all(-1, keepdims=True), kept, implied)
+
+    def replace(self, **changes: Any) -> Self:
+        if "means" in changes and "theta" not in changes:
+            raise ValueError(_NO_MEANS)
+        is_moved = changes.keys() & {"features", "theta"}
+        return super().replace(**({"means": None} if is_moved else {}) | changes)
+
+    def conditions(self) -> Iterator[Condition]:
+        yield (abs(self.features) < math.inf).all(-1), "features must be finite", None
+        if self.theta is not None:
+            yield (abs(self.theta) < math.inf).all(-1)[..., None], "theta must be finite", None
+        yield from super().conditions()
+        if np.ndim(self.sigma):
+            holds = (self.sigma > 0) | (self.sigma == 0).all(-1, keepdims=True)
+            yield holds, "sigma must be positive, or 0 for all arms", self.sigma
+
+    @property
+    def _precisions(self) -> Array:
+        """What a reward of each arm weighs in least squares, beside one of the noisiest arm."""
+        noisiest, is_noisy = largest(self.sigma), self.sigma > 0
+        return jnp.where(is_noisy, noisiest / jnp.where(is_noisy, self.sigma, 1), 1) ** 2
+
+
+_NO_MEANS = (
+    "Linear's means follow from its features and theta, so they cannot be set: give theta, or take "
+    "independent arms, with Gaussian(sigma=...)"
+)
+
+
+def _unlabelled(features: Any, theta: Any) -> tuple[Names, Any, Any]:
+    """The arms' names, the features, and θ in the order of their columns."""
+    if isinstance(features, Mapping):
+        names, rows = labelled_rows(features)
+        if any(np.ndim(row) != 1 for row in rows):
+            raise ValueError("Linear's features must hold one vector for each arm's name")
+        return names, [np.asarray(row) if hasattr(row, "keys") else row for row in rows], theta
+    if not is_table(features) or np.ndim(features) != 2:
+        return None, features, theta
+    if labels_of(features) and labels_of(theta):
+        theta = in_order("Linear's theta", theta, labels_of(features), key=repr)
+    return names_in(features.T), features, theta
+
+
+def linear_family(reader: object, family: Family) -> Linear:
+    if not isinstance(family, Linear):
+        raise ValueError(
+            f"{type(reader).__name__} needs the arms' features, and {type(family).__name__} arms "
+            "have none: play Linear(features, theta), or assume family=Linear(features, sigma=...)"
+        )
+    return family

@@ -1,0 +1,136 @@
+"""Least squares on arms' features, and a basis of their span.
+
+V = Σ n_a x_a x_aᵀ is never formed. Once one arm has 10⁷ times the weight of the rest, or of the
+regulariser, float32 would lose those in that sum. Modified Gram–Schmidt on the features' columns
+takes as many operations, and its error grows only with the root of that ratio (Björck, 1967).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit.core.arrays import (
+    FEW_ARMS,
+    as_float,
+    at_arm,
+    first_best,
+    largest,
+    one_hot,
+    pairwise,
+    some,
+)
+
+_MOST_UNROLLED = 8  # dimensions
+# Of a feature's size, beside its column and its row. It is float32's in any precision, since
+# features may have been through that, and a rank must not depend on how a call runs.
+_ROUNDING = 16 * float(np.finfo(np.float32).eps)
+
+
+class Fit(NamedTuple):
+    means: Array  # [K]: x·θ̂
+    whitened: Array  # [d, K]: L⁻¹x for V = LLᵀ, so that their inner products are xᵀV⁻¹y
+    log_det: Array  # of V
+
+
+def least_squares(features: Array, pulls: Array, sums: Array) -> Fit:
+    """From each arm's `pulls` and `sums`. A column of zeros counts as absent."""
+    is_unrolled = features.shape[1] <= _MOST_UNROLLED
+
+    def step(carry: tuple) -> tuple:
+        columns, means, residuals, log_det = carry
+        column, rest, weighted = columns[0], columns[1:], pulls * columns[0]
+        square = weighted @ column
+        square = jnp.where(square == 0, 1, square)
+        inverse = 1 / square
+        rest = rest - (rest @ weighted * inverse)[:, None] * column
+        slope = residuals @ column * inverse
+        rest = rest if is_unrolled else jnp.pad(rest, ((0, 1), (0, 0)))
+        carry = (
+            rest,
+            means + slope * column,
+            residuals - slope * weighted,
+            log_det + jnp.log(square),
+        )
+        return carry, column * jnp.sqrt(inverse)
+
+    start = features.T, jnp.zeros_like(sums), sums, as_float(0)
+    (_, means, _, log_det), whitened = _repeated(step, start, features.shape[1])
+    return Fit(means, whitened, log_det)
+
+
+def ridge(features: Array, pulls: Array, sums: Array, regularisation: Array) -> Fit:
+    """With V = λI + Σ n x xᵀ. Its `log_det` is that of V/λ."""
+    (arms, dimensions), unit = features.shape, jnp.sqrt(regularisation)
+    rows = jnp.concatenate([features / unit, jnp.eye(dimensions)])
+    pulls = jnp.pad(pulls, (0, dimensions), constant_values=1)
+    means, whitened, log_det = least_squares(rows, pulls, jnp.pad(sums, (0, dimensions)))
+    return Fit(means[:arms], whitened[:, :arms], log_det)
+
+
+def squared_norms(columns: Array) -> Array:
+    return jnp.einsum("ja,ja->a", columns, columns)
+
+
+def combination(weights: Array, rows: Array) -> Array:
+    """`weights @ rows`. A kernel unrolls sums over few rows, and can then vectorise along them."""
+    parts = (slice(first, first + FEW_ARMS) for first in range(0, len(rows), FEW_ARMS))
+    return pairwise(jnp.add, [weights[part] @ rows[part] for part in parts])
+
+
+class Basis(NamedTuple):
+    """Arms that span all the arms, and every arm as a combination of them."""
+
+    coordinates: Array  # [K, min(K, d)], whose columns past the rank are 0
+    members: Array  # [min(K, d), K]: each column's arm, one-hot
+
+    @property
+    def arms(self) -> Array:
+        """[K]: whether each arm is in it."""
+        return self.members.any(axis=0)
+
+
+def spanning_set(features: Array, first: Array | None = None) -> Basis:
+    """Keeps taking the arm that is furthest from the span so far, the first if several tie.
+
+    The arms marked as `first` go ahead of the others, as long as they add to the span.
+    """
+    arms, size = len(features), min(features.shape)
+    magnitudes = jax.lax.stop_gradient(abs(features))
+    units = jnp.maximum(magnitudes.max(axis=0), np.finfo(features.dtype).tiny)
+    rounding = _ROUNDING * (magnitudes / units).max(axis=1, keepdims=True) * units
+
+    def step(carry: tuple) -> tuple:
+        residuals, coordinates, place = carry
+        distances = squared_norms(residuals.T)
+        is_due = distances > 0
+        if first is not None:
+            is_due &= first | ~some(first & is_due)
+        arm = first_best(jnp.where(is_due, distances, 0))
+        pivot, square = at_arm(residuals, arm), at_arm(distances, arm)
+        member = one_hot(arm, arms) & is_due
+        shares = (residuals * pivot).sum(axis=1) / jnp.where(square > 0, square, 1)
+        residuals = residuals - shares[:, None] * pivot
+        # What only rounding has left becomes 0, and keeps its derivative.
+        residuals -= jax.lax.stop_gradient(jnp.where(abs(residuals) <= rounding, residuals, 0))
+        coordinates += shares[:, None] * (one_hot(place, size) - at_arm(coordinates, arm))
+        return (residuals, coordinates, place + 1), member
+
+    scale = 1 / largest(units)  # so that no square overflows
+    rounding, start = rounding * scale, (features * scale, jnp.zeros((arms, size)), np.int32(0))
+    (_, coordinates, _), members = _repeated(step, start, size)
+    return Basis(coordinates * members.any(axis=1), members)
+
+
+def _repeated(step: Callable, carry: Any, length: int) -> tuple[Any, Array]:
+    """`scan`, but a few steps are unrolled, and may then change the carry's shape."""
+    if length > _MOST_UNROLLED:
+        return jax.lax.scan(lambda carry, _: step(carry), carry, length=length)
+    outputs = []
+    for _ in range(length):
+        carry, output = step(carry)
+        outputs.append(output)
+    return carry, jnp.stack(outputs)
