@@ -284,6 +284,17 @@ def without_slopes(value: Array, xs: Array, where: Array) -> Array:
     return value + without_slope(zeros, xs, where).sum()
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def at_optimum(value: Callable, problem: Any, optimum: Any) -> Array:
+    """By the envelope theorem, the optimum's own movement does not change the value."""
+    return value(problem, *optimum)
+
+
+@at_optimum.defjvp
+def _at_optimum_jvp(value: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return jax.jvp(lambda problem: value(problem, *primals[1]), primals[:1], tangents[:1])
+
+
 def refusing_derivatives(message: str) -> Callable[[T], T]:
     """An identity on pytrees, whose derivative is an error."""
 

@@ -13,8 +13,6 @@ Both fits overshoot where a cost bends sharply, as a histogram's can: 1/c is the
 larger of two terms than to their sum. Such a family takes the ascent on an average of its fits.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +23,7 @@ from jax import Array
 from jaxbandit.core.arrays import (
     as_float,
     at_arm,
+    at_optimum,
     choose_tree,
     every,
     first_best,
@@ -39,6 +38,8 @@ from jaxbandit.core.arrays import (
 from jaxbandit.core.precision import precise
 from jaxbandit.families.base import Family, checked_problem, per_instance
 from jaxbandit.families.builtin import as_family, assumed_problem
+from jaxbandit.families.linear import Linear
+from jaxbandit.solvers.linear import identification_design
 from jaxbandit.solvers.pairs import Pairs, against_the_rest
 from jaxbandit.solvers.questions import (
     Game,
@@ -75,6 +76,7 @@ def optimal_allocation(
     1/T* = max over w of min over λ with another answer of Σ w_a d(µ_a, λ_a), where µ are the means
     of `problem`. The default is the best arm. A tied pair gives uniform weights and an infinite T*.
     With a `family`, d is that family's. Data need one, such as `Bounded(0, 5, bins=6)`.
+    On `Linear` arms λ is linear in the features too, and w* need not be unique.
 
     >>> weights, time, residual = jb.optimal_allocation(jb.Gaussian([0.0, -0.5]))
     >>> round(float(weights[0]), 3), round(float(time))
@@ -122,8 +124,7 @@ def _allocations(games: Game) -> Allocation:
 
 
 def _allocation(game: Game) -> Allocation:
-    is_direct = game.question is None and game.tolerance is None and not game.problem._bends_sharply
-    weights, time, residual, tied = _solve_best_arm(game.problem) if is_direct else _solve(game)
+    weights, time, residual, tied = _solution(game)
     time = jnp.where(tied, jnp.inf, time)
     # A derivative that is infinite, or that a floor in the solver hides, is NaN.
     for field, is_singular in game.problem._singular_fields():
@@ -132,15 +133,11 @@ def _allocation(game: Game) -> Allocation:
     return Allocation(*(jnp.where(suits(game.question, game.arms), x, jnp.nan) for x in found))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _at_optimum(value: Callable, problem: Any, optimum: Any) -> Array:
-    """By the envelope theorem, the optimum's own movement does not change the value."""
-    return value(problem, *optimum)
-
-
-@_at_optimum.defjvp
-def _at_optimum_jvp(value: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return jax.jvp(lambda problem: value(problem, *primals[1]), primals[:1], tangents[:1])
+def _solution(game: Game) -> tuple[Array, Array, Array, Array]:
+    if isinstance(game.problem, Linear):
+        return identification_design(game.problem, game.pairs, game.tolerance)
+    is_direct = game.question is None and game.tolerance is None and not game.problem._bends_sharply
+    return _solve_best_arm(game.problem) if is_direct else _solve(game)
 
 
 # The best arm.
@@ -163,7 +160,7 @@ def _solve_best_arm(problem: Family) -> tuple[Array, Array, Array, Array]:
     residual = jnp.maximum(jnp.ptp(log_costs), jnp.abs(jnp.sum(ratios) - 1))
     _, second = _divergences(problem, x)
     shares = jnp.min(second) / second
-    return weights, _at_optimum(_time, problem, (x, shares / jnp.sum(shares))), residual, tied
+    return weights, at_optimum(_time, problem, (x, shares / jnp.sum(shares))), residual, tied
 
 
 def _weights(x: Array, leader: Array) -> Array:
@@ -289,7 +286,7 @@ def _ascended(pairs: Pairs, fit: tuple, iterate: Iterate) -> Iterate:
 def _solve(game: Game) -> tuple[Array, Array, Array, Array]:
     """w*, T*, the relative gap between the primal and dual values, and whether a pair ties."""
     iterate = _optimum(game)
-    time = _at_optimum(_dual_value, game, iterate)
+    time = at_optimum(_dual_value, game, iterate)
     fixed, weights = jax.lax.stop_gradient((game, iterate.weights))
     worst = jnp.max(1 / fixed.costs(weights)[0])
     residual = jnp.abs(1 - jax.lax.stop_gradient(time) / jnp.where(worst > 0, worst, 1))
@@ -360,7 +357,7 @@ def _optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Iterate, Iterate]:
     """The implicit function theorem, with a stiff spring in place of each binding constraint."""
     (game,) = primals
     iterate = weights, multipliers = _optimum(game)
-    time, stiffness = _at_optimum(_dual_value, game, iterate), np.finfo(float_dtype()).eps ** -0.5
+    time, stiffness = at_optimum(_dual_value, game, iterate), np.finfo(float_dtype()).eps ** -0.5
 
     def conditions(game: Game, growth: Array) -> tuple[Array, Array]:
         """The Lagrangian's slope in each log-weight, and the loads."""

@@ -34,6 +34,7 @@ from jaxbandit.theory.commit import (
     tuned_etc_length,
     two_gaussian_constants,
 )
+from jaxbandit.theory.design import g_optimal_design
 
 __all__ = [
     "ETCBound",
@@ -44,6 +45,7 @@ __all__ = [
     "commitment_ratio",
     "etc_bound",
     "etc_regret",
+    "g_optimal_design",
     "general_potential_bound",
     "known_gap_bound",
     "lai_robbins",

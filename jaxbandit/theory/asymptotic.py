@@ -14,7 +14,9 @@ from jaxbandit.core.arrays import is_traced, without_slope, without_slopes
 from jaxbandit.core.precision import precise
 from jaxbandit.families.base import Family, gaps
 from jaxbandit.families.builtin import assumed_problem
+from jaxbandit.families.linear import Linear
 from jaxbandit.solvers.allocation import characteristic_time, optimal_allocation
+from jaxbandit.solvers.linear import graves_lai_pulls
 from jaxbandit.solvers.questions import Question
 from jaxbandit.theory.formula import Instance, evaluate
 
@@ -28,7 +30,8 @@ def lai_robbins(problem: Family, *, family: Any = None) -> Array:
 
     From Lai and Robbins (1985). It is a limit: good policies stay below it at practical horizons.
     With a `family`, d is that family's. Data need one: under `Bounded(0, 5, bins=6)` it is the
-    `kinf` of each arm's histogram (Burnetas and Katehakis, 1996).
+    `kinf` of each arm's histogram (Burnetas and Katehakis, 1996). On `Linear` arms it is the
+    Graves–Lai constant, which is smaller since each arm tells of the others.
 
     >>> float(jb.lai_robbins(jb.Gaussian([0.0, -0.5])))
     4.0
@@ -40,7 +43,7 @@ def lai_robbins(problem: Family, *, family: Any = None) -> Array:
 def lai_robbins_pulls(problem: Family, *, family: Any = None) -> Array:
     """1/d(µ_a, µ*), the least pulls of each worse arm of `problem` per unit of log T: [*batch, K].
 
-    `family` is as in `lai_robbins`.
+    `family` is as in `lai_robbins`. On `Linear` arms these pulls attain the Graves–Lai constant.
 
     >>> jb.theory.lai_robbins_pulls(jb.Gaussian([0.0, -0.5])).tolist()
     [0.0, 8.0]
@@ -54,6 +57,8 @@ def _regret_rate(instance: Instance) -> Array:
 
 def _pull_rates(instance: Instance) -> Array:
     problem = instance.problem
+    if isinstance(problem, Linear):
+        return instance.without_slope_at_ties(graves_lai_pulls(problem, instance.gaps))
     # An arm that cannot pass for the best costs nothing, and must not put ∞ in a derivative.
     costly = instance.worse & (problem.kl(problem.means, instance.best_mean) != math.inf)
     divergence = problem.kl(problem.means, jnp.where(costly, instance.best_mean, problem.means))
