@@ -43,6 +43,7 @@ from .identification.fixed_confidence import (
     TopTwo as TopTwo,
     UniformSampling as UniformSampling,
 )
+from .identification.linear import LinearStopping as LinearStopping
 from .identification.stopping import (
     ConfidenceStopping as ConfidenceStopping,
     Evidence as Evidence,

@@ -245,6 +245,8 @@ class Catalogue(NamedTuple):
         # These are there to be subclassed, or need more than a text can give.
         if name.endswith(("Policy", "Family", "Question", "Rule", "Empirical")):
             return None
+        if name.startswith("Lin"):  # no text gives the arms' features
+            return None
         cls: Any = getattr(jb, name) if name else FAMILIES.get(choice(typed))
         is_held = isinstance(cls, type) and issubclass(cls, self.base)
         return cls if is_held and not issubclass(cls, self.excluded) else None

@@ -29,6 +29,7 @@ from jaxbandit.engine.round import draw_reward
 from jaxbandit.environments.changing import Problem, arms_at, checked_any_problem, reward_limits
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, one_arm
 from jaxbandit.families.builtin import Bernoulli, Gaussian
+from jaxbandit.families.linear import Linear
 from jaxbandit.identification.strategy import Strategy, checked_for, one_trajectory_serves_all_risks
 from jaxbandit.policies.live import as_written
 from jaxbandit.policies.player import (
@@ -289,6 +290,8 @@ def _check_late_feedback(experiment: Experiment, pulls: list[tuple], simulated: 
 def _check_shift_invariance(experiment: Experiment) -> None:
     policy, setting, problem, horizon, seed = experiment
     arms = arms_at(problem, COUNT(0))
+    if isinstance(setting.family, Linear):
+        return  # shifted means would not be linear in the features
     try:
         arms = arms if isinstance(arms, Gaussian) else Gaussian(arms.means)
         experiment = experiment_for(policy, arms, horizon, setting.delta, seed)

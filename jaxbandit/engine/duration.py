@@ -97,7 +97,7 @@ def _decided_rounds(job: Job, leaps: Leaps | None, search: Search) -> AnyArray:
         delta = 1 / horizon if policy.delta is None else policy.delta
         policy, search = policy.strategy, Search(delta, None, None)
     if isinstance(policy, Strategy):
-        rule = policy._stopping_rule()
+        rule = policy._stopping_rule(job.policy.family or problem)
         is_known = policy._stops_by_its_rule and isinstance(rule, ThresholdRule)
         is_known = is_known and is_built_in(rule) and not callable(rule.threshold)
         rounds = _stopping_time(job._replace(policy=policy), search) if is_known else 0.0

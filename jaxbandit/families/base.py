@@ -75,7 +75,7 @@ class Family(Record):
     _histogram_grid: ClassVar[Any] = None
     # True if a pair's cost can bend in the weights far more sharply than Gaussian arms' does.
     _bends_sharply: ClassVar[bool] = False
-    # The field that a policy must learn. If it is not `means`, they are `_implied_means()`.
+    # The field that a policy must learn. If it is not `means`, they follow from other fields.
     _parameter: ClassVar[str] = "means"
     # The fields that must stay the same in all rounds, since a policy is told them only once.
     _fixed_fields: ClassVar[tuple[str, ...]] = ()
@@ -253,7 +253,7 @@ class Family(Record):
         return with_fields(self, **dict.fromkeys(("means", self._parameter)))
 
     def _implied_means(self) -> Any:
-        """What the means would be in a checked copy, once a leaf has been changed."""
+        """What the means would be in a checked copy, once another leaf has been changed."""
         return self.means
 
     @property

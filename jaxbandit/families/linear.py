@@ -17,14 +17,14 @@ from jaxbandit.core.records import per_arm, with_axes
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import DEFAULT_SIGMA, Gaussian
 
-DIMENSION = "dimension"
+FEATURE = "feature"  # the name of the axis of θ
 
 
 class _Features(Family):
     """A base of its own, so that these arguments come before σ."""
 
-    features: Array = with_axes(ARM, DIMENSION)
-    theta: Array = with_axes(DIMENSION)
+    features: Array = with_axes(ARM, FEATURE)
+    theta: Array = with_axes(FEATURE)
 
 
 class Linear(Gaussian, _Features):
@@ -51,7 +51,7 @@ class Linear(Gaussian, _Features):
         features = real_array("Linear's features", features)
         if features.ndim < 2 or 0 in features.shape[-2:]:
             raise ValueError(
-                f"Linear's features must have shape [*batch, arms, dimensions], got {features.shape}"
+                f"Linear's features must have shape [*batch, arms, d], got {features.shape}"
             )
         vars(self).update({"features": features} | ({"names": names} if names else {}))
         if np.shape(self.sigma)[-1:] not in ((), (1,), features.shape[-2:-1]):
@@ -68,7 +68,7 @@ class Linear(Gaussian, _Features):
                 "last axes must be equal: features has a row for each arm"
             )
         broadcast_named({"features' batch": features.shape[:-2], "theta's": theta.shape[:-1]})
-        vars(self)["means"] = self._kept_or_implied_means()
+        vars(self)["means"] = self._implied_means()
 
     def _check_as_assumption(self) -> None:
         if self.means is not None:
@@ -80,25 +80,17 @@ class Linear(Gaussian, _Features):
             )
 
     @np.errstate(all="ignore")  # bad numbers are refused later
-    def _terms(self) -> Any:
-        """Of each mean. A matrix product might round equal rows differently."""
+    def _implied_means(self) -> Any:
+        """A copy keeps means that agree up to rounding, which would otherwise part tied arms."""
         pair = self.features, self.theta
         features, theta = pair if is_traced(pair) else map(given_digits, pair)
-        return features * theta[..., None, :]
-
-    @np.errstate(all="ignore")
-    def _implied_means(self) -> Any:
-        return self._terms().sum(-1)
-
-    @np.errstate(all="ignore")
-    def _kept_or_implied_means(self) -> Any:
-        """A copy keeps means that agree up to rounding, which would otherwise part tied arms."""
-        implied, old = self._implied_means(), self.means
+        terms = features * theta[..., None, :]  # a matrix product might round equal rows apart
+        implied, old = terms.sum(-1), self.means
         if old is None:
             return implied
         old = jax.lax.stop_gradient(old) if is_traced(old) else given_digits(old)
         xp, rounding = namespace(old, implied), 4 * np.finfo(self.means.dtype).eps
-        agrees = abs(old - implied) <= rounding * abs(self._terms()).sum(-1)
+        agrees = abs(old - implied) <= rounding * abs(terms).sum(-1)
         kept = old + (implied - jax.lax.stop_gradient(implied)) if is_traced(implied) else old
         return xp.where(agrees.all(-1, keepdims=True), kept, implied)
 
@@ -107,6 +99,12 @@ class Linear(Gaussian, _Features):
             raise ValueError(_NO_MEANS)
         is_moved = changes.keys() & {"features", "theta"}
         return super().replace(**({"means": None} if is_moved else {}) | changes)
+
+    def _assumed_of(self, problem: Family) -> Family:
+        raise ValueError(
+            "a bound under Linear needs theta, which means alone do not give: leave family out, "
+            "and pass the problem Linear(features, theta, sigma)"
+        )
 
     def conditions(self) -> Iterator[Condition]:
         yield (abs(self.features) < math.inf).all(-1), "features must be finite", None

@@ -35,7 +35,15 @@ from jaxbandit.core.records import with_fields
 from jaxbandit.environments.changing import Environment, Problem, means_at
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Gaussian
-from jaxbandit.gradients.fields import MEANS, Coordinate, Moves, fields_of, least_over, with_leaves
+from jaxbandit.gradients.fields import (
+    MEANS,
+    Coordinate,
+    Moves,
+    fields_of,
+    has_derived_means,
+    least_over,
+    with_leaves,
+)
 from jaxbandit.gradients.objectives import Objective, Runs, difference, regret_of
 from jaxbandit.results.estimate import average
 from jaxbandit.user_code.compiled import jit
@@ -148,7 +156,9 @@ def _slope(objective: Objective, centre: Runs, number: Coordinate, steps: _Steps
         problem, policy = with_leaves(objective.records, leaves)
         with silenced():  # warnings would speak of values that the user never gave
             moved = objective.replace(problem=problem, policy=policy)
-            return moved.simulated(judged_on=objective.problem)[:2]
+            # The direct effect on the gaps is taken apart only for a mean that moves alone.
+            judge = None if has_derived_means(objective.problem) else objective.problem
+            return moved.simulated(judged_on=judge)[:2]
 
     def attempt(search: _Search) -> _Search:
         trial, moved = _both_sides(objective.records, number, steps, search)
@@ -363,6 +373,13 @@ def smallest_gap(means: Array) -> Array:
     return jnp.where(smallest < jnp.inf, smallest, 1)
 
 
+def _column_sizes(features: Array) -> Array:
+    """For each entry, the largest of its column, or of all if that is 0."""
+    sizes = jnp.abs(features).max(axis=-2, keepdims=True)
+    sizes = jnp.where(sizes > 0, sizes, sizes.max(axis=-1, keepdims=True))
+    return jnp.broadcast_to(sizes, features.shape)
+
+
 def _own_gaps(means: Array) -> Array:
     """How far each arm is from the best of the others."""
     top = jax.lax.top_k(means, min(means.shape[-1], 2))[0]
@@ -410,14 +427,15 @@ def _steps_at(
             return of_location(nearest, least_noise, last, False)
         # A value of 0 has no scale. It may be added to rewards, or multiply them.
         unit, blur = jnp.minimum(nearest, inverse), jnp.minimum(least_noise, inverse)
-        steps = of_size(size, last)
-        if isinstance(problem, Gaussian) and place == MEANS + 1:  # a σ below the arm's gap
+        steps, field = of_size(size, last), fields[place]
+        is_sigma = isinstance(problem, Gaussian) and field.in_problem and field.name == "sigma"
+        if is_sigma:  # below the arm's gap
             safe = linear * jnp.maximum(size, own_gap / 4)
             slight = _Steps(share * size, safe, 2 * safe, safe, True)
             steps = choose_tree(size <= own_gap, slight, steps)
         return choose_tree(value == 0, of_location(unit, blur, last, False), steps)
 
-    def of_environment(place: int, value: Array) -> _Steps:
+    def of_cause(place: int, value: Array) -> _Steps:
         """A number that moves the means takes their step, in its own units."""
         field = fields[place]
 
@@ -434,10 +452,13 @@ def _steps_at(
         rate, gap = jax.vmap(effect, out_axes=-1)(jnp.eye(field.length))
         steps = of_location(gap, least_noise, linear * widest, True)
         # A slope that has all but vanished says nothing of how far it stays so.
-        unit = jnp.minimum(1 / rate, jnp.maximum(jnp.abs(value), 1) * linear / steps.safe)
-        unit = 1 / rate if is_location(field.name) else unit
+        size = jnp.maximum(jnp.abs(value), 1)
+        if is_table := field.name == "features" and has_derived_means(problem):
+            size = field.flat(_column_sizes(field.value))  # a policy reads them in their own units
+        unit = jnp.minimum(1 / rate, size * linear / steps.safe)
+        unit = 1 / rate if is_location(field.name) or field.sets_means else unit
         steps = _Steps._make([*(x * unit for x in steps[:-1]), True])
-        return choose_tree(rate > 0, steps, of_field(place, value))
+        return choose_tree((rate > 0) | is_table, steps, of_field(place, value))
 
     def within_range(number: Coordinate, steps: _Steps) -> _Steps:
         """No number's scale is above its distance from the nearer end of its range."""
@@ -455,8 +476,8 @@ def _steps_at(
 
     parts, ends = [], np.cumsum([fields[place].length for place in places])
     for place, value in zip(places, jnp.split(jnp.moveaxis(numbers.value, 0, -1), ends[:-1], -1)):
-        changes = isinstance(problem, Environment) and fields[place].in_problem
-        found = (of_environment if changes else of_field)(place, value)
+        is_indirect = isinstance(problem, Environment) or has_derived_means(problem)
+        found = (of_cause if is_indirect and fields[place].in_problem else of_field)(place, value)
         parts.append([jnp.broadcast_to(x, value.shape) for x in found])
     steps = _Steps(*(jnp.moveaxis(jnp.concatenate(x, axis=-1), -1, 0) for x in zip(*parts)))
     return numbers, jax.vmap(within_range)(numbers, steps)

@@ -83,7 +83,7 @@ def expected_regret(
 
     Args:
         statistic: a function of one run's regret, to average in its place.
-        method: for the means, and the fields that move an environment's: "score", which is
+        method: for the means or θ, and the fields that move an environment's: "score", which is
             unbiased, or "differences", which are central and on common random numbers. By default
             the score, unless the runs leap and the policy does not commit: it is then too noisy.
         policy_method: the same choice for the policy's arguments. Only a `RandomisedPolicy` has a
@@ -179,14 +179,17 @@ def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[
     served: dict[_Estimator, Moves] = {estimator: {} for estimator in _Estimator}
     lanes = functools.cache(lambda: replayable(objective).batch(1).chunk(0, 1))
     for place, move in moves.items():
+        if fields[place].is_derived:
+            continue
         method = objective.method if fields[place].in_problem else objective.policy_method
         method = method or ("score" if suits_score(objective) else "differences")
         served[_estimator_for(records, place, method, lanes)][place] = move
 
     # Before any run is played, since it may be refused.
     plain, slopes = replayable(objective) if served[_Estimator.REPLAY] else objective, {}
-    if served[_Estimator.TOTALS]:
+    if scored := served[_Estimator.TOTALS]:
         runs, slopes[MEANS] = scored_runs(objective)
+        moves = moves if MEANS in scored else moves | {MEANS: _change_in_means(records[0], scored)}
     else:
         runs = objective.simulated()
     if places := list(served[_Estimator.DIFFERENCES]):
@@ -205,6 +208,12 @@ def _estimate(objective: Objective, moves: Moves, of_statistic: Moves) -> tuple[
     if of_statistic:
         changes += objective.changes_in_statistic(runs, of_statistic)
     return value, sum(changes[1:], changes[0]) if changes else jnp.zeros_like(value)
+
+
+@jit
+def _change_in_means(problem: Family, moves: Moves) -> Array:
+    point = {place: jax.tree.leaves(problem)[place] for place in moves}
+    return jax.jvp(lambda x: with_leaves(problem, x).means, (point,), (moves,))[1]
 
 
 def _where_scored(objective: Objective, runs: Runs, place: int, move: Array) -> Array:
@@ -262,7 +271,7 @@ def _estimator_for(records: Records, place: int, method: str, lanes: Callable) -
         return across_jumps
     elif isinstance(problem, Environment) and _moves_only_scored_means(problem, place, field.value):
         return _Estimator.REPLAY
-    elif isinstance(problem, Family) and place == MEANS and declares(problem, "exponential_family"):
+    elif isinstance(problem, Family) and _is_scored(problem, field.name):
         return _Estimator.TOTALS
     elif is_parameter:
         raise TypeError(
@@ -271,6 +280,10 @@ def _estimator_for(records: Records, place: int, method: str, lanes: Callable) -
             "exponential family. A numeric field has one by differences"
         )
     return _Estimator.DIFFERENCES
+
+
+def _is_scored(problem: Family, field: str) -> bool:
+    return field == problem._parameter and declares(problem, "exponential_family")
 
 
 def _moves_only_scored_means(problem: Environment, place: int, value: Array) -> bool:

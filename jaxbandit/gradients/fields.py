@@ -6,6 +6,7 @@ its fields, and not the ends of their ranges, so values are tried against those 
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,10 +17,11 @@ from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 from jax.typing import ArrayLike
 
+from jaxbandit.core.arguments import real_array
 from jaxbandit.core.arrays import COUNT, as_float, float_dtype
 from jaxbandit.core.lanes import each_lane, is_shared, map_own
 from jaxbandit.core.platforms import inner_jaxprs
-from jaxbandit.core.records import Record, conditions_hold, numeric_fields
+from jaxbandit.core.records import Record, conditions_hold, numeric_fields, with_fields
 from jaxbandit.environments.changing import Environment, Piecewise, Problem, arms_at, reward_limits
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, broadcast_fields
@@ -41,6 +43,8 @@ class Field(NamedTuple):
     is_shared: bool = False  # by all lanes
     is_data: bool = False
     in_problem: bool = False
+    is_derived: bool = False  # from other fields, which carry its derivative
+    sets_means: bool = False  # and nothing else, as θ does
 
     @property
     def own_shape(self) -> tuple[int, ...]:
@@ -71,6 +75,9 @@ def _fields(record: Record, prefix: str = "") -> Iterator[Field]:
             found = list(_fields(node, f"{name}."))
         elif not is_shared(node):
             found = [Field(name, node, own_axes[key.name])]
+            if isinstance(record, Family) and has_derived_means(record):
+                is_derived, sets_means = (key.name == x for x in ("means", record._parameter))
+                found = [found[0]._replace(is_derived=is_derived, sets_means=sets_means)]
         elif isinstance(node.value, Record):
             # A Piecewise's table has the batch's axes, and then one for the segments.
             is_table, found = isinstance(record, Piecewise) and not prefix, []
@@ -82,9 +89,22 @@ def _fields(record: Record, prefix: str = "") -> Iterator[Field]:
         yield from (x._replace(is_data=True) if isinstance(record, Empirical) else x for x in found)
 
 
+def has_derived_means(record: Any) -> bool:
+    return isinstance(record, Family) and record._parameter != "means" and record.means is not None
+
+
 def with_leaves(tree: Any, changed: Moves) -> Any:
+    """Means that follow from the changed leaves change too."""
     leaves, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(structure, [changed.get(*leaf) for leaf in enumerate(leaves)])
+    moved = jax.tree.unflatten(structure, [changed.get(*leaf) for leaf in enumerate(leaves)])
+
+    def refreshed(new: Any, old: Any) -> Any:
+        is_same = all(map(operator.is_, jax.tree.leaves(new), jax.tree.leaves(old)))
+        if is_same or not has_derived_means(new):
+            return new
+        return with_fields(new, means=real_array("means", new._implied_means()))
+
+    return jax.tree.map(refreshed, moved, tree, is_leaf=has_derived_means)
 
 
 class Coordinate(NamedTuple):

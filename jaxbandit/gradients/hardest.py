@@ -14,6 +14,7 @@ from jaxbandit.environments.changing import Environment
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import as_family
+from jaxbandit.families.linear import Linear
 from jaxbandit.gradients.optimisation import decaying_adam, descend, goal_of, mean_loss, measured
 from jaxbandit.policies.policy import Policy, checked_policy
 from jaxbandit.random.samplers import uniform
@@ -134,6 +135,11 @@ def _searchable(family: Any) -> Family:
         raise TypeError(
             "hardest_instance moves the means, but an Empirical's follow from its data: search a "
             "family such as Gaussian"
+        )
+    if issubclass(kind, Linear):
+        raise TypeError(
+            "hardest_instance moves each mean alone, but Linear's follow from theta: climb "
+            "jax.grad of expected_regret in that"
         )
     if issubclass(kind, Environment):
         raise TypeError(

@@ -90,6 +90,7 @@ def likelihood_ratio(setting: Setting, stats: Stats, key: Array | None = None) -
     With a ahead of b, that is the least N_a d(m_a, u) + N_b d(m_b, u + ε). Ties go to the first
     arm, or at random if there is a `key`. Z is 0 while an arm has no reward. It is for sampling
     rules and for reports: `LikelihoodStopping` compares each pair's cost with its own threshold.
+    Both take the arms as independent, even if they have features.
 
     >>> stats = jb.Stats.empty(2).add(0, 2.0).add(1, 0.0)
     >>> float(jb.likelihood_ratio(jb.Setting(2, jb.Gaussian(sigma=1)), stats).statistic)
@@ -138,6 +139,13 @@ def cheapest(costs: Array, key: Array | None) -> Array:
     return first_best(-costs) if key is None else argmax(-costs, key, draw=2)
 
 
+def weakest_pair(pairs: Pairs, statistics: Array, thresholds: Array) -> Margin:
+    statistics, thresholds = pairs.listed(statistics, jnp.inf), pairs.listed(thresholds, 0)
+    weakest = first_best(thresholds - statistics)
+    arms = (arm[0] for arm in pairs.at(weakest).arms())
+    return Margin(at_arm(statistics, weakest), at_arm(thresholds, weakest), *arms)
+
+
 def unmeasured(setting: Setting, stats: Stats) -> Array:
     """The arms of which nothing can be said yet: equal rewards show no variance."""
     return (stats.variances if setting.family.variance_is_unknown else stats.pulls) == 0
@@ -156,6 +164,8 @@ class StoppingRule(Record):
     # True if stopping at δ implies stopping at every larger risk, which lets one trajectory serve
     # a grid of them. It is not inherited.
     monotone: ClassVar[bool] = False
+    # False for a rule that infers each arm's mean from the others, by its own `_means`.
+    _needs_every_arm: ClassVar[bool] = True
 
     def __call__(self, setting: Setting, stats: Stats, delta: Array) -> Array:
         """Whether to stop. It counts only once every arm has a reward."""
@@ -225,10 +235,7 @@ class ThresholdRule(StoppingRule):
         """Where the weakest of these pairs stands."""
         statistics, thresholds = self._compared(setting, stats, delta, pairs)
         statistics = jnp.where(some(unmeasured(setting, stats)), 0, statistics)
-        statistics, thresholds = pairs.listed(statistics, jnp.inf), pairs.listed(thresholds, 0)
-        weakest = first_best(thresholds - statistics)
-        arms = (arm[0] for arm in pairs.at(weakest).arms())
-        return Margin(at_arm(statistics, weakest), at_arm(thresholds, weakest), *arms)
+        return weakest_pair(pairs, statistics, thresholds)
 
     def _all_pass(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> Array:
         statistics, thresholds = self._compared(setting, stats, delta, pairs)

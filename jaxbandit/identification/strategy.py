@@ -12,14 +12,15 @@ from jaxbandit.core.arrays import as_float, at_arm, first_best, one_hot, some
 from jaxbandit.core.errors import described, explained, name_of
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.records import declares, with_fields
+from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import Gaussian
+from jaxbandit.families.linear import Linear
+from jaxbandit.identification.linear import LinearStopping
 from jaxbandit.identification.stopping import (
     LikelihoodStopping,
     Margin,
     Threshold,
     ThresholdRule,
-    empirical_answer,
-    empirical_claims,
     leading_arm,
     likelihood_ratio,
     unmeasured,
@@ -35,8 +36,15 @@ from jaxbandit.policies.player import (
 )
 from jaxbandit.policies.policy import Policy, StatsPolicy, checked_policy
 from jaxbandit.policies.setting import Setting
-from jaxbandit.policies.stats import PolicyState, Stats, all_seen, check_state
-from jaxbandit.solvers.questions import asks_best_arm, check_question_under, checked_question
+from jaxbandit.policies.stats import PolicyState, Stats, all_seen, check_state, seen_means
+from jaxbandit.solvers.questions import (
+    answer_to,
+    asks_best_arm,
+    check_question_under,
+    checked_question,
+    claims,
+    leader_of,
+)
 from jaxbandit.user_code.compiled import jit
 from jaxbandit.user_code.overrides import unless_overridden
 
@@ -97,7 +105,8 @@ class Strategy(StatsPolicy):
 
         `should_stop` is true once the statistic exceeds the threshold.
         """
-        if self.needs_budget or not isinstance(self._stopping_rule(), ThresholdRule):
+        has_margin = isinstance(self._stopping_rule(), ThresholdRule | LinearStopping)
+        if self.needs_budget or not has_margin:
             raise TypeError(
                 f"{type(self).__name__}'s stopping rule has no statistic and threshold to show: "
                 "read jaxbandit.likelihood_ratio(setting, state.stats)"
@@ -109,26 +118,47 @@ class Strategy(StatsPolicy):
         """For each arm, whether it is in the present answer to the setting's question."""
         if asks_best_arm(checked_question(setting.question, setting.arms)):
             return one_hot(self.recommend(setting, state, key), setting.arms)
-        return empirical_answer(setting, state.stats, key)
+        return answer_to(setting.question, self._means(setting, state), state.stats.pulls, key)
 
     @full_precision()
     def recommend(self, setting: Setting, state: PolicyState, key: Array) -> Array:
-        if (rule := self.recommendation) is None:
+        if (rule := self.recommendation) is not None:
+            arm = rule(setting, state.stats, key)
+            return checked_arm(arm, f"the recommendation {name_of(rule)}")
+        if self._needs_every_arm(setting):
             return self._leader(setting, state, key)
-        return checked_arm(rule(setting, state.stats, key), f"the recommendation {name_of(rule)}")
+        return leader_of(self._means(setting, state), state.stats.pulls, key)
 
     def _leader(self, setting: Setting, state: PolicyState, key: Array) -> Array:
         return leading_arm(state.stats, key)
 
-    def _stopping_rule(self) -> Any:
-        return self.default_stopping(self.threshold) if self.stopping is None else self.stopping
+    def _stopping_rule(self, family: Family | None = None) -> Any:
+        """A sampling rule that uses features may never pull some arms, so its rule must too."""
+        if self.stopping is not None:
+            return self.stopping
+        is_linear = isinstance(self.family or family, Linear) and any(
+            each._uses_features and isinstance(each.family, Linear | None)
+            for each in policies_in(self)
+        )
+        is_linear = is_linear and self.default_stopping is LikelihoodStopping
+        return (LinearStopping if is_linear else self.default_stopping)(self.threshold)
+
+    def _needs_every_arm(self, setting: Setting) -> bool:
+        return getattr(self._stopping_rule(setting.family), "_needs_every_arm", True)
+
+    def _means(self, setting: Setting, state: PolicyState) -> Array:
+        """Those of which the stopping rule speaks."""
+        if self._needs_every_arm(setting):
+            return seen_means(state.stats)
+        setting = as_seen(self, setting)[1]
+        return self._stopping_rule(setting.family)._means(setting, state.stats)
 
     def _rule_is_met(self, setting: Setting, state: PolicyState, delta: Array) -> Array:
-        return self._stopping_rule()(setting, state.stats, delta)
+        return self._stopping_rule(setting.family)(setting, state.stats, delta)
 
     def _margin(self, setting: Setting, state: PolicyState, delta: Array) -> Margin:
-        pairs = empirical_claims(setting, state.stats)
-        return self._stopping_rule().margin(setting, state.stats, delta, pairs)
+        pairs = claims(setting.question, self._means(setting, state), state.stats.pulls)
+        return self._stopping_rule(setting.family).margin(setting, state.stats, delta, pairs)
 
     def _least_budget(self, arms: int) -> int:
         return arms
@@ -254,7 +284,7 @@ def _should_stop(strategy: Strategy, setting: Setting, state: PolicyState, delta
                 f"a stopping rule must return one boolean, got {described(answer)} from "
                 + name_of(strategy._stopping_rule())
             )
-        return all_seen(state.stats) & answer
+        return all_seen(state.stats) & answer if strategy._needs_every_arm(setting) else answer
 
     return jnp.vectorize(stops)(delta)
 

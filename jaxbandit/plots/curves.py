@@ -13,6 +13,7 @@ from jaxbandit import theory
 from jaxbandit.core.arguments import flag, real_array
 from jaxbandit.core.arrays import MAX_COUNT
 from jaxbandit.families.base import Family
+from jaxbandit.families.linear import Linear
 from jaxbandit.plots import drawing
 from jaxbandit.plots.drawing import ERROR_BARS, Ax, having, labelled, with_legend
 from jaxbandit.results import estimate
@@ -81,7 +82,9 @@ def regret_curves(
     reference = None
     if flag("lai_robbins", lai_robbins):
         rates = [one.constant(theory.lai_robbins, "the Lai–Robbins line") for one in series]
-        reference = "Lai–Robbins", rates, lambda t: np.log(np.maximum(t, 1))
+        is_linear = all(isinstance(one.assumed or one.problem, Linear) for one in series)
+        name = "Graves–Lai" if is_linear else "Lai–Robbins"
+        reference = name, rates, lambda t: np.log(np.maximum(t, 1))
     labels = axis_label(axis), series[0].headline.axis_label
     ax, _ = _plot(ax, curves, labels, math, bounds, reference)
     if drawing.is_crowded(np.unique(np.concatenate([curve.x for curve in curves]))):

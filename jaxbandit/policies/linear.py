@@ -62,6 +62,8 @@ class _Remembered(NamedTuple):
 class _RidgePolicy(IndexPolicy):
     regularisation: float = 1.0
 
+    _uses_features = True
+
     def conditions(self) -> Iterator[Condition]:
         yield from positive(regularisation=self.regularisation)
 

@@ -75,6 +75,8 @@ class Policy(Record):
     reads_variances: ClassVar[bool] = False
     # True if adding a constant to all Gaussian rewards changes no choice. It is not inherited.
     shift_invariant: ClassVar[bool] = False
+    # True if it pools the rewards of `Linear` arms, and so may leave some of them unpulled.
+    _uses_features: ClassVar[bool] = False
     # The fields, and the setting's "range", "family", "horizon" or "setting.delta", that a saved
     # memory is right only for. None if the memory suits any policy that has one of its form.
     memory_terms: ClassVar[tuple[str, ...] | None] = None
@@ -259,7 +261,7 @@ class IndexPolicy(StatsPolicy):
         return self.index(setting, stats, key)
 
     def _scores_with(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple:
-        """Those scores and the next memory. A memory may make them cheaper, but no different."""
+        """Those scores and the next memory. A memory may make them cheaper, with the same law."""
         return _per_arm(self, "index", self.argmax_scores(setting, stats, key), setting), memory
 
     def choose(self, setting: Setting, stats: Stats, memory: Any, key: Array) -> tuple[Array, Any]:

@@ -27,6 +27,7 @@ from jaxbandit.core.records import declares, is_built_in, map_fields
 from jaxbandit.environments.changing import Environment
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Family, checked_problem
+from jaxbandit.families.linear import Linear
 from jaxbandit.rare.draws import Draws
 from jaxbandit.user_code.compiled import jit
 
@@ -43,6 +44,8 @@ def checked_exponential(problem: Any) -> Family:
         reason = "its arms change with time, so a run's pulls and means do not give one"
     elif isinstance(problem, Empirical):
         reason = "its arms resample data, which no change of their means can tilt"
+    elif isinstance(problem, Linear):
+        reason = "its means cannot be tilted one by one, as the proposals' are"
     elif not declares(problem := checked_problem(problem), "exponential_family"):
         reason = "its own class does not declare exponential_family = True"
     else:

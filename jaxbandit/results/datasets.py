@@ -11,10 +11,12 @@ import xarray
 
 from jaxbandit.core.arguments import one_of
 from jaxbandit.core.arrays import is_traced
+from jaxbandit.core.names import ARM
 from jaxbandit.core.records import map_fields, numeric_fields
 from jaxbandit.environments.empirical import Empirical
 from jaxbandit.families.base import Assumption, Family
 from jaxbandit.families.builtin import FAMILIES, as_family
+from jaxbandit.families.linear import FEATURE, Linear
 from jaxbandit.results import quantities
 from jaxbandit.results.quantities import FEW_COMMITMENTS, QUANTITIES, Quantity
 from jaxbandit.results.result import POOLED, Result
@@ -143,7 +145,10 @@ class Series(NamedTuple):
         if isinstance(self.problem, Empirical):
             problem = self._as_recorded("true_", self.problem)
         else:
-            problem = self.family().replace(means=self._recorded("true_")["means"])
+            family, fields = self.family(), self._recorded("true_")
+            if family._parameter not in fields:
+                raise ValueError(f"cannot draw {what}: the arms have no {family._parameter}")
+            problem = family.replace(**{x: fields[x] for x in ("means", family._parameter)})
         return solve(problem, **{name: x for name, x in options.items() if x is not None})
 
     def constant(self, solve: Callable[..., Any], what: str) -> float:
@@ -183,7 +188,7 @@ class Series(NamedTuple):
         """The fields of the problem or of the question, by their names."""
         fields = self.data[[name for name in self.data if str(name).startswith(prefix)]]
         # A sweep repeats them along a curve's axis, where they may also vary.
-        curve = [dim for dim in fields.dims if dim not in ("arm", POOLED)]
+        curve = [dim for dim in fields.dims if dim in self.data[self.headline.name].dims]
         if any((x.max(curve) > x.min(curve)).any() for x in fields.values()):
             raise ValueError(f"the problem varies along {curve[0]}, so it has no one reference")
         return {str(name).removeprefix(prefix): x.max(curve).values for name, x in fields.items()}
@@ -256,19 +261,21 @@ def _task_of(data: xarray.Dataset) -> str:
 
 def _named_family(data: xarray.Dataset) -> Family | None:
     """The built-in that a Dataset names, if it holds all of its numbers."""
-    if (name := str(data.attrs.get("family")).lower()) not in FAMILIES:
+    if (name := str(data.attrs.get("family")).lower()) not in (*FAMILIES, "linear"):
         return None
-    names = ["means", *(field for field, _, _ in numeric_fields(as_family(name)))]
-    return as_family(name) if all(f"true_{field}" in data for field in names) else None
+    family = as_family(name) if name in FAMILIES else Linear([[0]], [0])  # for its fields alone
+    names = ["means", *(field for field, _, _ in numeric_fields(family))]
+    return family if all(f"true_{field}" in data for field in names) else None
 
 
 def _without_padding(data: xarray.Dataset) -> xarray.Dataset:
     """A sweep pads its shorter instances with NaN. A cell not yet computed is all NaN."""
-    by_arm = [data[name] for name in ("true_means", "mean_pulls", "pulls") if name in data]
-    if not by_arm or "arm" not in by_arm[0].dims:
-        return data
-    exists = by_arm[0].notnull().any([dim for dim in by_arm[0].dims if dim != "arm"])
-    return data.isel(arm=exists) if exists.any() and not exists.all() else data
+    names = ["true_means", "mean_pulls", "pulls", *(x for x in data if str(x).startswith("true_"))]
+    for axis in (ARM, FEATURE):
+        for variable in [data[x] for x in names if x in data and axis in data[x].dims][:1]:
+            exists = variable.notnull().any([dim for dim in variable.dims if dim != axis])
+            data = data.isel({axis: exists}) if exists.any() and not exists.all() else data
+    return data
 
 
 def _along_gap(data: xarray.Dataset) -> xarray.Dataset:

@@ -46,13 +46,13 @@ def track_and_stop(
     if player.policy.tracking == "D":
         all_forced, lacking = _forced(player, stats, memory, rounds)
         targets = jnp.where(all_forced, 0, _last_round(memory, rounds) * memory.weights)
-        pulls = (
-            lowest_first(memory.asked + lacking, rounds - total(lacking), key, targets) + lacking
-        )
+        among, left = memory.explored(True, ~all_forced), rounds - total(lacking)
+        pulls = lowest_first(memory.asked + lacking, left, key, targets, among) + lacking
         return pulls, memory._replace(asked=memory.asked + pulls)
-    owed = memory.owed + _owed_for(memory.weights, total(memory.asked), rounds)
-    counts, targets = jnp.where(all_seen(stats), 0, memory.asked), owed * all_seen(stats)
-    pulls = lowest_first(counts, rounds, key, targets)
+    owed = memory.owed + _owed_for(memory, rounds)
+    is_open = memory.is_open(stats)
+    counts, targets = jnp.where(is_open, 0, memory.asked), owed * is_open
+    pulls = lowest_first(counts, rounds, key, targets, memory.explored(True, is_open))
     return pulls, memory._replace(asked=memory.asked + pulls, owed=owed - as_float(pulls))
 
 
@@ -106,14 +106,14 @@ def _forced(player: Player, stats: Stats, memory: Tracker, rounds: Array) -> tup
     """Whether every round goes to the least pulled arm, and if not, the pulls that do."""
 
     def lacking_in(t: Array) -> Array:
-        least = forced_pulls(player.policy.exploration, jnp.maximum(t, 0), len(stats.pulls))
-        return jnp.maximum(as_pulls(least) - memory.asked, 0)
+        least = forced_pulls(player.policy.exploration, jnp.maximum(t, 0), memory)
+        return memory.explored(jnp.maximum(as_pulls(least) - memory.asked, 0), 0)
 
     # After the least count has risen, the arms below it catch up one in each round.
     last = _last_round(memory, rounds)
     is_lacking = as_float(lacking_in(last) > 0)
     lacking = lacking_in(last - (jnp.cumsum(is_lacking) - is_lacking))
-    all_forced = ~all_seen(stats) | (total(lacking) >= rounds)
+    all_forced = ~memory.is_open(stats) | (total(lacking) >= rounds)
     return all_forced, jnp.where(all_forced, 0, lacking)
 
 
@@ -125,7 +125,8 @@ def _with_settled_weights(player: Player, stats: Stats, memory: Tracker, rounds:
     """The solver's steps of all these rounds, as far as they change anything."""
     memory = memory._replace(asked=jnp.maximum(memory.asked, stats.pulls))
     steps = rounds if memory.multipliers is None else rounds - (rounds >> 1)
-    steps = jnp.where(all_seen(stats), jnp.minimum(steps, _MOST_SOLVER_STEPS), 0).astype(COUNT)
+    steps = jnp.minimum(steps, _MOST_SOLVER_STEPS)
+    steps = jnp.where(memory.is_open(stats), steps, 0).astype(COUNT)
     growth = 1 + jnp.maximum(_SETTLED_PULLS / _last_round(memory, rounds), _SETTLED_SHARE)
 
     def step(loop: tuple) -> tuple:
@@ -141,8 +142,9 @@ def _with_settled_weights(player: Player, stats: Stats, memory: Tracker, rounds:
     return memory._replace(weights=weights, multipliers=multipliers)
 
 
-def _owed_for(weights: Array, first: Array, rounds: Array) -> Array:
+def _owed_for(memory: Tracker, rounds: Array) -> Array:
     """Σ `clipped_weights`, by the midpoint rule. Pieces of t^(3/4) rounds err by under a pull."""
+    weights, first = memory.weights, total(memory.asked)
 
     def add(loop: tuple) -> tuple:
         done, owed = loop
@@ -151,7 +153,7 @@ def _owed_for(weights: Array, first: Array, rounds: Array) -> Array:
         piece = jnp.sqrt((t + 1) * jnp.sqrt(t + 1)).astype(rounds.dtype)
         piece = jnp.where(is_clipped, jnp.minimum(piece, left), left)
         middle = t + (as_float(piece) - 1) / 2
-        return done + piece, owed + as_float(piece) * clipped_weights(weights, middle)
+        return done + piece, owed + as_float(piece) * clipped_weights(memory, middle)
 
     return jax.lax.while_loop(lambda x: x[0] < rounds, add, (0 * rounds, 0 * weights))[1]
 

@@ -103,7 +103,8 @@ class TurnLeaps(_Cycles):
             return found
         rule = (job.policy.strategy if commits else job.policy)._stopping_rule()
         if not (isinstance(rule, ThresholdRule) and is_built_in(rule)):
-            return "a stopping rule of your own may stop in any round"
+            name = type(rule).__name__ if is_built_in(rule) else "a stopping rule of your own"
+            return f"{name} may stop in any round"
         if callable(rule.threshold):
             return "a threshold of your own may fall in any round"
         if not is_built_in(question := as_question(job.question)):
