@@ -72,8 +72,8 @@ def per_arm(default: Any = dataclasses.MISSING, **options: Any) -> Any:
 
 
 def with_axes(*axes: str, **options: Any) -> Any:
-    """Declare an optional numeric field of the shape [*batch, *axes]."""
-    return dataclasses.field(default=None, metadata={"axes": axes}, **options)
+    """Declare a numeric field of the shape [*batch, *axes]."""
+    return dataclasses.field(metadata={"axes": axes}, **options)
 
 
 def parameters(default: Any = dataclasses.MISSING, **options: Any) -> Any:

@@ -210,7 +210,7 @@ class Histograms(_OnRange):
     Each method takes the arms' own means, which are known to more digits than the weights give.
     """
 
-    weights: Array = with_axes(ARM, "bin", kw_only=True)
+    weights: Array = with_axes(ARM, "bin", default=None, kw_only=True)
 
     default_threshold = "kinf"
     # Once the nearest law adds mass at an end, Kinf is almost linear in the mean.

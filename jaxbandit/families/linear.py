@@ -23,8 +23,8 @@ FEATURE = "feature"  # the name of the axis of θ
 class _Features(Family):
     """A base of its own, so that these arguments come before σ."""
 
-    features: Array = with_axes(ARM, FEATURE)
-    theta: Array = with_axes(FEATURE)
+    features: Any = with_axes(ARM, FEATURE, default=None)
+    theta: Any = with_axes(FEATURE, default=None)
 
 
 class Linear(Gaussian, _Features):
@@ -85,7 +85,8 @@ class Linear(Gaussian, _Features):
         pair = self.features, self.theta
         features, theta = pair if is_traced(pair) else map(given_digits, pair)
         terms = features * theta[..., None, :]  # a matrix product might round equal rows apart
-        implied, old = terms.sum(-1), self.means
+        implied = terms.sum(-1)
+        old: Any = self.means
         if old is None:
             return implied
         old = jax.lax.stop_gradient(old) if is_traced(old) else given_digits(old)

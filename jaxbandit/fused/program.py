@@ -14,7 +14,7 @@ from jaxbandit.core.platforms import in_kernel, lowered_jaxpr
 from .arrays import MAX_ELEMENTS, AnyArray, Long, array, carried, element_type, is_long, unflatten
 from .graph import BOOL, MAX_OPERATIONS, UINT32, Graph, Unsupported, Value, require_at_most
 from .memory import MAX_UNROLLED, Buffer, Table
-from .rules import control, elementwise, indexing, reductions  # noqa: F401 (they fill the table)
+from .rules import control, elementwise, indexing, matrices, reductions  # noqa: F401 (the table)
 from .rules.context import Context, is_key
 from .schedule import Schedule
 

@@ -95,6 +95,9 @@ class _RidgePolicy(IndexPolicy):
     def _index_of(self, setting: Setting, estimate: _Estimate, key: Array) -> Array:
         raise NotImplementedError
 
+    def _sigma(self, setting: Setting) -> Array:
+        return largest(linear_family(self, setting.family).sigma)
+
     def _fitted(self, setting: Setting, stats: Stats) -> _Estimate:
         family = linear_family(self, setting.family)
         pulls, sums = (family._precisions * as_float(x) for x in (stats.pulls, stats.sums))
@@ -152,7 +155,7 @@ class LinUCB(_RidgePolicy):
         width: Any = self.width
         if width is None:
             delta = 1 / known_horizon(self, setting) if self.delta is None else self.delta
-            noise = _sigma(setting) * jnp.sqrt(estimate.log_det - 2 * jnp.log(delta))
+            noise = self._sigma(setting) * jnp.sqrt(estimate.log_det - 2 * jnp.log(delta))
             width = noise + jnp.sqrt(self.regularisation) * self.norm
         return estimate.means + width * jnp.sqrt(estimate.variances)
 
@@ -175,9 +178,5 @@ class LinearThompson(_RidgePolicy):
         yield from not_negative(inflation=self.inflation)
 
     def _index_of(self, setting: Setting, estimate: _Estimate, key: Array) -> Array:
-        noise = self.inflation * _sigma(setting) * normal(key, (len(estimate.root),))
+        noise = self.inflation * self._sigma(setting) * normal(key, (len(estimate.root),))
         return estimate.means + combination(combination(noise, estimate.root), estimate.whitened)
-
-
-def _sigma(setting: Setting) -> Array:
-    return largest(as_float(setting.family.scale))

@@ -5,6 +5,7 @@ In pulls n, each is the convex problem of minimising Σ n subject to f = yᵀV(n
 target. A primal-dual interior-point method solves it, in log n, where no quantity has a unit.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -66,7 +67,8 @@ def _variances(arms: Array, targets: Array, pulls: Array) -> Array:
 
 
 def _mean_variance(problem: tuple, weights: Array, multipliers: Array) -> Array:
-    return multipliers @ _variances(*problem, weights)
+    arms, targets = problem
+    return multipliers @ _variances(arms, targets, weights)
 
 
 class _Newton(NamedTuple):
@@ -124,13 +126,13 @@ def _solution(arms: Array, targets: Array) -> _Point:
             aim / (point.multipliers * point.slacks) - 1 - change,
         )
         # Every variable stays positive, and the pulls stay where the equations hold.
-        limits = [1, -growth.min() / 0.9, growth.max() / 3, *(-x.min() / 0.95 for x in rest)]
-        length = 1 / jnp.stack(limits).max()
+        limits = [-growth.min() / 0.9, growth.max() / 3, *(-x.min() / 0.95 for x in rest)]
+        length = 1 / jnp.maximum(jnp.stack(limits).max(), 1)
         return _Point(*(x * (1 + length * y) for x, y in zip(point, (growth, *rest))))
 
     weights = _uniform(arms)
     slacks = 1 - jnp.log(jnp.maximum(_variances(arms, targets, weights), 1e-20))
-    start = _Point(np.e * weights, jnp.ones_like(weights), 1 / (slacks * len(slacks)), slacks)
+    start = _Point(math.e * weights, jnp.ones_like(weights), 1 / (slacks * len(slacks)), slacks)
     steps = (40 if len(arms) + len(targets) <= 200 else 64) + 32 * (arms.dtype == np.float64)
     return jax.lax.fori_loop(0, steps, step, start)
 
@@ -139,7 +141,7 @@ def _solution(arms: Array, targets: Array) -> _Point:
 def _solution_jvp(primals: tuple, tangents: tuple) -> tuple[_Point, _Point]:
     """The implicit function theorem, for the pulls and the multipliers."""
     point = _solution(*primals)
-    newton, moved = jax.jvp(lambda *x: _newton(*x, point, _aim(point, 1)), primals, tangents)
+    newton, moved = jax.jvp(lambda x, y: _newton(x, y, point, _aim(point, 1)), primals, tangents)
     growth, change = newton.solved(moved.right, moved.force)
     # The matrix has the curvature of f, and not of log f. The multipliers take up the difference.
     change -= point.multipliers * (newton.slopes @ growth)

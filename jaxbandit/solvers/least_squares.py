@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxbandit.core.arrays import (
     FEW_ARMS,
@@ -62,7 +63,7 @@ def least_squares(features: Array, pulls: Array, sums: Array) -> Fit:
     return Fit(means, whitened, log_det)
 
 
-def ridge(features: Array, pulls: Array, sums: Array, regularisation: Array) -> Fit:
+def ridge(features: Array, pulls: Array, sums: Array, regularisation: ArrayLike) -> Fit:
     """With V = λI + Σ n x xᵀ. Its `log_det` is that of V/λ."""
     (arms, dimensions), unit = features.shape, jnp.sqrt(regularisation)
     rows = jnp.concatenate([features / unit, jnp.eye(dimensions)])

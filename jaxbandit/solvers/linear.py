@@ -1,5 +1,7 @@
 """The games on linear arms, each as an optimal design. All work in a basis of the arms' span."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -56,7 +58,7 @@ def graves_lai_pulls(problem: Linear, gaps: Array) -> Array:
 
 
 def improve_design(
-    family: Linear, means: Array, pairs: Pairs, iterate: tuple, tolerance: Array | None
+    family: Linear, means: Array, pairs: Pairs, iterate: tuple, tolerance: Any
 ) -> tuple[Array, Array]:
     """One multiplicative step of the weights and the multipliers, towards those of T*."""
     weights, multipliers = iterate

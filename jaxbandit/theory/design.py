@@ -1,6 +1,6 @@
 """The design that estimates every arm's mean best."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jax import Array
@@ -21,11 +21,12 @@ def g_optimal_design(features: Any) -> Array:
     >>> np.round(np.array(jb.theory.g_optimal_design([[1, 0], [0, 1], [0.5, 0.5]]), float), 3)
     array([0.5, 0.5, 0. ])
     """
-    features = Linear(features, sigma=1).features
-    return evaluate("g_optimal_design", _design, Linear(features, np.zeros(features.shape[-1])))
+    family = Linear(features, sigma=1)  # type: ignore[arg-type]
+    problem = family.replace(theta=np.zeros(family.features.shape[-1]))
+    return evaluate("g_optimal_design", _design, problem)
 
 
 def _design(instance: Instance) -> Array:
-    features = instance.problem.features  # type: ignore[attr-defined]
+    features = cast(Linear, instance.problem).features
     basis = spanning_set(features)
     return at_fixed_rank(optimal_design(basis.coordinates, basis.coordinates)[0], features, basis)

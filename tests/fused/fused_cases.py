@@ -1,5 +1,7 @@
 """Functions that between them use every primitive, with arguments to try them on."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from jax import lax, random
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import primitives
 from jax.extend.random import threefry2x32_p
+from jax.scipy.linalg import cho_factor, cho_solve
 
 
 def apply_all(names, *operands):
@@ -108,6 +111,26 @@ def reductions(m):
 
 
 _NEWER = {"fma": 3, "fmuladd": 3, "one_minus_square": 1, "sinpi": 1}
+
+
+def matrices(m, b):
+    """Two matrices of 3 rows, and right-hand sides: short ones, or long."""
+    m = jnp.tanh(m) + 4 * jnp.eye(3)
+    definite, solve = m @ m.mT, lax.linalg.triangular_solve
+    flags = "left_side", "lower", "transpose_a", "unit_diagonal"
+    options = [dict(zip(flags, x)) for x in itertools.product([False, True], repeat=4)]
+    many = jnp.broadcast_to(definite, (20, 2, 3, 3)) if b.shape[-1] > 32 else definite
+    return {
+        "factors": (jnp.linalg.cholesky(many), jnp.linalg.cholesky(definite[0], upper=True)),
+        "indefinite": jnp.linalg.cholesky(definite.at[0, 2, 2].set(-1)),
+        "solves": [solve(m, b if x["left_side"] else b.mT, **x) for x in options],
+        "vector": cho_solve(cho_factor(definite[0]), b[0, :, 0]),
+    }
+
+
+def _matrix_arguments(columns):
+    shapes = (2, 3, 3), (2, 3, columns)
+    return [between(i, -99, 99, *s).astype("f4") / 99 for i, s in enumerate(shapes)]
 
 
 def products(m, v):
@@ -280,6 +303,8 @@ CASES = {
         [sample(i, "f4", *s, share_of_edges=0) for i, s in enumerate([(3, 4), (4,)])],
         2e-5,
     ),
+    "matrices": Case(matrices, _matrix_arguments(2), 2e-5),
+    "matrices with many columns": Case(matrices, _matrix_arguments(40), 2e-5),
     "sorting": Case(sorting, [sample(0, "f4", 2, 5), sample(1, "i4", 2, 5)]),
     "indexing": Case(indexing, [tame(sample(0, "f4", 3, 4)), _places, tame(sample(1, "f4", 3))]),
     "one entry": Case(one_entry, [sample(0, "i4", 4), _places, sample(1, "i4")]),

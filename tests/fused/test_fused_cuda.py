@@ -16,7 +16,7 @@ from jaxbandit.core.platforms import enable_x64
 from jaxbandit.fused import cuda
 from jaxbandit.fused.program import lower
 
-SHORT = "booleans", "float64", "int8", "uint64", "control", "samplers"
+SHORT = "booleans", "float64", "int8", "uint64", "control", "samplers", "matrices"
 LONG = "long indexing", "long control", "long 64-bit"
 ASSEMBLED = {name: CASES[name] for name in SHORT + LONG} | {"maths": Case(maths, pairs("f4"))}
 
