@@ -27,6 +27,7 @@ from jaxbandit.core.arrays import (
     choose_tree,
     count_dtype,
     float_dtype,
+    is_first_largest,
     is_traced,
     map_rows,
 )
@@ -447,7 +448,14 @@ def _steps_at(
                 (jnp.broadcast_to(field.unflat(direction), field.value.shape),),
             )
             rates, axes = jnp.abs(slopes), (-2, -1)
-            return rates.max(axes), (rates * _own_gaps(means)).sum(axes) / rates.sum(axes)
+            rate, gap = rates.max(axes), (rates * _own_gaps(means)).sum(axes) / rates.sum(axes)
+            if isinstance(problem, Environment):
+                return rate, gap
+            # θ moves every mean, so the gap that closes soonest may be far below their average.
+            best = jnp.sum(slopes * is_first_largest(means), axis=-1, keepdims=True)
+            scales = jnp.maximum(_own_gaps(means), least_noise[..., None] / 4)
+            closing = jnp.where(scales > 0, jnp.abs(slopes - best) / scales, 0).max(axes)
+            return jnp.fmax(rate, closing * jnp.maximum(gap, least_noise[..., 0] / 4)), gap
 
         rate, gap = jax.vmap(effect, out_axes=-1)(jnp.eye(field.length))
         steps = of_location(gap, least_noise, linear * widest, True)

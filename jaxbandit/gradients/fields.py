@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from jaxbandit.core.arguments import real_array
 from jaxbandit.core.arrays import COUNT, as_float, float_dtype
-from jaxbandit.core.lanes import each_lane, is_shared, map_own
+from jaxbandit.core.lanes import Shared, each_lane, is_shared, map_own
 from jaxbandit.core.platforms import inner_jaxprs
 from jaxbandit.core.records import Record, conditions_hold, numeric_fields, with_fields
 from jaxbandit.environments.changing import Environment, Piecewise, Problem, arms_at, reward_limits
@@ -97,14 +97,20 @@ def with_leaves(tree: Any, changed: Moves) -> Any:
     """Means that follow from the changed leaves change too."""
     leaves, structure = jax.tree.flatten(tree)
     moved = jax.tree.unflatten(structure, [changed.get(*leaf) for leaf in enumerate(leaves)])
+    return _with_implied_means(moved, tree)
 
-    def refreshed(new: Any, old: Any) -> Any:
-        is_same = all(map(operator.is_, jax.tree.leaves(new), jax.tree.leaves(old)))
-        if is_same or not has_derived_means(new):
+
+def _with_implied_means(moved: Any, before: Any) -> Any:
+    def part(new: Any, old: Any) -> Any:
+        if all(map(operator.is_, jax.tree.leaves(new), jax.tree.leaves(old))):
             return new
-        return with_fields(new, means=real_array("means", new._implied_means()))
+        if is_shared(new):
+            return Shared(_with_implied_means(new.value, old.value))
+        if has_derived_means(new):
+            return with_fields(new, means=real_array("means", new._implied_means()))
+        return new
 
-    return jax.tree.map(refreshed, moved, tree, is_leaf=has_derived_means)
+    return jax.tree.map(part, moved, before, is_leaf=lambda x: is_shared(x) or has_derived_means(x))
 
 
 class Coordinate(NamedTuple):

@@ -38,16 +38,22 @@ class _Estimate(NamedTuple):
     shrinkage: Array  # a bound on the factor by which a variance has fallen since the fit
 
     def updated(self, arm: Array, pulls: Array, gain: Array) -> Self:
-        """With so many more pulls of one arm, whose rewards add up to `gain` (Potter's update)."""
+        """With so many more pulls of one arm, whose rewards add up to `gain`.
+
+        Carlson's (1973) update keeps the root triangular, so a draw is the one that a fit gives.
+        """
         before = at_arm(self.whitened.T, arm)
         own = self.root @ before
-        growth, direction = 1 + pulls * (own @ own), combination(own, self.root)
-        covariances, share = combination(direction, self.whitened), pulls / growth
+        squares, terms = pulls * own * own, own[:, None] * self.root
+        growths, partial = 1 + jnp.cumsum(squares), jnp.cumsum(terms, axis=0)
+        earlier = jnp.pad(growths[:-1], (1, 0), constant_values=1)
+        root = self.root * earlier[:, None] - (pulls * own)[:, None] * jnp.pad(partial[:-1], ((1, 0), (0, 0)))
+        growth, covariances = growths[-1], combination(partial[-1], self.whitened)
         return self._replace(
             means=self.means + (gain - pulls * at_arm(self.means, arm)) / growth * covariances,
-            variances=self.variances - share * covariances * covariances,
+            variances=self.variances - pulls / growth * covariances * covariances,
             log_det=self.log_det + jnp.log(growth),
-            root=self.root - (pulls / (growth + jnp.sqrt(growth)) * own)[:, None] * direction,
+            root=root * jax.lax.rsqrt(earlier * growths)[:, None],
             shrinkage=self.shrinkage + pulls * (before @ before),
         )
 

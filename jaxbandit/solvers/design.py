@@ -113,7 +113,7 @@ def _aim(point: _Point, share: float) -> Array:
 
 @jax.custom_jvp
 def _solution(arms: Array, targets: Array) -> _Point:
-    """The largest f is 1 at uniform weights, or else all are 0."""
+    """The largest f is 1 at uniform weights, or else all are 0, and no step is taken."""
 
     def step(_: Array, point: _Point) -> _Point:
         (weights, _), aim = point.shares, _aim(point, _CENTRING)
@@ -127,7 +127,7 @@ def _solution(arms: Array, targets: Array) -> _Point:
         )
         # Every variable stays positive, and the pulls stay where the equations hold.
         limits = [-growth.min() / 0.9, growth.max() / 3, *(-x.min() / 0.95 for x in rest)]
-        length = 1 / jnp.maximum(jnp.stack(limits).max(), 1)
+        length = targets.any() / jnp.maximum(jnp.stack(limits).max(), 1)
         return _Point(*(x * (1 + length * y) for x, y in zip(point, (growth, *rest))))
 
     weights = _uniform(arms)
