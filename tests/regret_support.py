@@ -12,6 +12,7 @@ THREE = jb.Bernoulli([0.5, 0.8, 0.2])
 TWO = jb.Gaussian([-0.5, 0.0])
 COUNTS = jb.Poisson([1.0, 3.0, 2.0])
 WAITS = jb.Exponential([1.0, 3.0, 2.0])
+PLANE = jb.Linear([[0.2, 0.9], [1.0, 0.1], [-0.5, 0.4], [0.3, -0.6]], [1.0, 0.2], sigma=0.5)
 
 
 def simulated(problem, policy, horizon, **options):

@@ -47,7 +47,9 @@ class _Estimate(NamedTuple):
         squares, terms = pulls * own * own, own[:, None] * self.root
         growths, partial = 1 + jnp.cumsum(squares), jnp.cumsum(terms, axis=0)
         earlier = jnp.pad(growths[:-1], (1, 0), constant_values=1)
-        root = self.root * earlier[:, None] - (pulls * own)[:, None] * jnp.pad(partial[:-1], ((1, 0), (0, 0)))
+        root = self.root * earlier[:, None] - (pulls * own)[:, None] * jnp.pad(
+            partial[:-1], ((1, 0), (0, 0))
+        )
         growth, covariances = growths[-1], combination(partial[-1], self.whitened)
         return self._replace(
             means=self.means + (gain - pulls * at_arm(self.means, arm)) / growth * covariances,

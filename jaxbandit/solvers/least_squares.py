@@ -26,9 +26,11 @@ from jaxbandit.core.arrays import (
 )
 
 _MOST_UNROLLED = 8  # dimensions
-# Of a feature's size, beside its column and its row. It is float32's in any precision, since
-# features may have been through that, and a rank must not depend on how a call runs.
-_ROUNDING = 16 * float(np.finfo(np.float32).eps)
+# Of an arm's norm. It is float32's in any precision, since features may have been through that,
+# and a rank must not depend on how a call runs.
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_MOST_RATIO = 16  # of two columns' sizes, when distances are taken
+_ZERO = 1e-15  # a column this far below the largest is float64's rounding, as sin(π) is
 
 
 class Fit(NamedTuple):
@@ -97,33 +99,38 @@ class Basis(NamedTuple):
 def spanning_set(features: Array, first: Array | None = None) -> Basis:
     """Keeps taking the arm that is furthest from the span so far, the first if several tie.
 
-    The arms marked as `first` go ahead of the others, as long as they add to the span.
+    The arms marked as `first` go ahead of the others, as long as they add to the span. A column
+    that is far smaller than the largest is scaled up first, or the other's rounding would hide it.
     """
     arms, size = len(features), min(features.shape)
-    magnitudes = jax.lax.stop_gradient(abs(features))
-    units = jnp.maximum(magnitudes.max(axis=0), np.finfo(features.dtype).tiny)
-    rounding = _ROUNDING * (magnitudes / units).max(axis=1, keepdims=True) * units
+    units = jax.lax.stop_gradient(abs(features)).max(axis=0)
+    is_own_unit = (units > _ZERO * largest(units)) & (_MOST_RATIO * units < largest(units))
+    units = jnp.where(is_own_unit, _MOST_RATIO * units, largest(units))
+    features = features / jnp.where(units > 0, units, 1)
+    norms = jnp.sqrt(squared_norms(jax.lax.stop_gradient(features).T))
 
     def step(carry: tuple) -> tuple:
-        residuals, coordinates, place = carry
+        residuals, coordinates, member_norms, place = carry
         distances = squared_norms(residuals.T)
-        is_due = distances > 0
+        # A residual holds the rounding of its own arm, and of each arm that was taken from it.
+        is_due = distances > (_ROUNDING * (norms + abs(coordinates) @ member_norms)) ** 2
         if first is not None:
             is_due &= first | ~some(first & is_due)
         arm = first_best(jnp.where(is_due, distances, 0))
-        pivot, square = at_arm(residuals, arm), at_arm(distances, arm)
-        member = one_hot(arm, arms) & is_due
-        shares = (residuals * pivot).sum(axis=1) / jnp.where(square > 0, square, 1)
-        residuals = residuals - shares[:, None] * pivot
-        # What only rounding has left becomes 0, and keeps its derivative.
-        residuals -= jax.lax.stop_gradient(jnp.where(abs(residuals) <= rounding, residuals, 0))
+        is_new = some(is_due)
+        products = (residuals * at_arm(residuals, arm)).sum(axis=1)
+        square = at_arm(products, arm)
+        shares = products * is_new / jnp.where(is_new, square, 1)
+        # The arm itself must leave exactly nothing.
+        shares += jax.lax.stop_gradient(jnp.where(products == square, is_new - shares, 0))
+        residuals = residuals - shares[:, None] * at_arm(residuals, arm)
         coordinates += shares[:, None] * (one_hot(place, size) - at_arm(coordinates, arm))
-        return (residuals, coordinates, place + 1), member
+        member_norms += one_hot(place, size) * at_arm(norms, arm)
+        return (residuals, coordinates, member_norms, place + 1), one_hot(arm, arms) & is_due
 
-    scale = 1 / largest(units)  # so that no square overflows
-    rounding, start = rounding * scale, (features * scale, jnp.zeros((arms, size)), np.int32(0))
-    (_, coordinates, _), members = _repeated(step, start, size)
-    return Basis(coordinates * members.any(axis=1), members)
+    start = features, jnp.zeros((arms, size)), jnp.zeros(size), np.int32(0)
+    (_, coordinates, _, _), members = _repeated(step, start, size)
+    return Basis(coordinates, members)
 
 
 def _repeated(step: Callable, carry: Any, length: int) -> tuple[Any, Array]:

@@ -31,6 +31,7 @@ WITH_A_HISTOGRAM = [jb.MultinomialThompson(), jb.IMED(family=jb.Bounded(0, 1, bi
 REASONS = dict.fromkeys(WITH_A_MEMORY, "keeps a memory")
 REASONS |= dict.fromkeys(BY_TRIALS, "known only by trials")
 REASONS |= dict.fromkeys(WITH_A_HISTOGRAM, "reads a histogram")
+REASONS |= dict.fromkeys([jb.LinUCB(), jb.LinearThompson()], "needs the arms' features")
 
 
 def every_policy(*in_ci):

@@ -18,6 +18,7 @@ RUNS = 70  # more than a block of threads, and no multiple of one
 
 COINS, NORMAL = jb.Bernoulli([0.3, 0.7, 0.5]), jb.Gaussian([-0.5, 0.0])
 COUNTS, WAITS = jb.Poisson([1.0, 2.0]), jb.Exponential([1.0, 2.0])
+PLANE = jb.Linear([[0.2, 0.9], [1.0, 0.1], [-0.5, 0.4]], [1.0, 0.2], sigma=0.5)
 
 CASES = [
     (jb.Uniform(), COINS),
@@ -53,10 +54,13 @@ CASES = [
     (jb.BayesUCB(), COINS),
     (jb.InformationDirected(), jb.Bernoulli([0.3, 0.7])),
     (jb.Restarted(jb.UCB()), jb.Piecewise(jb.Bernoulli([[0.1, 0.9], [0.9, 0.1]]), [0, 99])),
+    (jb.LinUCB(), PLANE),
+    (jb.LinearThompson(), PLANE),
     (jb.SuccessiveRejects(), COINS),
     (jb.SequentialHalving(), COINS),
     (jb.UCBE(2.0), COINS),
     (jb.TrackAndStop(), COINS),
+    (jb.TrackAndStop(), PLANE),
     (jb.BestChallenger(), NORMAL),
     (jb.UniformSampling(), COINS),
     (jb.TopTwo(variant="t3c"), NORMAL),

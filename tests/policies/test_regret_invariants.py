@@ -5,7 +5,18 @@ import functools
 import jax
 import numpy as np
 import pytest
-from regret_support import COUNTS, FIVE, RUNS, THREE, TWO, WAITS, assert_mean, simulated, stderr
+from regret_support import (
+    COUNTS,
+    FIVE,
+    PLANE,
+    RUNS,
+    THREE,
+    TWO,
+    WAITS,
+    assert_mean,
+    simulated,
+    stderr,
+)
 from regret_users import Bonus, Boxcar, Exp3, Geometric
 
 import jaxbandit as jb
@@ -49,6 +60,10 @@ POLICIES = [
     (jb.BayesUCB(), THREE),
     (jb.InformationDirected(), THREE),
     (jb.Restarted(jb.UCB()), TWO),
+    (jb.LinUCB(), PLANE),
+    (jb.LinearThompson(), PLANE),
+    (jb.SlidingWindow(jb.LinUCB(), 100), PLANE),
+    (jb.IdentifyThenCommit(delta=0.1), PLANE),
     (Bonus(), Boxcar([0.0, 0.5], width=[1, 3])),
     (Exp3(), THREE),
     (jb.KLUCB(), Geometric([1.0, 2.0])),
