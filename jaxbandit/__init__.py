@@ -11,6 +11,7 @@ can answer, each over many runs at once.
 
 For regret: `KLUCB`, `UCB`, `Thompson` and more; subclass `IndexPolicy` for your own.
 For identification: `TrackAndStop`, `TopTwo`, `SequentialHalving`, and questions such as `TopArms`.
+For arms with features: `Linear`, with `LinUCB`, `LinearThompson` and `TrackAndStop`.
 For grids, tables and pictures: `sweep`, `table`, `plots`.
 For bounds, small probabilities, and values with no sampling noise: `theory`, `rare`, `exact`.
 For derivatives and training: `expected_regret`, `tune`, `hardest_instance`.

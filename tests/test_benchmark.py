@@ -21,6 +21,7 @@ SECTIONS = [
     "exact",
     "policies",
     "bounded",
+    "linear",
     "questions",
     "rare",
     "gradients",

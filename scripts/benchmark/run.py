@@ -22,6 +22,7 @@ SECTIONS = {
     "exact": 1,
     "policies": 1,
     "bounded": 1,
+    "linear": 1,
     "questions": 1,
     "rare": 1,
     "gradients": 1,

@@ -93,6 +93,15 @@ def check_switching_arms(data):
     assert (data["fixed_arm"].mean_regret <= data["dynamic"].mean_regret + 1e-3).all()
 
 
+def check_linear_arms(data):
+    regret, stopping = data["regret"].to_dataset().isel(horizon=-1), data["stopping"]
+    assert regret.graves_lai == pytest.approx(32, rel=1e-3)
+    assert regret.mean_regret.sel(policy="LinUCB") > 1.5 * 32 * np.log(regret.horizon)
+    assert (stopping.mean_stopping_time > stopping.lower_bound).all()
+    with_features, without = stopping.mean_stopping_time
+    assert (without > 5 * with_features).all()
+
+
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[pytest.mark.exhaustive] * (name not in IN_CI)) for name in SCRIPTS],

@@ -75,6 +75,8 @@ def test_a_round_has_no_loop_of_unknown_length(policy, problem):
 
     # A fixed number of nodes is wrong once the posteriors' widths are far apart.
     known = ["while"] if isinstance(policy, jb.InformationDirected) else []
+    # A branch on a run's own numbers, which becomes a select under the engine's vmap.
+    known += ["cond"] * (isinstance(policy, jb.TrackAndStop) and isinstance(problem, jb.Linear))
     assert list(waits(jax.make_jaxpr(one_round)(jax.random.key(0)).jaxpr)) == known
 
 
