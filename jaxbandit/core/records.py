@@ -311,7 +311,8 @@ def per_arm_shapes(record: Record) -> dict[str, tuple[int, ...]]:
 
 
 def _arms(record: Record) -> tuple[int, ...]:
-    return np.broadcast_shapes(*(shape[-1:] for shape in per_arm_shapes(record).values()))
+    fields = (field[1:] for field in numeric_fields(record) if ARM in field[2])
+    return np.broadcast_shapes(*(np.shape(x)[-len(axes) :][:1] for x, axes in fields))
 
 
 def map_fields(function: Callable[[str, Array, Axes], Any], record: R) -> R:

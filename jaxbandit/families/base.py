@@ -381,12 +381,16 @@ def checked_problem(problem: Any) -> Family:
         )
     if isinstance(problem, Assumption):
         raise problem._refusal()
+    if problem.means is None and problem._parameter != "means":
+        raise ValueError(
+            f"problem has no means: give {type(problem).__name__} its {problem._parameter}"
+        )
     if problem.means is None:
         raise ValueError(f"problem has no means: write {type(problem).__name__}([0.6, 0.4])")
     if problem._lost_in_float32 and is_traced(problem.means) and problem.means.dtype == np.float32:
         raise ValueError(
             "as an argument of jit, vmap or grad, the problem is rounded to float32, which cannot "
-            "hold the gaps of its means: close over it, or turn on jax_enable_x64"
+            "hold the gaps of its means, or its features: close over it, or turn on jax_enable_x64"
         )
     # A pytree operation, such as an optimiser's update, rebuilds it without its checks.
     with silenced():

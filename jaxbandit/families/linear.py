@@ -10,14 +10,26 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.arguments import Condition, broadcast_named, is_table, real_array
-from jaxbandit.core.arrays import is_traced, largest, namespace
-from jaxbandit.core.names import ARM, Names, in_order, labelled_rows, labels_of, names_in
+from jaxbandit.core.arrays import float_dtype, is_traced, largest, namespace
+from jaxbandit.core.names import (
+    ARM,
+    Names,
+    in_order,
+    labelled_parts,
+    labelled_rows,
+    labels_of,
+    map_labelled,
+    names_in,
+)
 from jaxbandit.core.precision import given_digits
 from jaxbandit.core.records import per_arm, with_axes
 from jaxbandit.families.base import Family
 from jaxbandit.families.builtin import DEFAULT_SIGMA, Gaussian
+from jaxbandit.families.precision import least_singular_value
 
 FEATURE = "feature"  # the name of the axis of θ
+# Below this singular value, float32 would move a bound by over 0.1%.
+_BLURRED = 1e-4
 
 
 class _Features(Family):
@@ -98,8 +110,32 @@ class Linear(Gaussian, _Features):
     def replace(self, **changes: Any) -> Self:
         if "means" in changes and "theta" not in changes:
             raise ValueError(_NO_MEANS)
+        if "features" in changes:
+            theta = changes.get("theta", self.theta)
+            names, features, theta = _unlabelled(changes["features"], theta)
+            if names and self.names and set(names) == set(self.names):
+                order = [names.index(name) for name in self.names]
+                features = namespace(features).asarray(features)[..., order, :]
+                changes |= {"features": features, "theta": theta}
+        elif any(map(labels_of, labelled_parts(changes.get("theta")))):
+            raise ValueError(
+                "Linear keeps no labels of its features' columns, by which to order theta: give "
+                "the features too, or theta as a plain list"
+            )
         is_moved = changes.keys() & {"features", "theta"}
         return super().replace(**({"means": None} if is_moved else {}) | changes)
+
+    def _check(self) -> None:
+        """Features that need float64 keep it even beside a traced θ."""
+        least = least_singular_value(self.features) if float_dtype() == np.float32 else 1
+        if least < _BLURRED:
+            vars(self)["features"] = given_digits(self.features)
+        super()._check()
+        if least < _BLURRED / 10:
+            vars(self)["_lost_in_float32"] = True
+
+    def _is_blurred(self) -> bool:
+        return least_singular_value(self.features) < _BLURRED or super()._is_blurred()
 
     def _assumed_of(self, problem: Family) -> Family:
         raise ValueError(
@@ -130,17 +166,22 @@ _NO_MEANS = (
 
 
 def _unlabelled(features: Any, theta: Any) -> tuple[Names, Any, Any]:
-    """The arms' names, the features, and θ in the order of their columns."""
+    """The arms' names, and the features and θ in the order of the first labels of columns."""
+    frames = (x for x in jax.tree.leaves([features]) if is_table(x) and np.ndim(x) == 2)
+    names, *others = {names_in(frame.T) for frame in frames} or {None}
+    if others:
+        raise ValueError("Linear's features must name the same arms, in one order, in every frame")
     if isinstance(features, Mapping):
-        names, rows = labelled_rows(features)
-        if any(np.ndim(row) != 1 for row in rows):
+        names, features = labelled_rows(features)
+        if any(np.ndim(row) != 1 and not isinstance(row, Mapping) for row in features):
             raise ValueError("Linear's features must hold one vector for each arm's name")
-        return names, [np.asarray(row) if hasattr(row, "keys") else row for row in rows], theta
-    if not is_table(features) or np.ndim(features) != 2:
-        return None, features, theta
-    if labels_of(features) and labels_of(theta):
-        theta = in_order("Linear's theta", theta, labels_of(features), key=repr)
-    return names_in(features.T), features, theta
+    if not (columns := next(map(labels_of, labelled_parts(features)), ())):
+        return names, features, theta
+
+    def arranged(title: str, value: Any) -> Any:
+        return map_labelled(lambda x: in_order(f"Linear's {title}", x, columns, key=repr), value)
+
+    return names, arranged("features", features), arranged("theta", theta)
 
 
 def linear_family(reader: object, family: Family) -> Linear:

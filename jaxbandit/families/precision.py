@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.arrays import AnyArray, is_traced
+from jaxbandit.core.arrays import AnyArray, is_traced, namespace
 from jaxbandit.core.precision import given_digits
 
 # Rounding may move a gap by 0.1%. Among more numbers than this, some are bound to lie that close.
@@ -18,6 +18,10 @@ _NO_GAP = 1e-13
 _LEAST_NOISE, _LEAST_NOISE_IN_A_TIE = 2**12, 2**16
 # Below both of these, a run would show mostly rounding.
 _LOST_GAP, _LOST_NOISE = 2**5, 2**4
+# Features in float64 get more room, since they may have come out of a long computation.
+_ROUNDING_IN_32, _ROUNDING_IN_64 = 4 * 2.0**-23, 2.0**-42
+_MOST_RATIO = 16  # of two columns' sizes, or the larger one's rounding would hide the other
+_ZERO_COLUMN = 1e-15  # one this far below the largest is float64's rounding, as sin(π) is
 
 
 def _spacing(x: Any, dtype: Any = np.float32) -> AnyArray:
@@ -87,3 +91,33 @@ def _is_resolved(means: Array, noise: Array) -> Array:
 
 
 _compiled_is_resolved = jax.jit(_is_resolved)
+
+
+def rounding_of(features: Any) -> Any:
+    """The share of an arm's norm that rounding may have changed: [*batch].
+
+    Numbers that float32 holds may have been through it, unless they are all whole.
+    """
+    if features.dtype != np.float64:
+        return _ROUNDING_IN_32
+    is_whole = ((features == features.round()) & (abs(features) < 2**23)).all((-2, -1))
+    has_more_bits = (features.view(np.uint64) & np.uint64(2**29 - 1) != 0).any((-2, -1))
+    return namespace(features).where(is_whole | has_more_bits, _ROUNDING_IN_64, _ROUNDING_IN_32)
+
+
+def feature_units(features: Any) -> AnyArray:
+    """[*batch, 1, d]: the largest column's size, or a smaller unit for a far smaller column."""
+    xp, sizes = namespace(features), abs(features).max(axis=-2, keepdims=True)
+    most = sizes.max(axis=-1, keepdims=True)
+    is_own = (sizes > _ZERO_COLUMN * most) & (_MOST_RATIO * sizes < most)
+    return xp.where(is_own, _MOST_RATIO * sizes, xp.where(most > 0, most, 1))
+
+
+def least_singular_value(features: Any) -> float:
+    """Of concrete arms scaled to norm 1, in any instance, among those that are not rounding."""
+    if is_traced(features) or not np.isfinite(features := given_digits(features)).all():
+        return 1
+    scaled = features / feature_units(features)
+    norms = np.linalg.norm(scaled, axis=-1, keepdims=True)
+    values = np.linalg.svd(scaled / np.where(norms > 0, norms, 1), compute_uv=False)
+    return values.min(initial=1, where=values > rounding_of(features)[..., None] * values[..., :1])

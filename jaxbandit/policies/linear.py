@@ -30,7 +30,8 @@ _PERIOD_BITS, _MOST_SHRINKAGE = 10, 256
 class _Estimate(NamedTuple):
     """The ridge estimate, as a fit and the updates since."""
 
-    means: Array  # [K]: x·θ̂
+    top: Array  # the largest x·θ̂, as of the fit. Beside a large one, small updates would be lost
+    means: Array  # [K]: x·θ̂ − `top`
     variances: Array  # [K]: xᵀV⁻¹x
     log_det: Array  # of V/λ
     whitened: Array  # [d, K], as of the fit
@@ -51,8 +52,9 @@ class _Estimate(NamedTuple):
             partial[:-1], ((1, 0), (0, 0))
         )
         growth, covariances = growths[-1], combination(partial[-1], self.whitened)
+        surprise = gain - pulls * self.top - pulls * at_arm(self.means, arm)
         return self._replace(
-            means=self.means + (gain - pulls * at_arm(self.means, arm)) / growth * covariances,
+            means=self.means + surprise / growth * covariances,
             variances=self.variances - pulls / growth * covariances * covariances,
             log_det=self.log_det + jnp.log(growth),
             root=root * jax.lax.rsqrt(earlier * growths)[:, None],
@@ -79,7 +81,8 @@ class _RidgePolicy(IndexPolicy):
         return False
 
     def index(self, setting: Setting, stats: Stats, key: Array) -> Array:
-        return self._index_of(setting, self._fitted(setting, stats), key)
+        estimate = self._fitted(setting, stats)
+        return estimate.top + self._index_of(setting, estimate, key)
 
     def recommend(self, setting: Setting, state: PolicyState, key: Array) -> Array:
         """The best arm under θ̂, which may be one that was never pulled."""
@@ -110,8 +113,8 @@ class _RidgePolicy(IndexPolicy):
         family = linear_family(self, setting.family)
         pulls, sums = (family._precisions * as_float(x) for x in (stats.pulls, stats.sums))
         means, whitened, log_det = ridge(family.features, pulls, sums, self.regularisation)
-        root = jnp.eye(len(whitened))
-        return _Estimate(means, squared_norms(whitened), log_det, whitened, root, as_float(1))
+        top, variances, root = largest(means), squared_norms(whitened), jnp.eye(len(whitened))
+        return _Estimate(top, means - top, variances, log_det, whitened, root, as_float(1))
 
     def _updated(self, setting: Setting, stats: Stats, memory: _Remembered) -> _Estimate:
         pulls, gains = stats.pulls - memory.pulls, stats.sums - memory.sums

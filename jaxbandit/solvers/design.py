@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
 
 from jaxbandit.core.arrays import at_optimum
-from jaxbandit.solvers.least_squares import least_squares, squared_norms
+from jaxbandit.solvers.least_squares import dot, least_squares, squared_norms
 
 _CENTRING = 0.3  # each step aims at this share of the duality gap
 
@@ -68,7 +68,7 @@ def _variances(arms: Array, targets: Array, pulls: Array) -> Array:
 
 def _mean_variance(problem: tuple, weights: Array, multipliers: Array) -> Array:
     arms, targets = problem
-    return multipliers @ _variances(arms, targets, weights)
+    return dot(multipliers, _variances(arms, targets, weights))
 
 
 class _Newton(NamedTuple):
@@ -85,7 +85,7 @@ class _Newton(NamedTuple):
         units = jax.lax.rsqrt(jnp.diagonal(self.matrix))
         factor = cho_factor(self.matrix * units * units[:, None], lower=True)
         growth = units * cho_solve(factor, units * right)
-        return growth, force - self.stiffness * (self.slopes @ growth)
+        return growth, force - self.stiffness * dot(self.slopes, growth)
 
 
 def _newton(arms: Array, targets: Array, point: _Point, aim: Array) -> _Newton:
@@ -94,14 +94,14 @@ def _newton(arms: Array, targets: Array, point: _Point, aim: Array) -> _Newton:
     own, whitened = _whitened(arms, targets, pulls)
     variances, weights = jnp.maximum(squared_norms(whitened), 1e-20), point.shares[0]
     own = own * jnp.sqrt(pulls)
-    cosines = (whitened * jax.lax.rsqrt(variances)).T @ own
+    cosines = dot((whitened * jax.lax.rsqrt(variances)).T, own)
     # A constraint is never rigid, or its terms would round the rest of the matrix away.
     slopes, give = cosines**2, slacks + eps**0.43
     stiffness, force = multipliers / give, (aim + multipliers * jnp.log(variances)) / give
     matrix = 2 * (own.T @ own) * (cosines.T * multipliers @ cosines)
     matrix += slopes.T * stiffness @ slopes
     matrix += jnp.diag(weights * pull_slacks + 16 * eps * jnp.diagonal(matrix))
-    right = (multipliers + force) @ slopes + aim - weights
+    right = dot(multipliers + force, slopes) + aim - weights
     return _Newton(matrix, right, slopes, stiffness, force)
 
 
@@ -144,5 +144,5 @@ def _solution_jvp(primals: tuple, tangents: tuple) -> tuple[_Point, _Point]:
     newton, moved = jax.jvp(lambda x, y: _newton(x, y, point, _aim(point, 1)), primals, tangents)
     growth, change = newton.solved(moved.right, moved.force)
     # The matrix has the curvature of f, and not of log f. The multipliers take up the difference.
-    change -= point.multipliers * (newton.slopes @ growth)
+    change -= point.multipliers * dot(newton.slopes, growth)
     return point, _Point(point.pulls * growth, 0 * growth, change, 0 * change)

@@ -14,23 +14,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxbandit.core.arrays import (
-    FEW_ARMS,
-    as_float,
-    at_arm,
-    first_best,
-    largest,
-    one_hot,
-    pairwise,
-    some,
-)
+from jaxbandit.core.arrays import FEW_ARMS, as_float, at_arm, first_best, one_hot, pairwise, some
+from jaxbandit.families.precision import feature_units, rounding_of
 
 _MOST_UNROLLED = 8  # dimensions
-# Of an arm's norm. It is float32's in any precision, since features may have been through that,
-# and a rank must not depend on how a call runs.
-_ROUNDING = 4 * float(np.finfo(np.float32).eps)
-_MOST_RATIO = 16  # of two columns' sizes, when distances are taken
-_ZERO = 1e-15  # a column this far below the largest is float64's rounding, as sin(π) is
+
+
+def dot(x: Array, y: Array) -> Array:
+    """Unlike that of `x @ y`, its transpose does not fall to float32 after a call in float64."""
+    return jax.lax.dot(x, y)
 
 
 class Fit(NamedTuple):
@@ -46,11 +38,11 @@ def least_squares(features: Array, pulls: Array, sums: Array) -> Fit:
     def step(carry: tuple) -> tuple:
         columns, means, residuals, log_det = carry
         column, rest, weighted = columns[0], columns[1:], pulls * columns[0]
-        square = weighted @ column
+        square = dot(weighted, column)
         square = jnp.where(square == 0, 1, square)
         inverse = 1 / square
-        rest = rest - (rest @ weighted * inverse)[:, None] * column
-        slope = residuals @ column * inverse
+        rest = rest - (dot(rest, weighted) * inverse)[:, None] * column
+        slope = dot(residuals, column) * inverse
         rest = rest if is_unrolled else jnp.pad(rest, ((0, 1), (0, 0)))
         carry = (
             rest,
@@ -75,7 +67,7 @@ def ridge(features: Array, pulls: Array, sums: Array, regularisation: ArrayLike)
 
 
 def squared_norms(columns: Array) -> Array:
-    return jnp.einsum("ja,ja->a", columns, columns)
+    return jax.lax.dot_general(columns, columns, (((0,), (0,)), ((1,), (1,))))
 
 
 def combination(weights: Array, rows: Array) -> Array:
@@ -99,21 +91,18 @@ class Basis(NamedTuple):
 def spanning_set(features: Array, first: Array | None = None) -> Basis:
     """Keeps taking the arm that is furthest from the span so far, the first if several tie.
 
-    The arms marked as `first` go ahead of the others, as long as they add to the span. A column
-    that is far smaller than the largest is scaled up first, or the other's rounding would hide it.
+    The arms marked as `first` go ahead of the others, as long as they add to the span.
     """
     arms, size = len(features), min(features.shape)
-    units = jax.lax.stop_gradient(abs(features)).max(axis=0)
-    is_own_unit = (units > _ZERO * largest(units)) & (_MOST_RATIO * units < largest(units))
-    units = jnp.where(is_own_unit, _MOST_RATIO * units, largest(units))
-    features = features / jnp.where(units > 0, units, 1)
+    fixed = jax.lax.stop_gradient(features)
+    features, rounding = features / feature_units(fixed), rounding_of(fixed)
     norms = jnp.sqrt(squared_norms(jax.lax.stop_gradient(features).T))
 
     def step(carry: tuple) -> tuple:
         residuals, coordinates, member_norms, place = carry
         distances = squared_norms(residuals.T)
         # A residual holds the rounding of its own arm, and of each arm that was taken from it.
-        is_due = distances > (_ROUNDING * (norms + abs(coordinates) @ member_norms)) ** 2
+        is_due = distances > (rounding * (norms + abs(coordinates) @ member_norms)) ** 2
         if first is not None:
             is_due &= first | ~some(first & is_due)
         arm = first_best(jnp.where(is_due, distances, 0))

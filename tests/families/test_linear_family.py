@@ -33,6 +33,26 @@ def test_a_dict_or_a_frame_names_the_arms_and_matches_theta_by_label():
     assert (problem.names, problem.means.tolist()) == (("x", "y", "z"), [1, 10, 22])
 
 
+def test_labels_of_columns_are_matched_wherever_they_stand():
+    first, second = pandas.Series({"u": 1, "v": 0}), pandas.Series({"v": 0, "u": 2})
+    theta, frame = pandas.Series({"v": 10, "u": 1}), pandas.DataFrame({"a": first, "b": second}).T
+    for features in ({"a": first, "b": second}, {"a": dict(first), "b": dict(second)}, frame):
+        assert jb.Linear(features, [theta, theta[::-1]]).means.tolist() == [[1, 2]] * 2
+    batch = jb.Linear([frame, frame[["v", "u"]]], theta)
+    assert (batch.names, batch.means.tolist()) == (("a", "b"), [[1, 2]] * 2)
+    with pytest.raises(ValueError, match="same arms, in one order"):
+        jb.Linear([frame, frame[::-1]], theta)
+    with pytest.raises(ValueError, match="keeps no labels"):
+        batch.replace(theta=theta)
+
+
+def test_named_arms_keep_their_order_and_their_sigma():
+    frame = pandas.DataFrame(FEATURES, index=list("abcd"))
+    problem = jb.Linear(frame, THETA, sigma=[1, 2, 3, 4])
+    assert repr(problem.replace(features=frame[::-1])) == repr(problem)
+    assert jb.Linear(frame, sigma=1).replace(sigma=2).names == tuple("abcd")
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -44,6 +64,7 @@ def test_a_dict_or_a_frame_names_the_arms_and_matches_theta_by_label():
         (lambda: jb.Linear(FEATURES, [np.inf, 0]), "theta must be finite"),
         (lambda: jb.Linear(FEATURES, THETA, [1, 1, 1, 0]), "positive, or 0 for all"),
         (lambda: jb.Linear(FEATURES), "needs theta"),
+        (lambda: jb.lai_robbins(PROBLEM.family), "give Linear its theta"),
         (lambda: PROBLEM.replace(means=[1, 2, 3, 4]), "means follow from"),
         (lambda: jb.lai_robbins(jb.Gaussian(np.ones(4)), family=PROBLEM.family), "needs theta"),
         (lambda: jb.Setting(3, PROBLEM.family), r"shape \(4, 2\).* 3 arms"),

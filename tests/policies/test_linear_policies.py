@@ -73,6 +73,20 @@ def test_the_units_of_the_features_change_nothing(kind):
     assert result.valid.all() and same.mean() > 0.95
 
 
+@pytest.mark.slow
+def test_a_large_common_mean_loses_no_update():
+    features = np.column_stack([np.ones(4), FEATURES])
+    regrets = [
+        jb.simulate(
+            jb.Linear(features, [offset, *THETA]), jb.LinUCB(1e-6, width=4), horizon=10**6, runs=64
+        )
+        for offset in (0, 1000)
+    ]
+    assert_mean(
+        np.asarray(regrets[1].regret[:, -1]), regrets[0].mean_regret[-1], regrets[0].stderr[-1]
+    )
+
+
 def test_the_first_pull_is_of_the_longest_arm_and_ties_are_fair():
     problem = jb.Linear([[0.1, 0], [3, 4], [3, 4], [0, -5]], [0, 0])
     pulls = jb.simulate(problem, jb.LinUCB(), horizon=1, runs=3000).pulls

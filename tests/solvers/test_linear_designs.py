@@ -87,6 +87,28 @@ def test_units_a_redundant_column_and_a_copy_of_an_arm_change_nothing(shape):
     assert_allclose([variances(x, w, x).max() for x, w in zip(plain, weights)], rank, rtol=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "points", [np.arange(2000.0, 2012), np.arange(12) + 999.3], ids=["whole", "not"]
+)
+def test_nearly_dependent_columns_keep_their_rank(points):
+    """Polynomials in years span what those in the years since the first do."""
+    raw, centred = (np.vander(x, 3) for x in (points, points - points[0]))
+    theta = np.array([-0.1, 1.06, 0])
+    same_means = np.array([-0.1, 1.06 + 0.2 * points[0], -0.1 * points[0] ** 2 - 1.06 * points[0]])
+    for solve in (jb.characteristic_time, jb.lai_robbins):
+        wanted = solve(jb.Linear(centred, theta))
+        assert_allclose(solve(jb.Linear(raw, same_means)), wanted, rtol=1e-3)
+    weights = jb.theory.g_optimal_design(raw)
+    assert_allclose(variances(centred, weights, centred).max(), 3, rtol=1e-4)
+    # Twice the θ has half the constant.
+    slope = jax.grad(lambda x: jb.lai_robbins(jb.Linear(raw, x * np.array([0, 0.5, 0]))))(1.0)
+    assert_allclose(slope, -jb.lai_robbins(jb.Linear(centred, [0, 0.5, 0])), rtol=1e-3)
+    with pytest.raises(ValueError, match="close over it"):
+        jax.jit(jb.lai_robbins)(jb.Linear(raw, same_means))
+
+
 def test_ties_noiseless_arms_and_rounded_zeros():
     features = [FEATURES, FEATURES[[0, 0, 1, 2]], FEATURES, [[1, 0], [-1, 1e-16], [0, 0], [0, 0]]]
     problem = jb.Linear(features, THETA, sigma=[[1], [1], [0], [1]])
