@@ -108,6 +108,12 @@ class Collector:
 
     def _put(self, name: str, places: np.ndarray, dims: tuple, part: np.ndarray) -> None:
         if name not in self._variables:
+            for axis in self.description["axes"]:
+                if axis["name"] in dims:
+                    raise ValueError(
+                        f"the result's {name} has its own axis {axis['name']!r}, so give that axis "
+                        "of grid another name"
+                    )
             empty = np.zeros((len(self.keys), *part.shape[1:]), part.dtype)
             self._variables[name] = Variable(dims, empty)
         known_dims, whole = self._variables[name]

@@ -50,3 +50,8 @@ def test_a_plot_can_draw_the_bound_of_independent_arms_instead():
     name, constants = drawn_constants(result, family=jb.Gaussian())
     assert name == "Lai–Robbins"
     assert_allclose(constants, jb.lai_robbins(jb.Gaussian(PROBLEM.means)), rtol=1e-4)
+
+
+def test_an_axis_cannot_take_the_name_of_thetas():
+    with pytest.raises(ValueError, match="its own axis 'feature'"):
+        jb.sweep(lambda feature: problem(2, feature), jb.LinUCB(), grid={"feature": [1]}, **SIZES)
