@@ -4,8 +4,8 @@ A fit costs K d², and a rank-one update of it K d. So a simulation remembers it
 updates that where one arm alone has changed. It fits afresh often enough that float32 cannot drift.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,9 @@ from jaxbandit.random.choice import argmax
 from jaxbandit.random.samplers import normal
 from jaxbandit.solvers.least_squares import combination, ridge, squared_norms
 
-# A fit serves for at most 2¹⁰ rewards, and until a variance may have shrunk by this factor.
-_PERIOD_BITS, _MOST_SHRINKAGE = 10, 256
+# A fit serves for at most 2¹⁰ rewards, and until a variance may have shrunk by this factor. At
+# the default scale only the first applies, so the runs that share a vector all fit at once.
+_PERIOD_BITS, _MOST_SHRINKAGE = 10, 2**11
 
 
 class _Estimate(NamedTuple):
@@ -35,31 +36,38 @@ class _Estimate(NamedTuple):
     variances: Array  # [K]: xᵀV⁻¹x
     log_det: Array  # of V/λ
     whitened: Array  # [d, K], as of the fit
-    root: Array  # [d, d]: `root @ whitened` are the whitened features now
-    shrinkage: Array  # a bound on the factor by which a variance has fallen since the fit
+    matrix: Array  # [d, d]: V⁻¹ among the whitened features, or a root of it. A fit leaves I
+    spare_pulls: Array  # before a variance may have shrunk too far
 
-    def updated(self, arm: Array, pulls: Array, gain: Array) -> Self:
-        """With so many more pulls of one arm, whose rewards add up to `gain`.
-
-        Carlson's (1973) update keeps the root triangular, so a draw is the one that a fit gives.
-        """
-        before = at_arm(self.whitened.T, arm)
-        own = self.root @ before
-        squares, terms = pulls * own * own, own[:, None] * self.root
-        growths, partial = 1 + jnp.cumsum(squares), jnp.cumsum(terms, axis=0)
-        earlier = jnp.pad(growths[:-1], (1, 0), constant_values=1)
-        root = self.root * earlier[:, None] - (pulls * own)[:, None] * jnp.pad(
-            partial[:-1], ((1, 0), (0, 0))
-        )
-        growth, covariances = growths[-1], combination(partial[-1], self.whitened)
+    def updated(self, update: Callable, arm: Array, pulls: Array, gain: Array) -> Self:
+        """With so many more pulls of one arm, whose rewards add up to `gain`."""
+        matrix, direction, growth = update(self.matrix, at_arm(self.whitened.T, arm), pulls)
+        covariances = combination(direction, self.whitened)
         surprise = gain - pulls * self.top - pulls * at_arm(self.means, arm)
         return self._replace(
             means=self.means + surprise / growth * covariances,
             variances=self.variances - pulls / growth * covariances * covariances,
             log_det=self.log_det + jnp.log(growth),
-            root=root * jax.lax.rsqrt(earlier * growths)[:, None],
-            shrinkage=self.shrinkage + pulls * (before @ before),
+            matrix=matrix,
         )
+
+
+def _updated_inverse(inverse: Array, x: Array, pulls: Array) -> tuple[Array, Array, Array]:
+    """Sherman and Morrison's. With the old V⁻¹x, and the factor by which det V has grown."""
+    direction = combination(x, inverse)
+    growth = 1 + pulls * (x @ direction)
+    return inverse - (pulls / growth * direction)[:, None] * direction, direction, growth
+
+
+def _updated_root(root: Array, x: Array, pulls: Array) -> tuple[Array, Array, Array]:
+    """Carlson's. It keeps the root triangular, so that a draw is the one that a fit would give."""
+    own = root @ x
+    growths = 1 + jnp.cumsum(pulls * own * own)
+    partial = jnp.cumsum(own[:, None] * root, axis=0)
+    earlier = jnp.pad(growths[:-1], (1, 0), constant_values=1)
+    above = jnp.pad(partial[:-1], ((1, 0), (0, 0)))
+    root = root * earlier[:, None] - (pulls * own)[:, None] * above
+    return root * jax.lax.rsqrt(earlier * growths)[:, None], partial[-1], growths[-1]
 
 
 class _Remembered(NamedTuple):
@@ -73,6 +81,7 @@ class _RidgePolicy(IndexPolicy):
     regularisation: float = 1.0
 
     _uses_features = True
+    _update_matrix: ClassVar[Any]
 
     def conditions(self) -> Iterator[Condition]:
         yield from positive(regularisation=self.regularisation)
@@ -113,19 +122,20 @@ class _RidgePolicy(IndexPolicy):
         family = linear_family(self, setting.family)
         pulls, sums = (family._precisions * as_float(x) for x in (stats.pulls, stats.sums))
         means, whitened, log_det = ridge(family.features, pulls, sums, self.regularisation)
-        top, variances, root = largest(means), squared_norms(whitened), jnp.eye(len(whitened))
-        return _Estimate(top, means - top, variances, log_det, whitened, root, as_float(1))
+        top, variances, eye = largest(means), squared_norms(whitened), jnp.eye(len(whitened))
+        spare_pulls = _MOST_SHRINKAGE / largest(family._precisions * variances)
+        return _Estimate(top, means - top, variances, log_det, whitened, eye, spare_pulls)
 
     def _updated(self, setting: Setting, stats: Stats, memory: _Remembered) -> _Estimate:
         pulls, gains = stats.pulls - memory.pulls, stats.sums - memory.sums
-        changed = (pulls != 0) | (gains != 0)
+        # The last digit of a sum also moves when its compensation is folded in.
+        changed = (pulls != 0) | (abs(gains) > 2 * jnp.finfo(gains.dtype).eps * abs(stats.sums))
+        gains = jnp.where(changed, gains, 0)
         arm = total(jnp.where(changed, jnp.arange(setting.arms, dtype=COUNT), 0))
-        precision = at_arm(linear_family(self, setting.family)._precisions, arm)
-        pulls = precision * as_float(total(pulls))
-        estimate = memory.estimate.updated(arm, pulls, precision * total(gains))
-        is_sound = (total(changed.astype(COUNT)) <= 1) & (pulls >= 0)
+        pulls = as_float(total(pulls))
+        estimate = memory.estimate._replace(spare_pulls=memory.estimate.spare_pulls - pulls)
+        is_sound = (total(changed.astype(COUNT)) <= 1) & (pulls >= 0) & (estimate.spare_pulls >= 0)
         is_sound &= stats.t >> _PERIOD_BITS == memory.t >> _PERIOD_BITS
-        is_sound &= estimate.shrinkage <= _MOST_SHRINKAGE
 
         def refit(loop: tuple) -> tuple:
             # Stats that depend on the loop keep XLA from moving the fit out of it.
@@ -133,10 +143,13 @@ class _RidgePolicy(IndexPolicy):
             return ~loop[0], self._fitted(setting, now)
 
         # A loop in place of a branch, of which a map over runs would always take both sides.
-        return cpu_or_accelerator(
+        estimate = cpu_or_accelerator(
             lambda: jax.lax.while_loop(lambda loop: ~loop[0], refit, (is_sound, estimate))[1],
             lambda: choose_tree(is_sound, estimate, self._fitted(setting, stats)),
         )
+        # The update comes last, or a kernel would copy the fit in every round to keep the old one.
+        weight = is_sound * at_arm(linear_family(self, setting.family)._precisions, arm)
+        return estimate.updated(self._update_matrix, arm, weight * pulls, weight * total(gains))
 
 
 class LinUCB(_RidgePolicy):
@@ -154,6 +167,8 @@ class LinUCB(_RidgePolicy):
     width: float | None = None
     norm: float = 1.0
     delta: float | None = None
+
+    _update_matrix = staticmethod(_updated_inverse)
 
     def conditions(self) -> Iterator[Condition]:
         yield from super().conditions()
@@ -184,10 +199,12 @@ class LinearThompson(_RidgePolicy):
 
     inflation: float = 1.0
 
+    _update_matrix = staticmethod(_updated_root)
+
     def conditions(self) -> Iterator[Condition]:
         yield from super().conditions()
         yield from not_negative(inflation=self.inflation)
 
     def _index_of(self, setting: Setting, estimate: _Estimate, key: Array) -> Array:
-        noise = self.inflation * self._sigma(setting) * normal(key, (len(estimate.root),))
-        return estimate.means + combination(combination(noise, estimate.root), estimate.whitened)
+        noise = self.inflation * self._sigma(setting) * normal(key, (len(estimate.matrix),))
+        return estimate.means + combination(combination(noise, estimate.matrix), estimate.whitened)
