@@ -7,7 +7,7 @@ from linear_support import FEATURES, PROBLEM, THETA, cases, problem_of, variance
 from numpy.testing import assert_allclose
 
 import jaxbandit as jb
-from jaxbandit.core.platforms import enable_x64
+from jaxbandit.core.platforms import KEEPS_64_BITS, enable_x64
 
 
 @cases("allocation")
@@ -103,7 +103,8 @@ def test_nearly_dependent_columns_keep_their_rank(points):
     weights = jb.theory.g_optimal_design(raw)
     assert_allclose(variances(centred, weights, centred).max(), 3, rtol=1e-4)
     # Twice the θ has half the constant.
-    slope = jax.grad(lambda x: jb.lai_robbins(jb.Linear(raw, x * np.array([0, 0.5, 0]))))(1.0)
+    derivative = jax.grad if KEEPS_64_BITS else jax.jacfwd
+    slope = derivative(lambda x: jb.lai_robbins(jb.Linear(raw, x * np.array([0, 0.5, 0]))))(1.0)
     assert_allclose(slope, -jb.lai_robbins(jb.Linear(centred, [0, 0.5, 0])), rtol=1e-3)
     with pytest.raises(ValueError, match="close over it"):
         jax.jit(jb.lai_robbins)(jb.Linear(raw, same_means))
