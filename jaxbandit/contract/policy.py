@@ -24,7 +24,7 @@ from jaxbandit.core.arguments import count, require, risks
 from jaxbandit.core.arrays import COUNT, as_float, float_dtype, one_hot
 from jaxbandit.core.platforms import full_precision
 from jaxbandit.core.precision import in_float64, precise, using_float64
-from jaxbandit.core.records import declares, numeric_fields
+from jaxbandit.core.records import arm_counts, declares
 from jaxbandit.engine.round import draw_reward
 from jaxbandit.environments.changing import Problem, arms_at, checked_any_problem, reward_limits
 from jaxbandit.families.base import Family, broadcast_fields, checked_problem, one_arm
@@ -154,8 +154,7 @@ def experiment_for(policy: Any, problem: Any, horizon: int, delta: Any, seed: An
     """Bad arguments raise here as they would anywhere, and not as a broken promise."""
     policy, horizon = checked_policy(policy), count("horizon", horizon)
     if problem is None:
-        widths = [x.shape[-len(axes)] for _, x, axes in numeric_fields(policy) if axes and x.ndim]
-        problem = Bernoulli(np.linspace(0.8, 0.3, max([2, *widths])).tolist())
+        problem = Bernoulli(np.linspace(0.8, 0.3, max([2, *arm_counts(policy)])).tolist())
     require_one_instance("problem", problem)
     for condition in range_conditions(policy, *reward_limits(problem)):
         require(*condition)

@@ -143,7 +143,7 @@ class Record:
         """A checked copy with other values. Named arms keep their order."""
         changed = dataclasses.replace(self, **in_own_order(self, changes))  # type: ignore[type-var]
         names = names_of(self)
-        if names and not names_of(changed) and _arms(changed) == (len(names),):
+        if names and not names_of(changed) and max(arm_counts(changed), default=0) == len(names):
             vars(changed)["names"] = names
         return changed
 
@@ -310,9 +310,9 @@ def per_arm_shapes(record: Record) -> dict[str, tuple[int, ...]]:
     return {name: np.shape(x) for name, x, axes in numeric_fields(record) if axes == (ARM,)}
 
 
-def _arms(record: Record) -> tuple[int, ...]:
-    fields = (field[1:] for field in numeric_fields(record) if ARM in field[2])
-    return np.broadcast_shapes(*(np.shape(x)[-len(axes) :][:1] for x, axes in fields))
+def arm_counts(record: Record) -> list[int]:
+    """The length of each field's axis of arms, unless it is one number for all."""
+    return [x.shape[-len(axes)] for _, x, axes in numeric_fields(record) if ARM in axes and x.ndim]
 
 
 def map_fields(function: Callable[[str, Array, Axes], Any], record: R) -> R:

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit.core.arguments import require
@@ -130,6 +129,6 @@ def _stopping_time(job: Job, search: Search) -> AnyArray:
 @jit
 def _least_leads(games: Game) -> jax.Array:
     def least(game: Game) -> jax.Array:
-        return game.pairs.listed(game.pairs.leads(game.problem.means), jnp.inf).min()
+        return game.pairs.listed_leads(game.problem.means).min()
 
     return per_instance(least, games)

@@ -127,10 +127,13 @@ class Linear(Gaussian, _Features):
 
     def _check(self) -> None:
         """Features that need float64 keep it even beside a traced θ."""
-        least = least_singular_value(self.features) if float_dtype() == np.float32 else 1
+        super()._check()
+        has_passed = not is_traced(self) and self.features.dtype == np.float32  # `_is_blurred`
+        if has_passed or float_dtype() != np.float32:
+            return
+        least = least_singular_value(self.features)
         if least < _BLURRED:
             vars(self)["features"] = given_digits(self.features)
-        super()._check()
         if least < _BLURRED / 10:
             vars(self)["_lost_in_float32"] = True
 

@@ -7,11 +7,13 @@ V + uV₀ ⪯ (1 + u)V. The self-normalised bound of Abbasi-Yadkori, Pál and Sz
 applies, with uV₀ as the regulariser.
 """
 
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.arrays import as_float, every, largest, total
-from jaxbandit.families.linear import linear_family
+from jaxbandit.families.linear import Linear, linear_family
 from jaxbandit.identification.stopping import (
     Margin,
     StoppingRule,
@@ -22,7 +24,7 @@ from jaxbandit.identification.stopping import (
 from jaxbandit.policies.live import on_live_stats
 from jaxbandit.policies.setting import Setting
 from jaxbandit.policies.stats import Stats, check_arms
-from jaxbandit.solvers.least_squares import Fit, least_squares, spanning_set, squared_norms
+from jaxbandit.solvers.least_squares import Basis, Fit, least_squares, spanning_set, squared_norms
 from jaxbandit.solvers.linear import differences
 from jaxbandit.solvers.pairs import Pairs
 from jaxbandit.solvers.questions import claims
@@ -30,6 +32,30 @@ from jaxbandit.solvers.questions import claims
 _U = 0.1
 # Stands for no pulls of an arm of B, so that V is never singular and what is unknown counts as 0.
 _NEXT_TO_NONE = 1e-6
+
+
+class _Span(NamedTuple):
+    """The arms, in the basis B."""
+
+    family: Linear
+    basis: Basis
+
+    def fit(self, stats: Stats, added: float = 0) -> Fit:
+        """With V + `added` V₀."""
+        spanning, precisions = self.basis.arms, self.family._precisions
+        pulls = jnp.maximum(as_float(stats.pulls), _NEXT_TO_NONE * spanning) + added * spanning
+        sums = as_float(stats.sums)
+        return least_squares(self.basis.coordinates, precisions * pulls, precisions * sums)
+
+    def statistics(self, stats: Stats, fit: Fit, pairs: Pairs, tolerance: Any) -> Array:
+        """Each pair's cost, as a list. All are 0 until V ⪰ V₀."""
+        spanning, family = self.basis.arms, self.family
+        trace = total(spanning * family._precisions * squared_norms(fit.whitened))  # of V⁻¹V₀
+        is_informed = every(~spanning | (stats.pulls > 0)) | (trace <= 1)
+        leads = pairs.listed_leads(fit.means, tolerance)
+        variances = squared_norms(differences(pairs, fit.whitened))
+        costs = (leads / largest(family.sigma)) ** 2 / (2 * variances)
+        return jnp.where(is_informed & (leads > 0), costs, 0)
 
 
 class LinearStopping(StoppingRule):
@@ -60,48 +86,34 @@ class LinearStopping(StoppingRule):
 
     @on_live_stats
     def __call__(self, setting: Setting, stats: Stats, delta: Array) -> Array:
-        fit = self._fit(setting, stats)
+        span = self._span(setting, stats)
+        fit = span.fit(stats)
         pairs = claims(setting.question, fit.means, stats.pulls)
-        statistics = self._statistics(setting, stats, fit, pairs)
-        return every(statistics > self._threshold(setting, stats, delta))
+        statistics = span.statistics(stats, fit, pairs, setting.tolerance)
+        return every(statistics > self._threshold(setting, stats, delta, span))
 
     def margin(self, setting: Setting, stats: Stats, delta: Array, pairs: Pairs) -> Margin:
         """Where the weakest of these pairs stands."""
-        statistics = self._statistics(setting, stats, self._fit(setting, stats), pairs)
-        beta = self._threshold(setting, stats, delta)
+        span = self._span(setting, stats)
+        statistics = span.statistics(stats, span.fit(stats), pairs, setting.tolerance)
+        beta = self._threshold(setting, stats, delta, span)
         return weakest_pair(pairs, statistics.reshape(pairs.shape), beta)
 
     def _means(self, setting: Setting, stats: Stats) -> Array:
-        return self._fit(setting, stats).means
+        return self._span(setting, stats).fit(stats).means
 
-    def _fit(self, setting: Setting, stats: Stats, added: float = 0) -> Fit:
-        """With V + `added` V₀."""
+    def _span(self, setting: Setting, stats: Stats) -> _Span:
         check_arms(stats, setting.arms)
         family = linear_family(self, setting.family)
-        basis, precisions = spanning_set(family.features), family._precisions
-        pulls = jnp.maximum(as_float(stats.pulls), _NEXT_TO_NONE * basis.arms) + added * basis.arms
-        sums = as_float(stats.sums)
-        return least_squares(basis.coordinates, precisions * pulls, precisions * sums)
+        return _Span(family, spanning_set(family.features))
 
-    def _statistics(self, setting: Setting, stats: Stats, fit: Fit, pairs: Pairs) -> Array:
-        """Each pair's cost, as a list. All are 0 until V ⪰ V₀."""
-        family = linear_family(self, setting.family)
-        spanning = spanning_set(family.features).arms
-        trace = total(spanning * family._precisions * squared_norms(fit.whitened))  # of V⁻¹V₀
-        is_informed = every(~spanning | (stats.pulls > 0)) | (trace <= 1)
-        leads = pairs.listed(pairs.leads(fit.means, setting.tolerance), jnp.inf)
-        variances = squared_norms(differences(pairs, fit.whitened))
-        costs = (leads / largest(family.sigma)) ** 2 / (2 * variances)
-        return jnp.where(is_informed & (leads > 0), costs, 0)
-
-    def _threshold(self, setting: Setting, stats: Stats, delta: Array) -> Array:
+    def _threshold(self, setting: Setting, stats: Stats, delta: Array, span: _Span) -> Array:
         if self.threshold is not None:
             beta = ThresholdRule(self.threshold).threshold_at(setting, stats, delta)
             if jnp.size(beta) > 1:
                 raise TypeError("on linear arms a threshold must return one number for all arms")
             return jnp.reshape(as_float(beta), ())
-        family = linear_family(self, setting.family)
         # In the basis B, V₀ is diagonal.
-        diagonal = jnp.where(spanning_set(family.features).arms, _U * family._precisions, 1)
-        growth = self._fit(setting, stats, _U).log_det - total(jnp.log(diagonal))
+        diagonal = jnp.where(span.basis.arms, _U * span.family._precisions, 1)
+        growth = span.fit(stats, _U).log_det - total(jnp.log(diagonal))
         return (1 + _U) * (growth / 2 - jnp.log(delta))

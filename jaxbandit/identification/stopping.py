@@ -313,7 +313,7 @@ class LikelihoodStopping(ThresholdRule):
         if not (has_many and in_kernel.value) or self._uses_t_test(setting):
             return all_pass()
         # Until near the end, the closest pair shows that the run goes on.
-        closest = pairs.at(first_best(-pairs.listed(pairs.leads(stats.means), jnp.inf)))
+        closest = pairs.at(first_best(-pairs.listed_leads(stats.means)))
         statistic, threshold = self._compared(setting, stats, delta, closest)
         fails = closest.padded(statistic, jnp.inf) < _SAFETY * threshold
         may_pass = ~some(unmeasured(setting, stats)) & ~fails

@@ -272,7 +272,8 @@ def _without_padding(data: xarray.Dataset) -> xarray.Dataset:
     """A sweep pads its shorter instances with NaN. A cell not yet computed is all NaN."""
     names = ["true_means", "mean_pulls", "pulls", *(x for x in data if str(x).startswith("true_"))]
     for axis in (ARM, FEATURE):
-        for variable in [data[x] for x in names if x in data and axis in data[x].dims][:1]:
+        variable = next((data[x] for x in names if x in data and axis in data[x].dims), None)
+        if variable is not None:
             exists = variable.notnull().any([dim for dim in variable.dims if dim != axis])
             data = data.isel({axis: exists}) if exists.any() and not exists.all() else data
     return data

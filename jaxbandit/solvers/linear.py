@@ -29,7 +29,7 @@ def differences(pairs: Pairs, columns: Array) -> Array:
 
 def identification_design(problem: Linear, pairs: Pairs, tolerance: Array | None) -> tuple:
     """w*, T*, the residual, and whether a pair ties (Soare, Lattimore and Munos, 2014)."""
-    basis, leads = spanning_set(problem.features), _leads(pairs, problem.means, tolerance)
+    basis, leads = spanning_set(problem.features), pairs.listed_leads(problem.means, tolerance)
     tied = ~every(leads > 0)
     scales, closest = _relative_inverses(jnp.where(tied, 1, leads))
     targets = differences(pairs, basis.coordinates.T).T * scales[:, None]
@@ -64,7 +64,7 @@ def improve_design(
     weights, multipliers = iterate
     coordinates, precisions = spanning_set(family.features).coordinates, family._precisions
     own = least_squares(coordinates, precisions * weights, 0 * weights).whitened
-    targets = differences(pairs, own) * _relative_inverses(_leads(pairs, means, tolerance))[0]
+    targets = differences(pairs, own) * _relative_inverses(pairs.listed_leads(means, tolerance))[0]
     multipliers = _floored(pairs.listed(multipliers) * jnp.sqrt(squared_norms(targets)))
     # Σ p (xᵀV⁻¹y)² by way of a d × d matrix, so that a step is linear in the arms and the pairs.
     spread = jax.vmap(combination, (0, None))(targets * multipliers @ targets.T, own)
@@ -79,10 +79,6 @@ def at_fixed_rank(value: Array, features: Array, basis: Basis) -> Array:
 
 def _weighted(family: Linear, rows: Array) -> Array:
     return rows * jnp.sqrt(family._precisions)[:, None]
-
-
-def _leads(pairs: Pairs, means: Array, tolerance: Array | None) -> Array:
-    return pairs.listed(pairs.leads(means, tolerance), jnp.inf)
 
 
 def _relative_inverses(leads: Array) -> tuple[Array, Array]:

@@ -123,6 +123,10 @@ class Pairs(NamedTuple):
         ahead, behind = self.ordered(*self.sides(means, self.level))
         return ahead - behind if tolerance is None else ahead - behind + tolerance
 
+    def listed_leads(self, means: Array, tolerance: ArrayLike | None = None) -> Array:
+        """The leads as a flat list, in which padding is never the closest."""
+        return self.listed(self.leads(means, tolerance), jnp.inf)
+
     def divergences(
         self, family: Family, means: Array, own_weight: Any, other_weight: Array, tolerance: Any
     ) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ from jax import Array
 from jaxbandit.core.arrays import count_dtype, float_dtype
 from jaxbandit.core.names import ARM
 from jaxbandit.core.platforms import full_precision
-from jaxbandit.core.records import R, Record, instance_shape, is_ours, map_fields, numeric_fields
+from jaxbandit.core.records import R, Record, arm_counts, instance_shape, is_ours, map_fields
 from jaxbandit.user_code.digests import (
     Inspection,
     Trace,
@@ -229,7 +229,7 @@ def _arms_in(values: Any) -> int:
     sizes = [1]
     for x in jax.tree.leaves(values, is_leaf=lambda x: isinstance(x, Record)):
         if isinstance(x, Record):
-            sizes += (y.shape[-len(at)] for _, y, at in numeric_fields(x) if ARM in at and y.ndim)
+            sizes += arm_counts(x)
             sizes += [vars(x)["arms"]] if type(vars(x).get("arms")) is int else []
     return max(sizes)
 
